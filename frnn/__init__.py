@@ -1,0 +1,1 @@
+"""Predict tokamak disruptions."""

@@ -1,0 +1,1 @@
+"""What every other package speaks in: shots, signals, errors, settings and safe files."""

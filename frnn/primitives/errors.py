@@ -1,0 +1,19 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used.
+
+    The message names the file, the place and the cause. Commands print it without a traceback
+    and exit 2; any other exception is a defect of ours.
+    """
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A hint to append to an error message, or nothing when no known word is close."""
+    by_folded = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f"; did you mean '{by_folded[close[0]]}'?" if close else ""

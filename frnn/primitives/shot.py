@@ -1,0 +1,90 @@
+"""A shot in its three forms: as a source records it, on the time grid, and scored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+UNNAMED_MACHINE = "unnamed"
+
+
+class ShotId(NamedTuple):
+    """Machines number their shots independently, so the number alone identifies nothing."""
+
+    machine: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{'shot' if self.machine == UNNAMED_MACHINE else self.machine} {self.number}"
+
+
+@dataclass(frozen=True)
+class Label:
+    """How a shot ended. A shot nobody labelled has no Label, and is never taken for clean."""
+
+    disruption: float | None = None
+    """Time of the disruption in seconds, or None for a clean shot."""
+    cause: str = ""
+
+    @property
+    def disruptive(self) -> bool:
+        return self.disruption is not None
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A measured quantity: a scalar, or a profile of several channels."""
+
+    name: str
+    unit: str = ""
+    channels: int = 1
+
+
+@dataclass(frozen=True)
+class Series:
+    """One signal of one shot, on its own time base."""
+
+    time: np.ndarray
+    """(samples,) float64 seconds, finite and strictly increasing."""
+    values: np.ndarray
+    """(samples,) for a scalar, (samples, channels) for a profile; NaN marks a gap."""
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class RawShot:
+    """What every source yields: signals by the source's own names, in its own units."""
+
+    id: ShotId
+    label: Label | None
+    series: Mapping[str, Series]
+    date: str = ""
+    """ISO 8601, where the source records one."""
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A shot on the time grid, in physical units."""
+
+    id: ShotId
+    label: Label | None
+    time: np.ndarray
+    """(steps,) float64 seconds, consecutive whole multiples of the time step."""
+    values: np.ndarray
+    """(steps, channels) float32, the signals side by side; NaN until a signal's first sample."""
+    missing: np.ndarray
+    """(steps, signals) bool: the value is held over a gap, or there is none yet."""
+    date: str = ""
+
+
+@dataclass(frozen=True)
+class ScoredShot:
+    """A predictor's output over a shot; higher means more dangerous."""
+
+    id: ShotId
+    label: Label | None
+    time: np.ndarray
+    """(steps,) float64 seconds."""
+    score: np.ndarray
+    """(steps,) float32."""

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Set before JAX is imported: two virtual devices for pmap, and no silent broadcasting.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of measured shots, which is not part of the repository."""
+    folder = os.environ.get("FRNN_TEST_DATA")
+    if not folder:
+        pytest.skip("FRNN_TEST_DATA does not name a folder of real shots")
+    return Path(folder)

@@ -1,0 +1,87 @@
+"""Exact ROC curves by shot.
+
+A shot alarms at every threshold below its peak score, so its whole trace reduces to one or two
+peaks, and the curves change only where the threshold passes one of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from frnn.evaluate.alarms import AlarmSettings, checked_label, steps_ahead
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import ScoredShot
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """Highest scores, float64, one per shot; -inf where a shot has no step so far ahead."""
+
+    timely: np.ndarray
+    """(disruptive,) over the steps at least `min_warning` ahead."""
+    early: np.ndarray
+    """(disruptive,) over the steps at least `max_warning` ahead."""
+    clean: np.ndarray
+    """(clean,) over the whole shot."""
+
+
+@dataclass(frozen=True)
+class Roc:
+    """Shares of shots at each threshold, from one that no score exceeds down to -inf."""
+
+    thresholds: np.ndarray
+    fpr: np.ndarray
+    """Clean shots that alarm."""
+    tpr: np.ndarray
+    """Disruptive shots that alarm at least `min_warning` ahead."""
+    strict_tpr: np.ndarray
+    """Those whose alarm is also less than `max_warning` ahead; it falls again at low thresholds."""
+
+    @property
+    def auc(self) -> float:
+        return float(np.trapezoid(self.tpr, self.fpr))
+
+    @property
+    def strict_auc(self) -> float:
+        return float(np.trapezoid(self.strict_tpr, self.fpr))
+
+
+def roc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Roc:
+    """Both curves, with a point at every peak."""
+    peak = peaks(shots, alarm)
+    thresholds = np.unique(np.concatenate([peak.timely, peak.early, peak.clean, [-np.inf]]))[::-1]
+    warned = count_above(peak.timely, thresholds)
+    return Roc(
+        thresholds=thresholds,
+        fpr=count_above(peak.clean, thresholds) / len(peak.clean),
+        tpr=warned / len(peak.timely),
+        strict_tpr=(warned - count_above(peak.early, thresholds)) / len(peak.timely),
+    )
+
+
+def peaks(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Peaks:
+    """Reduce shots of both classes to their peaks."""
+    timely, early, clean = [], [], []
+    for shot in shots:
+        disruption = checked_label(shot).disruption
+        if disruption is None:
+            clean.append(float(shot.score.max()))
+        else:
+            timely.append(_peak_ahead(shot, disruption, alarm.min_warning))
+            early.append(_peak_ahead(shot, disruption, alarm.max_warning))
+    if not timely or not clean:
+        raise InputError(
+            "judging alarms needs both disruptive and clean shots, "
+            f"but there are {len(timely)} disruptive and {len(clean)} clean"
+        )
+    return Peaks(np.array(timely), np.array(early), np.array(clean))
+
+
+def count_above(peak: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """For each threshold, the number of peaks strictly above it."""
+    return len(peak) - np.sort(peak).searchsorted(thresholds, side="right")
+
+
+def _peak_ahead(shot: ScoredShot, disruption: float, warning: float) -> float:
+    return float(shot.score[: steps_ahead(shot.time, disruption, warning)].max(initial=-np.inf))

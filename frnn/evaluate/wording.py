@@ -1,0 +1,18 @@
+"""Numbers as the terminal, the figures and the report all write them."""
+
+
+def percent(share: float) -> str:
+    """To a tenth of a point, so that 5.4% is not taken for a budget of 5% met."""
+    points = 100 * share
+    if 0 < points < 0.1:
+        return f"{points:.1g}%"
+    return f"{min(points, 99.9) if share < 1 else points:.1f}".removesuffix(".0") + "%"
+
+
+def milliseconds(seconds: float) -> str:
+    # Adding zero turns the -0.0 of an alarm on the disruption's own step into 0.0.
+    return f"{round(1000 * seconds, 2) + 0.0:g} ms"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

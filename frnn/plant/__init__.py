@@ -1,0 +1,40 @@
+"""A reduced tokamak in pure JAX, whose disruptions arise from its own state.
+
+`simulate` yields finished shots. The parts it is made of are pure functions of one shot, to be
+vmapped, so that anything that chooses an `Action` can take the programme's place:
+
+    params = draw_parameters(MACHINES["large"], key)
+    state = initial_state(params, action)
+    state = step(params, state, action, key)
+    signals = measure(params, state, key)
+"""
+
+from frnn.plant.dynamics import TICK, initial_state, step
+from frnn.plant.limits import CAUSES, proximity
+from frnn.plant.machines import MACHINES, Machine
+from frnn.plant.parameters import Parameters, draw_parameters
+from frnn.plant.programme import Programme, draw_programme, programmed_action
+from frnn.plant.sensors import UNITS, measure
+from frnn.plant.shots import discharge, simulate
+from frnn.plant.state import Action, State
+
+__all__ = [
+    "CAUSES",
+    "MACHINES",
+    "TICK",
+    "UNITS",
+    "Action",
+    "Machine",
+    "Parameters",
+    "Programme",
+    "State",
+    "discharge",
+    "draw_parameters",
+    "draw_programme",
+    "initial_state",
+    "measure",
+    "programmed_action",
+    "proximity",
+    "simulate",
+    "step",
+]

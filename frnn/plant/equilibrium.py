@@ -1,0 +1,45 @@
+"""The textbook figures of a tokamak plasma. SI units, but densities in 1e20 m^-3."""
+
+import jax.numpy as jnp
+from jax import Array
+from scipy.constants import electron_volt, mu_0, pi
+
+from frnn.plant.machines import Machine
+from frnn.plant.parameters import Parameters
+from frnn.plant.state import DENSITY_UNIT, State
+
+SHAPING = 1.3
+"""What triangularity and toroidicity add to the safety factor of an elliptical cylinder."""
+
+
+def q95(params: Parameters, current: Array) -> Array:
+    machine = params.machine
+    cylinder = machine.minor_radius * params.field / machine.major_radius
+    shape = SHAPING * (1 + machine.elongation**2) / 2
+    return shape * cylinder / poloidal_field(machine, current)
+
+
+def poloidal_field(machine: Machine, current: Array) -> Array:
+    """At the edge of a circular plasma, in T."""
+    return mu_0 * current / (2 * pi * machine.minor_radius)
+
+
+def resonant_radius(params: Parameters, state: State) -> Array:
+    """The rho at which q = 2, where q rises from 1 on the axis as rho cubed."""
+    return jnp.maximum(q95(params, state.current) - 1, 1.01) ** (-1 / 3)
+
+
+def greenwald_density(machine: Machine, current: Array) -> Array:
+    return (current / 1e6) / (pi * machine.minor_radius**2)
+
+
+def normalised_beta(params: Parameters, state: State) -> Array:
+    """Troyon's beta a B / I, in % m T / MA."""
+    pressure = 2 / 3 * state.energy / params.machine.volume
+    beta = 2 * mu_0 * pressure / params.field**2
+    return 100 * beta * params.machine.minor_radius * params.field / (state.current / 1e6)
+
+
+def temperature(machine: Machine, state: State) -> Array:
+    """Mean temperature in eV, of electrons and ions alike."""
+    return state.energy / (3 * DENSITY_UNIT * electron_volt * state.density * machine.volume)

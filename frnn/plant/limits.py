@@ -1,0 +1,59 @@
+"""The four ways in which the plasma ends.
+
+Crossing an operating limit does not disrupt the plasma. It starts an instability, which takes time
+to grow and dies away if the plasma gets back inside in time: that is a near miss.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from frnn.plant.equilibrium import greenwald_density, normalised_beta, resonant_radius
+from frnn.plant.parameters import Parameters
+from frnn.plant.power import core_radiation, input_power
+from frnn.plant.state import State
+from frnn.plant.tearing import locking
+
+CAUSES = ("", "density limit", "locked mode", "beta limit", "impurity radiation")
+"""Indexed by `State.cause`."""
+
+
+def proximity(params: Parameters, state: State) -> Array:
+    """(4,) how far each instability has come, in the order of CAUSES[1:]. At 1 it disrupts.
+
+    The cold edge must reach the q = 2 surface, and a locked island must span most of the way from
+    there to the edge, so both have less room at low q95.
+    """
+    room = 1 - resonant_radius(params, state)
+    locked_width = state.island * locking(state)
+    return jnp.stack(
+        [state.cold_edge / room, locked_width / (0.5 * room), state.kink, state.cold_core], axis=-1
+    )
+
+
+def disruption_cause(params: Parameters, state: State) -> Array:
+    reached = proximity(params, state)
+    return jnp.where(reached.max() >= 1, reached.argmax() + 1, 0)
+
+
+def next_cold_edge(params: Parameters, state: State, dt: float) -> Array:
+    """Above about the Greenwald density the edge cools, and radiates the more for being cold."""
+    machine = params.machine
+    heated = 0.9 + 0.2 * state.heating / machine.max_heating
+    limit = params.density_limit * heated * greenwald_density(machine, state.current)
+    excess = state.density / limit * (1 + 0.8 * state.cold_edge) - 1
+    rate = 1.5 * jnp.maximum(excess, 0) - state.cold_edge
+    return state.cold_edge + dt * rate / machine.cooling_time
+
+
+def next_cold_core(params: Parameters, state: State, dt: float) -> Array:
+    """The temperature turns hollow when the core radiates most of the power put in."""
+    excess = core_radiation(params, state) / input_power(params, state) - 0.7
+    rate = 0.7 * jnp.maximum(excess, 0) - state.cold_core
+    return state.cold_core + dt * rate / params.machine.cooling_time
+
+
+def next_kink(params: Parameters, state: State, dt: float) -> Array:
+    """A resistive wall mode: it amplifies the error field near the beta limit, and grows above."""
+    excess = normalised_beta(params, state) / (params.beta_limit * state.inductance) - 1
+    rate = excess * state.kink + params.error_field
+    return state.kink + dt * rate / params.machine.wall_time

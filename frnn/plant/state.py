@@ -1,0 +1,68 @@
+"""What the plant is told, and what it remembers. Every field is a scalar of one shot."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+DENSITY_UNIT = 1e20
+"""Particles are counted in these units, because the square of a density overflows float32."""
+
+
+class Action(NamedTuple):
+    """Demands on the actuators, which follow with a lag and within their limits."""
+
+    current: Array
+    """Plasma current in A."""
+    gas: Array
+    """Fuelling in 1e20 electrons a second."""
+    heating: Array
+    """Auxiliary power in W."""
+
+
+class Upsets(NamedTuple):
+    """Chance disturbances. Each is zero in a quiet plasma, and fades once it has struck."""
+
+    outgassing: Array
+    """Gas from a hot spot on the wall, over what would sustain the Greenwald density."""
+    flake: Array
+    """Influx from a flake of metal, over what the machine's full heating would sputter."""
+    sawtooth: Array
+    """The push of a large sawtooth crash on the island, in units of the tearing index."""
+    barrier: Array
+    """Relative gain in confinement from an internal transport barrier."""
+    heat_turbulence: Array
+    """Relative wander of the energy confinement."""
+    particle_turbulence: Array
+    """Relative wander of the particle confinement."""
+
+
+class State(NamedTuple):
+    current: Array
+    """Plasma current in A."""
+    heating: Array
+    """Auxiliary power delivered, in W."""
+    density: Array
+    """Mean electron density in 1e20 m^-3."""
+    energy: Array
+    """Stored thermal energy in J."""
+    impurity: Array
+    """Density of heavy impurity in 1e20 m^-3."""
+    inductance: Array
+    """Internal inductance li: how peaked the current is."""
+    cold_edge: Array
+    """Depth of the cold, radiating layer at the edge, over the minor radius."""
+    cold_core: Array
+    """How hollow radiation has made the temperature: 0 not at all, 1 collapsed."""
+    island: Array
+    """Width of the 2/1 magnetic island, over the minor radius."""
+    rotation: Array
+    """Frequency of the island, over that of a free plasma at full heating."""
+    kink: Array
+    """Amplitude of the pressure-driven kink, over that which disrupts."""
+    upsets: Upsets
+    cause: Array
+    """int32 index into CAUSES: 0 until the plasma disrupts."""
+
+    @property
+    def disrupted(self) -> Array:
+        return self.cause > 0

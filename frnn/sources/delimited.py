@@ -1,0 +1,155 @@
+"""CSV and its relatives, read by Arrow once titles, comments and blank lines are set aside."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from frnn.primitives.errors import InputError
+from frnn.sources import limits
+from frnn.sources.cells import parse_cells
+from frnn.sources.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
+from frnn.sources.table import Table, count, first
+from frnn.sources.text import read_text
+
+BLANK = r'^[\s,;|"]*$'
+QUOTED_CELL = re.compile(rb'(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?=[\n,;\t|])')
+SAMPLE_LINES = 200
+SAMPLE_BYTES = 2**18
+SCAN_BYTES = 2**24
+
+
+def read_delimited(path: Path, decimal: str | None) -> Table:
+    lines, numbers = _split_lines(path, read_text(path))
+    comment = _matches(lines, COMMENT) & ~_matches(lines, SPREADSHEET_ERROR)
+    filled = ~_matches(lines, BLANK)
+    sample = _sample(lines, filled, comment)
+    layout = find_layout([lines[i].as_py().rstrip("\n") for i in sample])
+    if not layout.headers:
+        raise InputError(f"{path}: has no header line that names its columns")
+    limits.check_limit(str(path), layout.width, limits.COLUMNS, "columns")
+
+    # Files joined end to end repeat the header.
+    header = lines[sample[layout.header_line]]
+    keep = filled & ~comment & pc.not_equal(lines, header).to_numpy(zero_copy_only=False)
+    keep[: sample[layout.first_row - 1] + 1] = False
+    numbers = numbers[keep]
+    columns = _split_cells(path, _select(lines, keep), numbers, layout)
+    del lines, header
+
+    named = len(layout.headers)
+    table = Table(str(path), "CSV table", layout.headers, columns[:named], numbers, "line")
+    for column in columns[named:]:
+        filled = _matches(column, r"\S")
+        if filled.any():
+            cause = f"has more cells than the header's {count(named, 'name')}"
+            raise table.error(first(filled), cause)
+    return parse_cells(table, decimal)
+
+
+def _matches(lines: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(lines, pattern).fill_null(False))
+
+
+def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
+    """Lines with their ends, sharing the text's memory, and the number of each."""
+    codes = np.frombuffer(text, np.uint8)
+    ends = [
+        np.flatnonzero(codes[start : start + SCAN_BYTES] == ord("\n")) + start + 1
+        for start in range(0, len(codes), SCAN_BYTES)
+    ]
+    offsets = np.concatenate([[0], *ends])
+    starts_row = np.ones(len(offsets), bool)
+    if b'"' in text and np.any(np.asarray(pc.count_substring(_lines(text, offsets), '"')) % 2):
+        for cell in QUOTED_CELL.finditer(text):
+            if b"\n" in cell[0]:
+                low, high = np.searchsorted(offsets, cell.span(), side="right")
+                starts_row[low:high] = False
+    offsets, numbers = offsets[starts_row], np.flatnonzero(starts_row)[:-1] + 1
+    lengths = np.diff(offsets)
+    longest = lengths.argmax()
+    place = f"{path}, line {numbers[longest]}"
+    limits.check_limit(place, lengths[longest], limits.LINE_BYTES, "bytes")
+    return _lines(text, offsets), numbers
+
+
+def _lines(text: bytes, offsets: np.ndarray) -> pa.Array:
+    buffers = pa.py_buffer(offsets), pa.py_buffer(text)
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
+
+
+def _sample(lines: pa.Array, filled: np.ndarray, comment: np.ndarray) -> np.ndarray:
+    """Positions of the first lines, however long the preamble of comments above them."""
+    start = max(0, first(filled & ~comment) - SAMPLE_LINES // 10)
+    sample = np.flatnonzero(filled[start:])[:SAMPLE_LINES] + start
+    size = np.cumsum(pc.binary_length(lines.take(sample)).to_numpy())
+    return sample[: max(3, int(np.searchsorted(size, SAMPLE_BYTES)))]
+
+
+def _select(lines: pa.Array, keep: np.ndarray) -> pa.Array:
+    """The chosen lines, without a copy where they are all those after the header."""
+    start = first(keep)
+    return lines[start:] if keep[start:].all() else lines.filter(keep)
+
+
+def _split_cells(
+    path: Path, rows: pa.Array, numbers: np.ndarray, layout: Layout
+) -> list[pa.ChunkedArray]:
+    """Every column as text, with None for an empty cell."""
+    if not len(rows):
+        return [pa.chunked_array([], pa.string())] * layout.width
+    if layout.delimiter == WHITESPACE:
+        space, nothing, end = (pa.scalar(text, rows.type) for text in (" ", "", "\n"))
+        words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(rows))
+        rows = pc.binary_join_element_wise(pc.binary_join(words, space), end, nothing)
+    _, offsets, text = rows.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[rows.offset, rows.offset + len(rows)]]
+
+    misfits: list[csv.InvalidRow] = []
+
+    def refuse(row: csv.InvalidRow) -> str:
+        misfits.append(row)
+        return "error"
+
+    names = [str(i) for i in range(layout.width)]
+    try:
+        cells = csv.read_csv(
+            pa.BufferReader(text[start:stop]),
+            # With threads Arrow cannot number a bad row.
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=SCAN_BYTES),
+            csv.ParseOptions(layout.delimiter, newlines_in_values=True, invalid_row_handler=refuse),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        if not misfits:
+            raise _open_quote(path, rows, numbers) from error
+        row = misfits[0]
+        if "\n" in row.text.rstrip("\n") and row.text.count('"') % 2:
+            raise _open_quote(path, rows, numbers) from error
+        at = min(row.number, len(numbers)) - 1
+        hint = "; is the file truncated?" if at == len(numbers) - 1 else ""
+        raise InputError(
+            f"{path}, line {numbers[at]}: has {count(row.actual_columns, 'cell')} where the "
+            f"table has {layout.width}{hint if row.actual_columns < layout.width else ''}"
+        ) from error
+    if cells.num_rows != len(rows) or cells.columns[-1][-1].as_py() == _unclosed(rows[-1].as_py()):
+        raise _open_quote(path, rows, numbers)
+    return cells.columns
+
+
+def _unclosed(line: str) -> str:
+    """What Arrow makes of a last cell whose quotation mark is never closed."""
+    return line.rpartition('"')[2] if '"' in line else "\n"
+
+
+def _open_quote(path: Path, rows: pa.Array, numbers: np.ndarray) -> InputError:
+    odd = np.asarray(pc.count_substring(rows, '"')) % 2 == 1
+    return InputError(f"{path}, line {numbers[first(odd)]}: has a quotation mark left open")

@@ -1,0 +1,118 @@
+"""Finding the delimiter and the header of a text table from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from frnn.sources.cells import GAPS, number_pattern
+from frnn.sources.timing import PER_SECOND
+
+WHITESPACE = " "
+DELIMITERS = ("\t", ";", ",", "|", WHITESPACE)
+COMMENT = r'^[ \t]*"?(?:#+|%+|//)'
+SPREADSHEET_ERROR = r'^[ \t]*"?#(?:N/A|NA\b|DIV/0!|VALUE!|NUM!|REF!|NULL!)'
+NUMBER = re.compile(f"{number_pattern('.')}|{number_pattern(',')}")
+# Between spaces, a cell is quoted or is one word, and a unit in brackets belongs to it.
+SPACED_CELL = re.compile(r'"([^"]*)"|(\S+(?: ?[\[(][^\[\]()]{0,40}[\])])?)')
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    headers: list[str]
+    """Up to the last that is not blank; none if the table has no header."""
+    header_line: int
+    first_row: int
+    """Positions among the lines given."""
+    width: int
+    """Cells in a row, which trailing delimiters can make more than the headers."""
+
+
+class Line(NamedTuple):
+    cells: list[str]
+    comment: bool
+    numbers: int
+    words: int
+
+
+def find_layout(lines: list[str]) -> Layout:
+    """The reading under which the header best matches the rows, and most cells are numbers."""
+    readings = [_reading(lines, delimiter) for delimiter in DELIMITERS]
+    return max(readings, key=lambda reading: reading[0])[1]
+
+
+def _reading(texts: list[str], delimiter: str) -> tuple[tuple[int, ...], Layout]:
+    lines = [_split(text, delimiter) for text in texts]
+    rows = [line for line in lines if not line.comment]
+    numbers = sum(row.numbers for row in rows)
+    at = _header_line(lines, _usual_width([row for row in rows if row.numbers] or rows))
+    if at is None:
+        return (False, False, False, numbers), Layout(delimiter, [], 0, 0, 0)
+
+    headers, first_row = lines[at].cells, at + 1
+    if first_row < len(lines) and _holds_units(lines[first_row]):
+        headers, first_row = _with_units(headers, lines[first_row].cells), first_row + 1
+    while headers and not headers[-1]:
+        headers = headers[:-1]
+    body = [line for line in lines[first_row:] if not line.comment]
+    width = _usual_width(body, preferred=len(headers))
+    several = len(headers) > 1
+    fits = several and (width >= len(headers) or not body)
+    merit = (fits, fits and delimiter != WHITESPACE and numbers > 0, several, numbers)
+    return merit, Layout(delimiter, headers, at, first_row, max(width, len(headers)))
+
+
+def _split(text: str, delimiter: str) -> Line:
+    mark = None if re.match(SPREADSHEET_ERROR, text) else re.match(COMMENT, text)
+    if mark:
+        text = ('"' if '"' in mark[0] else "") + text[mark.end() :]
+    if delimiter == WHITESPACE:
+        cells = [quoted or word for quoted, word in SPACED_CELL.findall(text)]
+    else:
+        try:
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            cells = [text]
+    cells = [cell.strip() for cell in cells]
+    numbers = sum(bool(NUMBER.match(cell)) for cell in cells)
+    filled = sum(cell.lower() not in GAPS for cell in cells)
+    return Line(cells, bool(mark), numbers, filled - numbers)
+
+
+def _usual_width(rows: list[Line], preferred: int = 0) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width == preferred), default=0)
+
+
+def _header_line(lines: list[Line], width: int) -> int | None:
+    """The line with most words for a row's width. Of equals, a title is above the header."""
+    rows = [i for i, line in enumerate(lines) if not line.comment]
+    if not rows:
+        return None
+    words = {i: min(lines[i].words, width) for i in rows}
+    best = max(rows, key=words.__getitem__)
+    for i in rows[rows.index(best) + 1 :]:
+        if (lines[i].numbers and len(lines[i].cells) >= width) or _holds_units(lines[i]):
+            break
+        if words[i] == words[best]:
+            best = i
+    data = [i for i in rows if lines[i].numbers and len(lines[i].cells) == width]
+    if best not in data or any(words[i] < words[best] for i in data[:5]):
+        return best
+    # That was a row of data. NumPy writes the header as a comment.
+    above = [i for i in range(data[0]) if lines[i].comment and len(lines[i].cells) == width]
+    return next((i for i in reversed(above) if not _holds_units(lines[i])), None)
+
+
+def _holds_units(line: Line) -> bool:
+    return not line.numbers and any(cell.strip("[]()") in PER_SECOND for cell in line.cells)
+
+
+def _with_units(headers: list[str], cells: list[str]) -> list[str]:
+    units = [cell.strip("[]()-") and cell.strip("[]()") for cell in cells] + [""] * len(headers)
+    return [
+        f"{name} [{unit}]" if name and unit else name
+        for name, unit in zip(headers, units, strict=False)
+    ]

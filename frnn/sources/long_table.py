@@ -1,0 +1,164 @@
+"""Shots from a long table, which has one row for each shot and time."""
+
+from collections.abc import Container, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.shot import RawShot, Series, ShotId
+from frnn.sources import identity, timing
+from frnn.sources.headers import Header, find_column
+from frnn.sources.repeats import merge_columns, merge_rows
+from frnn.sources.source import Columns, ReadOptions
+from frnn.sources.table import Table, count, first
+from frnn.sources.values import signal
+
+# Row counters, DisruptionPy's provenance, and the usual label even where another is in use.
+NEVER_SIGNALS = ("idx", "index", "level_0", "commit_hash", Columns().label)
+
+
+class Rows(NamedTuple):
+    """Where a shot lies among the sorted rows, before and after repeated times are merged."""
+
+    written: slice
+    merged: slice
+
+
+class LongTable:
+    """Sorts the table once, so that reading a shot is taking a slice."""
+
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        table, notes = merge_columns(table)
+        self.format = table.format
+        self.notes: Sequence[str] = notes
+        self._name = table.name
+        columns = options.columns
+        shot_header = _required(table, "shot", columns.shot)
+        time_header = _required(table, "time", columns.time)
+        if not len(table.places):
+            raise InputError(f"{table.name}: has a header and no rows")
+
+        number = identity.shot_numbers(table, shot_header)
+        machine_header = find_column(table.headers, columns.machine)
+        machine, names = identity.machines(table, machine_header, options.machine)
+        unit = timing.stated_unit(table, time_header, options.time_unit)
+        time = timing.seconds(table, time_header, unit)
+        if not np.isfinite(time).all():
+            raise table.error(first(~np.isfinite(time)), f"column {time_header!r} has no time")
+
+        order = np.lexsort((time, number, machine))
+        machine, number, time = machine[order], number[order], time[order]
+        new_shot = _changes(machine) | _changes(number)
+        new_time = new_shot | _changes(time)
+        self.shots: Sequence[ShotId] = [
+            ShotId(names[machine[row]], int(number[row])) for row in np.flatnonzero(new_shot)
+        ]
+        slices = map(Rows, _runs(new_shot), _runs(new_shot[new_time]))
+        self._rows = dict(zip(self.shots, slices, strict=True))
+        self._written_time, self._time = time, time[new_time]
+        times = [self._time[rows.merged] for rows in self._rows.values()]
+        notes += timing.check_unit(table.name, self.shots, times, unit)
+
+        self._label_header = find_column(table.headers, columns.label)
+        self._countdown = None
+        if self._label_header is None:
+            notes.append(_unlabelled(table, columns))
+        else:
+            own_unit = timing.stated_unit(table, self._label_header, None)
+            self._countdown = timing.seconds(table, self._label_header, own_unit or unit)[order]
+
+        self._dates: dict[ShotId, str] = {}
+        if date_header := find_column(table.headers, columns.date):
+            days, remarks = identity.days(table, date_header)
+            notes += remarks
+            if days is not None:
+                earliest = np.fmin.reduceat(days[order], np.flatnonzero(new_shot))
+                dates = ["" if np.isnat(day) else str(day) for day in earliest]
+                self._dates = dict(zip(self.shots, dates, strict=True))
+
+        self._signals, remarks = _signals(table, columns, order, new_time)
+        notes += remarks
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        if shot not in self._rows:
+            raise InputError(f"{self._name}: does not hold {shot}")
+        written, merged = self._rows[shot]
+        label = None
+        if self._countdown is not None:
+            where = f"{self._name}, {shot}: column {self._label_header!r}"
+            time, countdown = self._written_time[written], self._countdown[written]
+            label = timing.label_from_countdown(time, countdown, where)
+        time = self._time[merged].copy()
+        series = {
+            header.name: Series(time, values[merged].copy(), header.unit)
+            for header, values in self._signals.items()
+            if wanted is None or header.key in wanted
+        }
+        return RawShot(shot, label, series, self._dates.get(shot, ""))
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([[True], values[1:] != values[:-1]])
+
+
+def _runs(begins: np.ndarray) -> list[slice]:
+    return [slice(*ends) for ends in pairwise([*np.flatnonzero(begins).tolist(), len(begins)])]
+
+
+def _required(table: Table, role: str, name: str) -> str:
+    if header := find_column(table.headers, name):
+        return header
+    names = [Header.parse(header).name for header in table.headers]
+    shown = ", ".join(f"{name!r:.40}" for name in names[:8]) + (", ..." if len(names) > 8 else "")
+    hint = suggest(name, names) or "."
+    raise InputError(
+        f"{table.name}: has no column {name!r} among {shown}{hint} "
+        f"Set columns.{role} to the name of the {role} column"
+    )
+
+
+def _unlabelled(table: Table, columns: Columns) -> str:
+    names = [Header.parse(header).name for header in table.headers]
+    hint = suggest(columns.label, names)
+    cure = f"{hint} Set columns.label to name it." if hint else "."
+    return f"The shots are unlabelled, as there is no column {columns.label!r}{cure}"
+
+
+def _signals(
+    table: Table, columns: Columns, order: np.ndarray, new_time: np.ndarray
+) -> tuple[dict[Header, np.ndarray], list[str]]:
+    """Every signal, sorted and with one row for each shot and time, and notes on the rest."""
+    bookkeeping = {Header.parse(n).key for n in (*columns.model_dump().values(), *NEVER_SIGNALS)}
+    starts = np.flatnonzero(new_time)
+    repeats = len(order) - len(starts)
+    disagreed = np.zeros(len(starts), bool)
+    signals, passed_over = {}, []
+    for text in table.headers:
+        header = Header.parse(text)
+        if header.key in bookkeeping:
+            continue
+        values = signal(table, text)
+        if values is None:
+            passed_over.append(repr(text))
+        elif repeats:
+            signals[header], differ = merge_rows(values[order], starts)
+            disagreed |= differ
+        else:
+            signals[header] = values[order]
+
+    notes = []
+    if passed_over:
+        notes.append(
+            f"Passed over {count(len(passed_over), 'column')} of text or other things that are "
+            f"not numbers: {', '.join(passed_over)}."
+        )
+    if repeats:
+        notes.append(f"Merged {count(repeats, 'row')} that repeated a shot and time.")
+    if disagreed.any():
+        notes.append(
+            f"At {count(np.count_nonzero(disagreed), 'time')} the repeated rows disagreed, first "
+            f"on {table.place(order[starts[first(disagreed)]])}; each signal takes the midpoint."
+        )
+    return signals, notes

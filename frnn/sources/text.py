@@ -1,0 +1,80 @@
+"""A text file as UTF-8 with plain line ends, whatever its compression and encoding."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from pathlib import Path
+
+from frnn.primitives.errors import InputError
+from frnn.sources import limits
+
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
+BLOCK_BYTES = 2**24
+
+
+def read_text(path: Path) -> bytes:
+    """The file's text, in which every line ends with a line feed."""
+    limits.check_limit(str(path), path.stat().st_size, limits.TEXT_BYTES, "bytes of text")
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        data = _decompress(path, data)
+    data = _as_utf8(path, data)
+    if b"\0" in data or CONTROL_CHARACTER.search(data, 0, 4096):
+        raise InputError(f"{path}: is binary or damaged; tables are read from CSV or Parquet")
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+    if not data or data.isspace():
+        raise InputError(f"{path}: is empty")
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _decompress(path: Path, data: bytes) -> bytes:
+    limit = min(limits.TEXT_BYTES, max(BLOCK_BYTES, limits.GZIP_EXPANSION * len(data)))
+    text = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            while block := file.read(BLOCK_BYTES):
+                text.write(block)
+                if text.tell() > limit:
+                    raise InputError(
+                        f"{path}: expands past the limit of {limit:,} bytes for a file of its size"
+                    )
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}: is a truncated or damaged gzip file: {error}") from error
+    return text.getvalue()
+
+
+def _as_utf8(path: Path, data: bytes) -> bytes:
+    encoding = _wide_encoding(data)
+    if encoding is None and data.isascii():
+        return data
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        if encoding:
+            raise InputError(f"{path}: is binary, or damaged {encoding} text") from error
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    # Files joined end to end have a byte-order mark at each join.
+    return text.replace("\ufeff", "").encode()
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    even, odd = data[0:16:2], data[1:16:2]
+    if all(even) and odd and not any(odd):
+        return "utf-16-le"
+    if all(odd) and odd and not any(even):
+        return "utf-16-be"
+    return None

@@ -1,0 +1,110 @@
+"""Figures of a whole set of shots, and of training."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+
+from frnn.evaluate import style
+from frnn.evaluate.alarms import AlarmSettings, outcomes
+from frnn.evaluate.curves import roc
+from frnn.evaluate.metrics import judge
+from frnn.evaluate.wording import milliseconds, percent
+from frnn.primitives.shot import ScoredShot
+
+GOAL_TPR = 0.95
+GOAL_FPR = 0.05
+
+History = Sequence[Mapping[str, float]]
+
+
+def roc_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> Figure:
+    """Both ROC curves, the operating point with its 95% intervals, and the field's goal."""
+    curve, metrics = roc(shots, alarm), judge(shots, threshold, alarm)
+    figure, axes = style.panel("Clean shots with a false alarm", "Disruptions", height=4.4)
+    axes.plot([0, 1], [0, 1], color=style.RULE, linewidth=0.8, linestyle=":")
+    label = f"warned (auc {curve.auc:.3f})"
+    axes.plot(curve.fpr, curve.tpr, color=style.BLUE, linewidth=2.2, label=label)
+    label = f"caught (strict_auc {curve.strict_auc:.3f})"
+    axes.plot(curve.fpr, curve.strict_tpr, color=style.ORANGE, linewidth=1.4, label=label)
+
+    fpr, tpr = metrics["fpr"], metrics["tpr"]
+    axes.plot(metrics["fpr_interval"], [tpr, tpr], color=style.INK, linewidth=0.9)
+    axes.plot([fpr, fpr], metrics["tpr_interval"], color=style.INK, linewidth=0.9)
+    axes.plot(fpr, tpr, "o", color=style.INK, markeredgecolor="white", label="operating point")
+
+    goal = Rectangle((0, GOAL_TPR), GOAL_FPR, 1 - GOAL_TPR)
+    goal.set(facecolor=style.PALE_GREEN, edgecolor=style.GREEN)
+    goal.set_label(f"goal: {percent(GOAL_TPR)} at {percent(GOAL_FPR)}")
+    axes.add_patch(goal)
+
+    axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    style.add_legend(axes)
+    return figure
+
+
+def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> Figure:
+    """The share of all disruptions whose alarm came at least so far ahead."""
+    disruptive = [r for r in outcomes(shots, threshold, alarm) if r.label.disruptive]
+    ahead = np.sort([1000 * r.warning_time for r in disruptive if r.warning_time is not None])
+    opens, closes = 1000 * alarm.min_warning, 1000 * alarm.max_warning
+    shortest = min(1.0, (opens or closes) / 3)
+    longest = 2 * ahead.max(initial=closes)
+    times = np.concatenate([[shortest], ahead[ahead > shortest], [longest]])
+    share = (len(ahead) - ahead.searchsorted(times)) / max(len(disruptive), 1)
+
+    figure, axes = style.panel("Warning time (ms)", "Disruptions", height=4.4)
+    label = "alarm at least this far ahead"
+    axes.step(times, share, where="pre", color=style.BLUE, linewidth=2.2, label=label)
+    label = (
+        f"warning window, {milliseconds(alarm.min_warning)} to {milliseconds(alarm.max_warning)}"
+    )
+    axes.axvspan(max(opens, shortest), closes, color=style.PALE_GREEN, zorder=0, label=label)
+    axes.set(xscale="log", xlim=(shortest, longest), ylim=(-0.015, 1.015))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    style.add_legend(axes, columns=1)
+    return figure
+
+
+def loss_figure(history: History, best_epoch: int | None) -> Figure:
+    """Training and validation loss by epoch."""
+    curves = [
+        ("train_loss", "training", style.MUTED),
+        ("validation_loss", "validation", style.BLUE),
+    ]
+    return _learning_figure(history, best_epoch, "Loss", curves)
+
+
+def area_figure(history: History, best_epoch: int | None) -> Figure:
+    """Both areas on the validation shots by epoch."""
+    curves = [
+        ("validation_auc", "auc", style.BLUE),
+        ("validation_strict_auc", "strict_auc", style.ORANGE),
+    ]
+    return _learning_figure(history, best_epoch, "Area on validation shots", curves)
+
+
+def _learning_figure(
+    history: History, best_epoch: int | None, ylabel: str, curves: Sequence[tuple[str, str, str]]
+) -> Figure:
+    figure, axes = style.panel("Epoch", ylabel, height=3.0)
+    epochs = [row["epoch"] for row in history]
+    marker = "." if len(epochs) <= 40 else ""
+    for column, label, colour in curves:
+        axes.plot(
+            epochs, [row[column] for row in history], marker=marker, color=colour, label=label
+        )
+    if best_epoch is not None:
+        label = f"kept: epoch {best_epoch}"
+        axes.axvline(best_epoch, color=style.INK, linewidth=0.9, linestyle="--", label=label)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5], integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    style.add_legend(axes, columns=3)
+    return figure

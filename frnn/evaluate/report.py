@@ -1,0 +1,122 @@
+"""report.html: one self-contained page on how well a predictor warns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from frnn.evaluate import plots, shot_plot, wording
+from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
+from frnn.evaluate.examples import typical_shots
+from frnn.evaluate.metrics import headline, judge
+from frnn.evaluate.style import inline_svg
+from frnn.primitives.errors import InputError
+from frnn.primitives.files import write_text
+from frnn.primitives.shot import ScoredShot, Shot, ShotId, Signal
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything the page shows."""
+
+    title: str
+    alarm: AlarmSettings
+    threshold: float
+    splits: Mapping[str, Sequence[ScoredShot]]
+    """The last is the headline. The threshold is taken to be tuned on the one named validation."""
+    signals: Sequence[Signal]
+    read_shot: Callable[[ShotId], Shot]
+    """Called for the few example shots only."""
+    history: Sequence[Mapping[str, float]]
+    """One row an epoch; empty for a predictor that has no epochs."""
+    best_epoch: int | None
+    simulated: bool
+    cautions: Sequence[str]
+    """What a reader must know before believing the result."""
+    facts: Mapping[str, str]
+    """How the run was made."""
+    configuration: str
+    """YAML."""
+
+
+def write_report(path: Path, report: Report) -> None:
+    """Write the page. The same report always gives the same bytes."""
+    # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
+    with matplotlib.style.context("default"):
+        page = _template().render(_contents(report))
+    write_text(path, page)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("frnn.evaluate", "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=wording.percent,
+        ms=wording.milliseconds,
+        counted=wording.counted,
+        svg=inline_svg,
+    )
+    return environment.get_template("report.html")
+
+
+def _contents(report: Report) -> dict[str, Any]:
+    by_split = {name: _judge_split(report, name) for name in report.splits}
+    split = list(report.splits)[-1]
+    shots, threshold, alarm = report.splits[split], report.threshold, report.alarm
+    results = outcomes(shots, threshold, alarm)
+    return {
+        "report": report,
+        "alarm": alarm,
+        "split": split,
+        "metrics": by_split[split],
+        "by_split": by_split,
+        "headline": headline(by_split[split], alarm),
+        "outcomes": list(Outcome),
+        "by_cause": _tally([r for r in results if r.label.disruptive], lambda r: r.label.cause),
+        "by_machine": _tally(results, lambda r: r.id.machine),
+        "goal": {"tpr": plots.GOAL_TPR, "fpr": plots.GOAL_FPR},
+        "roc_figure": plots.roc_figure(shots, threshold, alarm),
+        "warning_figure": plots.warning_figure(shots, threshold, alarm),
+        "learning_figures": {
+            name: draw(report.history, report.best_epoch)
+            for name, draw in (("Loss", plots.loss_figure), ("Areas", plots.area_figure))
+            if report.history
+        },
+        "examples": [
+            (result, _example_figure(report, scored))
+            for scored, result in typical_shots(shots, threshold, alarm)
+        ],
+        "all_signals_shown": shot_plot.all_fit(report.signals),
+    }
+
+
+def _judge_split(report: Report, name: str) -> dict[str, Any]:
+    try:
+        return judge(report.splits[name], report.threshold, report.alarm)
+    except InputError as error:
+        raise InputError(f"{name} shots: {error}") from error
+
+
+def _example_figure(report: Report, scored: ScoredShot) -> Figure:
+    shot = report.read_shot(scored.id)
+    return shot_plot.shot_figure(shot, scored, report.signals, report.threshold, report.alarm)
+
+
+def _tally(
+    results: Sequence[ShotOutcome], group: Callable[[ShotOutcome], str]
+) -> dict[str, Counter[Outcome]]:
+    """The outcomes in each group, largest group first."""
+    counts: dict[str, Counter[Outcome]] = defaultdict(Counter)
+    for result in results:
+        counts[group(result)][result.outcome] += 1
+    return dict(sorted(counts.items(), key=lambda item: (-item[1].total(), item[0])))

@@ -1,0 +1,234 @@
+"""The figure of one shot: its score and alarm above its signals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from frnn.evaluate import style, traces
+from frnn.evaluate.alarms import AlarmSettings, ShotOutcome, outcomes
+from frnn.primitives.shot import ScoredShot, Shot, Signal
+
+MAX_ROWS = 16
+"""The room for signals: a scalar takes one row and a profile two."""
+
+_TRACE_BINS = 240
+_IMAGE_STEPS, _IMAGE_CHANNELS = 120, 32
+_NAME_LENGTH = 44
+_HELD_COLOUR, _HELD_ALPHA = "#8a93a0", 0.35
+# Inches. Laid out by rule, since a layout engine takes seconds over this many plots.
+_LEGEND, _SCORE, _ROW, _GAP, _TIME_AXIS = 0.65, 1.0, 0.52, 0.19, 0.5
+
+
+class _Trace(NamedTuple):
+    signal: Signal
+    values: np.ndarray
+    """(steps, channels) float64, NaN where there is no finite value."""
+    held: np.ndarray
+
+
+def shot_figure(
+    shot: Shot,
+    scored: ScoredShot,
+    signals: Sequence[Signal],
+    threshold: float,
+    alarm: AlarmSettings,
+) -> Figure:
+    """Score, threshold, alarm, warning window and disruption, over signals in physical units.
+
+    Where the signals do not all fit, those are shown that moved most in the `max_warning` before
+    the alarm, or before the peak score if there was no alarm.
+    """
+    (result,) = outcomes([scored], threshold, alarm)
+    moment = scored.time[scored.score.argmax()] if result.alarm_time is None else result.alarm_time
+    recent = slice(*shot.time.searchsorted([moment - alarm.max_warning, moment], side="right"))
+    shown = _those_that_fit(_split(shot, signals), recent)
+
+    figure, stack = _stack([_SCORE, *(_ROW * _rows(trace.signal) - _GAP for trace in shown)])
+    _draw_score(stack[0], scored, threshold)
+    for axes, trace in zip(stack[1:], shown, strict=True):
+        _draw_signal(axes, shot.time, trace)
+    start, end = scored.time[0], max(scored.time[-1], result.label.disruption or -np.inf)
+    margin = 0.015 * (end - start) or alarm.max_warning
+    for axes in stack:
+        _mark_events(axes, result, alarm)
+        axes.set_xlim(start - margin, end + margin)
+    _add_legend(figure, stack[0], any(trace.held.any() for trace in shown))
+    return figure
+
+
+def all_fit(signals: Sequence[Signal]) -> bool:
+    return sum(map(_rows, signals)) <= MAX_ROWS
+
+
+def _rows(signal: Signal) -> int:
+    return 1 if signal.channels == 1 else 2
+
+
+def _split(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
+    values = np.where(np.isfinite(shot.values), shot.values, np.nan).astype(np.float64)
+    ends = np.cumsum([signal.channels for signal in signals])
+    return [
+        _Trace(signal, values[:, end - signal.channels : end], held)
+        for signal, end, held in zip(signals, ends, shot.missing.T, strict=True)
+    ]
+
+
+def _those_that_fit(every: list[_Trace], recent: slice) -> list[_Trace]:
+    ranked = np.argsort([-traces.unrest(trace.values, recent) for trace in every], kind="stable")
+    fits = np.cumsum([_rows(every[index].signal) for index in ranked]) <= MAX_ROWS
+    return [every[index] for index in np.sort(ranked[fits])]
+
+
+def _stack(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
+    """Plots of the given heights in inches, top to bottom, over one time axis."""
+    total = _LEGEND + sum(heights) + _GAP * (len(heights) - 1) + _TIME_AXIS
+    figure = Figure(figsize=(style.WIDTH, total))
+    top = total - _LEGEND
+    for height in heights:
+        axes = figure.add_axes((0.13, (top - height) / total, 0.85, height / total))
+        style.tidy(axes)
+        axes.xaxis.set_visible(False)
+        axes.yaxis.set_major_locator(MaxNLocator(2, steps=[1, 2, 5], min_n_ticks=2))
+        axes.yaxis.set_major_formatter(lambda value, _: _number(value, digits=6))
+        axes.tick_params(axis="y", labelsize=style.SMALL_TEXT_SIZE - 1, length=2, pad=2)
+        top -= height + _GAP
+    axes.xaxis.set_visible(True)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel("Time (s)", color=style.INK, size=style.TEXT_SIZE)
+    return figure, figure.axes
+
+
+def _draw_score(axes: Axes, scored: ScoredShot, threshold: float) -> None:
+    steps = traces.extreme_steps(scored.score, _TRACE_BINS)
+    axes.plot(scored.time[steps], scored.score[steps], color=style.BLUE, linewidth=1.4)
+    axes.axhline(threshold, color=style.RED, linewidth=0.9, linestyle="--", label="threshold")
+    axes.margins(y=0.1)
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5]))
+    _caption(axes, "score")
+
+
+def _draw_signal(axes: Axes, time: np.ndarray, trace: _Trace) -> None:
+    name = " ".join(trace.signal.name.split())
+    if len(name) > _NAME_LENGTH:
+        name = f"{name[: _NAME_LENGTH // 2]}…{name[-_NAME_LENGTH // 2 :]}"
+    unit = " ".join(trace.signal.unit.split())
+    _caption(axes, f"{name} ({unit})" if unit else name)
+    if np.isnan(trace.values).all():
+        axes.set_yticks([])
+        _note(axes, "no data")
+    elif trace.signal.channels == 1:
+        _draw_scalar(axes, time, trace.values[:, 0])
+    else:
+        _draw_profile(axes, time, trace.values)
+    if trace.held.any():
+        _shade_held(axes, time, trace.held)
+
+
+def _draw_scalar(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
+    low, high = traces.plausible_range(values)
+    margin = 0.1 * (high - low)
+    steps = traces.extreme_steps(values, _TRACE_BINS)
+    time, values = time[steps], values[steps]
+    drawn = values.clip(low - margin, high + margin)
+    axes.plot(time, drawn, color=style.INK, linewidth=0.9)
+    axes.set_ylim(low - margin, high + margin)
+    wild = (values < low) | (values > high)
+    if wild.any():
+        axes.plot(time[wild], drawn[wild], "x", color=style.ORANGE, markersize=4, clip_on=False)
+        _note(axes, f"off scale, to {_number(max(values[wild], key=abs))}")
+
+
+def _draw_profile(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
+    low, high = traces.plausible_range(values)
+    image = traces.extreme_rows(traces.extreme_rows(values, _IMAGE_STEPS).T, _IMAGE_CHANNELS)
+    channels = values.shape[1]
+    axes.imshow(
+        image.clip(low, high),
+        extent=(*_time_span(time), 0.5, channels + 0.5),
+        origin="lower",
+        aspect="auto",
+        interpolation="none",
+        cmap="magma",
+        vmin=low,
+        vmax=high,
+    )
+    axes.set_yticks([1, channels], ["ch. 1", f"ch. {channels}"])
+    _note(axes, f"dark {_number(low)}, light {_number(high)}")
+
+
+def _shade_held(axes: Axes, time: np.ndarray, held: np.ndarray) -> None:
+    share = traces.share_true(held, _TRACE_BINS)
+    shade = np.empty((1, len(share), 4))
+    shade[..., :3] = to_rgb(_HELD_COLOUR)
+    shade[..., 3] = _HELD_ALPHA * share
+    extent = (*_time_span(time), *axes.get_ylim())
+    axes.imshow(shade, extent=extent, aspect="auto", interpolation="none", zorder=1)
+
+
+def _mark_events(axes: Axes, result: ShotOutcome, alarm: AlarmSettings) -> None:
+    if result.alarm_time is not None:
+        axes.axvline(result.alarm_time, color=style.RED, linewidth=1.1, label="alarm")
+    if (disruption := result.label.disruption) is not None:
+        window = (disruption - alarm.max_warning, disruption - alarm.min_warning)
+        axes.axvspan(*window, color=style.PALE_GREEN, zorder=-1, label="warning window")
+        axes.axvline(disruption, color=style.INK, linewidth=1.1, linestyle=":", label="disruption")
+
+
+def _add_legend(figure: Figure, score_axes: Axes, any_held: bool) -> None:
+    handles = score_axes.get_legend_handles_labels()[0]
+    if any_held:
+        handles.append(Patch(facecolor=_HELD_COLOUR, alpha=_HELD_ALPHA, label="held or missing"))
+    figure.legend(
+        handles=handles,
+        loc="upper right",
+        ncols=3,
+        frameon=False,
+        fontsize=style.SMALL_TEXT_SIZE,
+        labelcolor=style.MUTED,
+        handlelength=1.5,
+        handletextpad=0.5,
+        columnspacing=1.0,
+    )
+
+
+def _caption(axes: Axes, text: str) -> None:
+    _write_above(axes, text, "left", style.INK, style.SMALL_TEXT_SIZE)
+
+
+def _note(axes: Axes, text: str) -> None:
+    _write_above(axes, text, "right", style.MUTED, style.SMALL_TEXT_SIZE - 1)
+
+
+def _write_above(axes: Axes, text: str, side: str, colour: str, size: float) -> None:
+    """Verbatim: a signal named with dollar signs is not a formula."""
+    axes.annotate(
+        text,
+        xy=(0 if side == "left" else 1, 1),
+        xycoords="axes fraction",
+        xytext=(0, 3),
+        textcoords="offset points",
+        horizontalalignment=side,
+        color=colour,
+        size=size,
+        parse_math=False,
+        usetex=False,
+    )
+
+
+def _time_span(time: np.ndarray) -> tuple[float, float]:
+    """From the first step until the last has run its course."""
+    return time[0], time[-1] + (time[1] - time[0] if len(time) > 1 else 1e-3)
+
+
+def _number(value: float, digits: int = 3) -> str:
+    """As short as it can be written: 2500, 6e5, 1.2e19."""
+    if value == 0 or 1e-3 <= abs(value) < 1e4:
+        return f"{float(f'{value:.{digits}g}') + 0.0:g}"
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}"

@@ -1,0 +1,85 @@
+"""The look that all figures share, and their way into a web page."""
+
+import io
+import re
+import warnings
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+INK = "#1d2733"
+MUTED = "#5d6977"
+RULE = "#c3cad3"
+GRID = "#eceff3"
+BLUE = "#1f63b5"
+ORANGE = "#d97a12"
+RED = "#c23030"
+GREEN = "#1e7d55"
+PALE_GREEN = "#dcf0e5"
+
+WIDTH = 5.0
+"""Inches: half a page, and still legible when shrunk to a phone."""
+TEXT_SIZE = 10
+SMALL_TEXT_SIZE = 9
+
+
+def panel(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
+    """A figure of one plot, with room above it for `add_legend`; `height` is in inches."""
+    figure = Figure(figsize=(WIDTH, height))
+    axes = figure.add_axes((0.13, 0.5 / height, 0.83, 1 - 1.05 / height))
+    tidy(axes)
+    axes.grid(color=GRID)
+    axes.set_xlabel(xlabel, color=INK, size=TEXT_SIZE)
+    axes.set_ylabel(ylabel, color=INK, size=TEXT_SIZE)
+    return figure, axes
+
+
+def tidy(axes: Axes) -> None:
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(RULE)
+    axes.tick_params(which="both", color=RULE, labelcolor=MUTED, labelsize=SMALL_TEXT_SIZE)
+
+
+def add_legend(axes: Axes, columns: int = 2) -> None:
+    """Above the plot, where it can hide no data."""
+    axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        frameon=False,
+        fontsize=SMALL_TEXT_SIZE,
+        labelcolor=INK,
+        borderpad=0,
+        handlelength=1.5,
+        handletextpad=0.5,
+        columnspacing=1.0,
+    )
+
+
+def inline_svg(figure: Figure, name: str) -> str:
+    """An <svg> element with real text, whose ids are its own if `name` is unique in the page."""
+    written = io.StringIO()
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name}),
+        warnings.catch_warnings(),
+    ):
+        # The browser draws the text, with fonts that matplotlib need not have.
+        warnings.filterwarnings("ignore", message=r"(?s)Glyph \d+ .* missing from")
+        figure.savefig(
+            written, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    svg = written.getvalue()
+    svg = svg[svg.index("<svg") :]
+    # Matplotlib's one style rule would apply to the whole page; the page's own CSS replaces it.
+    svg = re.sub(r"<style.*?</style>", "", svg, count=1)
+    return re.sub(r"<[^>]+>", lambda tag: _compact(tag[0]), svg)
+
+
+def _compact(tag: str) -> str:
+    """Drop what HTML has no use for: namespaces, group ids, and millionths of a point."""
+    tag = re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=<g) id="[^"]*"', "", tag)
+    if tag.startswith("<path"):
+        tag = re.sub(r"(\.\d\d)\d+", r"\1", tag).replace(" \n", " ")
+    return tag

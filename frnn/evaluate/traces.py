@@ -1,0 +1,60 @@
+"""Fitting long and unruly traces into a small figure without hiding what matters in them."""
+
+import numpy as np
+
+OUTLIER_REACH = 10
+"""A value is off scale this many times further out than the central 90% of a trace is wide."""
+
+
+def extreme_steps(values: np.ndarray, bins: int) -> np.ndarray:
+    """The steps to draw: both ends, and the lowest and highest of each of `bins` stretches."""
+    if len(values) <= 2 * bins:
+        return np.arange(len(values))
+    width = -(-len(values) // bins)
+    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+    gaps = np.isnan(stretches)
+    starts = width * np.arange(len(stretches))
+    lowest = starts + np.where(gaps, np.inf, stretches).argmin(axis=1)
+    highest = starts + np.where(gaps, -np.inf, stretches).argmax(axis=1)
+    return np.unique(np.concatenate([[0], lowest, highest, [len(values) - 1]]))
+
+
+def extreme_rows(values: np.ndarray, bins: int) -> np.ndarray:
+    """Shrink (rows, columns) to at most `bins` rows, keeping what strays most in each stretch."""
+    starts = _stretch_starts(len(values), bins)
+    lowest, highest = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    known = ~np.isnan(values)
+    total = np.add.reduceat(np.where(known, values, 0), starts)
+    mean = total / np.maximum(np.add.reduceat(known, starts), 1)
+    return np.where(highest - mean >= mean - lowest, highest, lowest)
+
+
+def share_true(flags: np.ndarray, bins: int) -> np.ndarray:
+    """The share of true flags in each of at most `bins` stretches."""
+    starts = _stretch_starts(len(flags), bins)
+    return np.add.reduceat(flags, starts) / np.diff(starts, append=len(flags))
+
+
+def plausible_range(values: np.ndarray) -> tuple[float, float]:
+    """The lowest and highest of values not all NaN, leaving out wild ones; never of zero width."""
+    known = values[~np.isnan(values)]
+    low, high = np.quantile(known, [0.05, 0.95], method="nearest")
+    if reach := OUTLIER_REACH * (high - low):
+        known = known[(known >= low - reach) & (known <= high + reach)]
+    low, high = float(known.min()), float(known.max())
+    margin = 0.0 if high > low else abs(low) / 10 or 1.0
+    return low - margin, high + margin
+
+
+def unrest(values: np.ndarray, recent: slice) -> float:
+    """How far (steps, channels) moves over the `recent` steps, as a share of its whole range."""
+    if np.isnan(values[recent]).all():
+        return 0.0
+    low, high = plausible_range(values)
+    stretch = values[recent].clip(low, high)
+    moved = np.fmax.reduce(stretch) - np.fmin.reduce(stretch)
+    return float(np.nanmean(moved) / (high - low))
+
+
+def _stretch_starts(length: int, bins: int) -> np.ndarray:
+    return np.linspace(0, length, min(length, bins), endpoint=False).astype(int)

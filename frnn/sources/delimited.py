@@ -120,7 +120,9 @@ def _split_cells(
             pa.BufferReader(text[start:stop]),
             # With threads Arrow cannot number a bad row.
             csv.ReadOptions(column_names=names, use_threads=False, block_size=SCAN_BYTES),
-            csv.ParseOptions(layout.delimiter, newlines_in_values=True, invalid_row_handler=refuse),
+            csv.ParseOptions(
+                delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=refuse
+            ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],

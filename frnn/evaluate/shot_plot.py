@@ -19,10 +19,11 @@ MAX_ROWS = 16
 
 _TRACE_BINS = 240
 _IMAGE_STEPS, _IMAGE_CHANNELS = 120, 32
-_NAME_LENGTH = 44
+_NAME_LENGTH = 36
 _HELD_COLOUR, _HELD_ALPHA = "#8a93a0", 0.35
 # Inches. Laid out by rule, since a layout engine takes seconds over this many plots.
-_LEGEND, _SCORE, _ROW, _GAP, _TIME_AXIS = 0.65, 1.0, 0.52, 0.19, 0.5
+_LEGEND, _SCORE, _GAP, _TIME_AXIS = 0.65, 1.1, 0.21, 0.5
+_SHORT_ROW, _TALL_ROW = 0.53, 0.85
 
 
 class _Trace(NamedTuple):
@@ -49,7 +50,9 @@ def shot_figure(
     recent = slice(*shot.time.searchsorted([moment - alarm.max_warning, moment], side="right"))
     shown = _those_that_fit(_split(shot, signals), recent)
 
-    figure, stack = _stack([_SCORE, *(_ROW * _rows(trace.signal) - _GAP for trace in shown)])
+    rows = [_rows(trace.signal) for trace in shown]
+    row_height = float(np.interp(sum(rows), [4, MAX_ROWS], [_TALL_ROW, _SHORT_ROW]))
+    figure, stack = _stack([_SCORE, *(count * row_height - _GAP for count in rows)])
     _draw_score(stack[0], scored, threshold)
     for axes, trace in zip(stack[1:], shown, strict=True):
         _draw_signal(axes, shot.time, trace)
@@ -71,7 +74,8 @@ def _rows(signal: Signal) -> int:
 
 
 def _split(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
-    values = np.where(np.isfinite(shot.values), shot.values, np.nan).astype(np.float64)
+    values = np.array(shot.values, np.float64, order="F")
+    values[np.isinf(values)] = np.nan
     ends = np.cumsum([signal.channels for signal in signals])
     return [
         _Trace(signal, values[:, end - signal.channels : end], held)
@@ -80,6 +84,8 @@ def _split(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
 
 
 def _those_that_fit(every: list[_Trace], recent: slice) -> list[_Trace]:
+    if all_fit([trace.signal for trace in every]):
+        return every
     ranked = np.argsort([-traces.unrest(trace.values, recent) for trace in every], kind="stable")
     fits = np.cumsum([_rows(every[index].signal) for index in ranked]) <= MAX_ROWS
     return [every[index] for index in np.sort(ranked[fits])]
@@ -94,7 +100,6 @@ def _stack(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
         axes = figure.add_axes((0.13, (top - height) / total, 0.85, height / total))
         style.tidy(axes)
         axes.xaxis.set_visible(False)
-        axes.yaxis.set_major_locator(MaxNLocator(2, steps=[1, 2, 5], min_n_ticks=2))
         axes.yaxis.set_major_formatter(lambda value, _: _number(value, digits=6))
         axes.tick_params(axis="y", labelsize=style.SMALL_TEXT_SIZE - 1, length=2, pad=2)
         top -= height + _GAP
@@ -138,6 +143,7 @@ def _draw_scalar(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
     drawn = values.clip(low - margin, high + margin)
     axes.plot(time, drawn, color=style.INK, linewidth=0.9)
     axes.set_ylim(low - margin, high + margin)
+    axes.set_yticks(_two_ticks(*axes.get_ylim()))
     wild = (values < low) | (values > high)
     if wild.any():
         axes.plot(time[wild], drawn[wild], "x", color=style.ORANGE, markersize=4, clip_on=False)
@@ -219,6 +225,13 @@ def _write_above(axes: Axes, text: str, side: str, colour: str, size: float) -> 
         parse_math=False,
         usetex=False,
     )
+
+
+def _two_ticks(low: float, high: float) -> list[float]:
+    """Round values far enough apart that their labels do not touch in a short plot."""
+    ticks = np.array(MaxNLocator(4, steps=[1, 2, 5], min_n_ticks=2).tick_values(low, high))
+    inside = ticks[(ticks >= low) & (ticks <= high)]
+    return [*inside[:1], *inside[-1:]]
 
 
 def _time_span(time: np.ndarray) -> tuple[float, float]:

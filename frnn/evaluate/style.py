@@ -78,8 +78,10 @@ def inline_svg(figure: Figure, name: str) -> str:
 
 
 def _compact(tag: str) -> str:
-    """Drop what HTML has no use for: namespaces, group ids, and millionths of a point."""
-    tag = re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=<g) id="[^"]*"', "", tag)
+    """Drop what HTML has no use for: namespaces, ids that repeat, and millionths of a point."""
+    tag = re.sub(r' xmlns(:\w+)?="[^"]*"', "", tag)
+    if tag.startswith(("<g ", "<image ")):
+        tag = re.sub(r' id="[^"]*"', "", tag)
     if tag.startswith("<path"):
         tag = re.sub(r"(\.\d\d)\d+", r"\1", tag).replace(" \n", " ")
     return tag

@@ -39,10 +39,7 @@ def tune_threshold(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
         case "balance":
             chosen = _balanced(choices)
     if not choices.warned[chosen]:
-        log.warning(
-            "the tuned threshold warns of none of the %d disruptions it was tuned on",
-            choices.disruptive,
-        )
+        log.warning("the threshold warns of none of the disruptions that it was tuned on")
     return float(choices.thresholds[chosen])
 
 

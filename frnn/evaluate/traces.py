@@ -2,8 +2,8 @@
 
 import numpy as np
 
-OUTLIER_REACH = 10
-"""A value is off scale this many times further out than the central 90% of a trace is wide."""
+OUTLIER_JUMP = 10
+"""In a trace's outer 5%, a value is wild if it alone would widen the scale this many times."""
 
 
 def extreme_steps(values: np.ndarray, bins: int) -> np.ndarray:
@@ -36,12 +36,15 @@ def share_true(flags: np.ndarray, bins: int) -> np.ndarray:
 
 
 def plausible_range(values: np.ndarray) -> tuple[float, float]:
-    """The lowest and highest of values not all NaN, leaving out wild ones; never of zero width."""
-    known = values[~np.isnan(values)]
-    low, high = np.quantile(known, [0.05, 0.95], method="nearest")
-    if reach := OUTLIER_REACH * (high - low):
-        known = known[(known >= low - reach) & (known <= high + reach)]
-    low, high = float(known.min()), float(known.max())
+    """The lowest and highest of values not all NaN, leaving out wild ones; never of zero width.
+
+    A wild value stands apart from the rest. A mode that grows a thousandfold in the last few
+    per cent of a shot passes through the values between, and stays on scale.
+    """
+    known = np.sort(values[~np.isnan(values)])
+    tail = len(known) // 20 + 1
+    low = _last_before_jump(known[:tail][::-1], origin=known[-tail])
+    high = _last_before_jump(known[-tail:], origin=known[tail - 1])
     margin = 0.0 if high > low else abs(low) / 10 or 1.0
     return low - margin, high + margin
 
@@ -54,6 +57,12 @@ def unrest(values: np.ndarray, recent: slice) -> float:
     stretch = values[recent].clip(low, high)
     moved = np.fmax.reduce(stretch) - np.fmin.reduce(stretch)
     return float(np.nanmean(moved) / (high - low))
+
+
+def _last_before_jump(outwards: np.ndarray, origin: float) -> float:
+    reach = np.abs(outwards - origin)
+    jumps = (reach[1:] > OUTLIER_JUMP * reach[:-1]) & (reach[:-1] > 0)
+    return float(outwards[jumps.argmax() if jumps.any() else -1])
 
 
 def _stretch_starts(length: int, bins: int) -> np.ndarray:

@@ -1,0 +1,54 @@
+import json
+
+import pytest
+from scipy.stats import binomtest
+
+from frnn.evaluate import AlarmSettings, headline, judge
+from frnn.evaluate.metrics import wilson_interval
+from frnn.evaluate.wording import percent
+
+ALARM = AlarmSettings()
+
+
+@pytest.fixture
+def shots(spiking):
+    disruptive = [spiking(s) for s in ({50: 1}, {200: 1}, {1500: 1}, {10: 1}, {})]
+    return disruptive + [spiking(s, disruptive=False) for s in ({700: 1}, {}, {}, {})]
+
+
+def test_the_stored_format(shots):
+    assert json.loads(json.dumps(judge(shots, 0.5, ALARM), allow_nan=False)) == {
+        "auc": pytest.approx(0.25 * 0.3 + 0.75 * 0.8),
+        "strict_auc": pytest.approx(0.25 * 0.2 + 0.75 * 0.2),
+        "tpr": 0.6,
+        "tpr_interval": pytest.approx([0.2307, 0.8824], abs=1e-4),
+        "strict_tpr": 0.4,
+        "fpr": 0.25,
+        "fpr_interval": pytest.approx([0.0456, 0.6994], abs=1e-4),
+        "median_warning": pytest.approx(0.2),
+        "disruptive": 5,
+        "clean": 4,
+        "outcomes": {"caught": 2, "early": 1, "late": 1, "missed": 1, "false_alarm": 1, "quiet": 3},
+    }
+
+
+def test_the_headline_owns_up_to_early_alarms(shots):
+    assert headline(judge(shots, 0.5, ALARM), ALARM) == (
+        "Warned of 3 of 5 disruptions (60%) at least 30 ms ahead, 1 of them too early (1024 ms or "
+        "more), with false alarms in 1 of 4 clean shots (25%); auc 0.675, strict_auc 0.200."
+    )
+
+
+def test_a_silent_predictor_has_no_median_warning(shots):
+    assert judge(shots, 2.0, ALARM)["median_warning"] is None
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 1), (0, 60), (3, 60), (60, 60), (950, 1000)])
+def test_intervals_agree_with_scipy(count, total):
+    expected = binomtest(count, total).proportion_ci(method="wilson")
+    assert wilson_interval(count, total) == pytest.approx(tuple(expected))
+
+
+def test_a_share_is_never_rounded_to_none_or_all():
+    shares = [0, 0.0003, 0.054, 0.9999, 1]
+    assert [percent(share) for share in shares] == ["0%", "0.03%", "5.4%", "99.9%", "100%"]

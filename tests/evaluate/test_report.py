@@ -1,0 +1,134 @@
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import matplotlib
+import numpy as np
+import pytest
+
+from frnn.evaluate import AlarmSettings, headline, judge
+from frnn.evaluate.report import Report, write_report
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import Shot, Signal
+
+AWKWARD = '<script>"$x^$ =1+1'
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+class Page(HTMLParser):
+    """A written report as a browser would take it."""
+
+    def __init__(self, path, report):
+        super().__init__()
+        self.tags, self.attributes, self.pieces = [], [], []
+        write_report(path, report)
+        self.source = path.read_text(encoding="utf-8")
+        self.feed(self.source)
+        self.text = " ".join("".join(self.pieces).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        if self.lasttag != "style":
+            self.pieces.append(data)
+
+    def values(self, *names):
+        return [value for name, value in self.attributes if name in names]
+
+
+def unruly_shot(shot_id):
+    """20,000 steps of a noisy scalar with gaps and wild values, a profile and an absent signal."""
+    values = np.random.default_rng(0).normal(1e19, 1e18, (20_000, 10)).astype(np.float32)
+    values[:50], values[100], values[200], values[:, -1] = np.nan, 3e38, np.inf, np.nan
+    time = 42 - np.arange(20_000)[::-1] / 1e4
+    return Shot(shot_id, None, time, values, np.isnan(values[:, [0, 1, -1]]))
+
+
+@pytest.fixture(scope="module")
+def report(spiking):
+    named = {"machine": f"machine {AWKWARD}", "cause": f"cause {AWKWARD}"}
+    test = [spiking(spikes, **named) for spikes in ({100: 1}, {1500: 1}, {10: 1}, {})]
+    test += [spiking(spikes, disruptive=False) for spikes in ({700: 1}, {})]
+    columns = ["epoch", "train_loss", "validation_loss", "validation_auc", "validation_strict_auc"]
+    rows = [(1, 0.9, np.nan, 0.6, 0.4), (2, 0.5, 0.6, 0.7, 0.5)]
+    return Report(
+        title=f"title {AWKWARD}",
+        alarm=AlarmSettings(),
+        threshold=0.5,
+        splits={"validation": [test[0], test[-1]], "test": test},
+        signals=[Signal(f"电流 {AWKWARD}", f"unit {AWKWARD}"), Signal("te", "eV", 8), Signal("li")],
+        read_shot=unruly_shot,
+        history=[dict(zip(columns, row, strict=True)) for row in rows],
+        best_epoch=2,
+        simulated=False,
+        cautions=[f"caution {AWKWARD}"],
+        facts={f"name {AWKWARD}": f"fact {AWKWARD}"},
+        configuration=f"out: {AWKWARD}",
+    )
+
+
+@pytest.fixture(scope="module")
+def page(report, tmp_path_factory):
+    return Page(tmp_path_factory.mktemp("run") / "report.html", report)
+
+
+def test_leads_with_the_last_split_and_shows_every_outcome(report, page):
+    result = headline(judge(report.splits["test"], 0.5, report.alarm), report.alarm)
+    assert f"On test shots: {result}" in page.text
+    assert "tuned on 2 validation shots" in page.text
+    assert page.tags.count("svg") == 4 + 6
+    for expected in ("kept: epoch 2", "off scale, to 3e38", "no data", "held or missing"):
+        assert expected in page.text
+    assert "optimistic" not in page.text
+    assert "simulated" not in page.text
+
+
+def test_users_text_stays_text(page):
+    assert "script" not in page.tags
+    for place in ("title", "machine", "cause", "电流", "unit", "caution", "name", "fact", "out:"):
+        assert f"{place} {AWKWARD}" in page.text
+
+
+def test_is_small_and_needs_nothing_outside_itself(page):
+    assert len(page.source.encode()) < 500_000
+    assert "://" not in page.source
+    ids = page.values("id")
+    assert len(ids) == len(set(ids))
+    links = page.values("href", "xlink:href", "src")
+    links += [clip.removeprefix("url(").removesuffix(")") for clip in page.values("clip-path")]
+    assert {link for link in links if not link.startswith("data:")} <= {f"#{id}" for id in ids}
+
+
+def test_simulated_and_optimistic_results_say_so(report, tmp_path):
+    splits = {"validation": report.splits["validation"]}
+    page = Page(tmp_path / "report.html", replace(report, splits=splits, simulated=True))
+    assert "On simulated validation shots: Warned" in page.text
+    assert "optimistic" in page.text
+
+
+def test_a_silent_predictor_gives_one_page_whatever_the_matplotlib_settings(report, tmp_path):
+    bare = replace(
+        report,
+        alarm=AlarmSettings(min_warning=0),
+        threshold=9.0,
+        splits={"evaluated": report.splits["validation"]},
+        history=[],
+        best_epoch=None,
+    )
+    first = Page(tmp_path / "first.html", bare)
+    with matplotlib.rc_context({"text.usetex": True, "svg.image_inline": False}):
+        second = Page(tmp_path / "second.html", bare)
+        assert matplotlib.rcParams["text.usetex"]
+    assert first.source == second.source
+    assert "Warned of 0 of 1 disruption " in first.text
+    assert "Learning" not in first.text
+
+
+def test_a_split_of_one_class_is_named_and_the_old_page_kept(report, tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text("earlier")
+    with pytest.raises(InputError, match=r"test shots: .* 0 clean"):
+        write_report(path, replace(report, splits={"test": report.splits["test"][:2]}))
+    assert path.read_text() == "earlier"

@@ -76,53 +76,52 @@ def _cast(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
     return None
 
 
-def _all(mask: pa.ChunkedArray) -> bool:
-    return pc.all(mask, min_count=0).as_py()
+def _all_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return all(
+        pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py()
+        for cells in (text[:TRIAL_ROWS], text)
+    )
 
 
 def _parse(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     if mark == "." and (numbers := _cast(text)) is not None:
         return numbers
-    if _all(pc.match_substring_regex(text, number_pattern(mark))):
+    if _all_match(text, number_pattern(mark)):
         plain = pc.replace_substring_regex(text, f"[+{OTHER_MARK[mark]}{GROUP_MARKS}]", "")
         for written, meant in ((mark, "."), ("\N{MINUS SIGN}", "-"), ("d", "e"), ("D", "e")):
             plain = pc.replace_substring(plain, written, meant)
         return _cast(plain)
     if (numbers := _cast(text)) is not None:
         return numbers
-    lowered = pc.ascii_lower(text)
-    if _all(pc.match_substring_regex(lowered, "^(true|false)$")):
-        return pc.equal(lowered, "true")
+    if _all_match(text, "(?i)^(true|false)$"):
+        return pc.equal(pc.ascii_lower(text), "true")
     return text
 
 
-def _decimal_mark(table: Table, texts: list[pa.ChunkedArray]) -> str:
-    """A comma if some number needs it to be, as 0,5 does. 1,234 alone could be either."""
-    doubtful = None
-    for text in texts:
-        with_comma = _matches(text, ",")
-        if not with_comma.any():
-            continue
-        if np.count_nonzero(numbers_and_words(text)[1]) * 2 > len(text) - text.null_count:
-            continue
-        by_point, by_comma = (_matches(text, number_pattern(mark)) for mark in ".,")
-        if np.count_nonzero(by_comma) > np.count_nonzero(by_point):
-            return ","
-        if (with_comma & by_point & by_comma).any():
-            doubtful = text, first(with_comma & by_point & by_comma)
-    if doubtful is None or _needs_point(table):
+def _decimal_mark(table: Table, awkward: list[pa.ChunkedArray]) -> str:
+    """The mark that some number needs, as 0,5 does a comma. 1,234 alone could have either."""
+    if not any(_matches(text, ",").any() and _mostly_numbers(text) for text in awkward):
         return "."
-    text, row = doubtful
-    raise table.error(
-        row,
-        f"the comma in {text[row].as_py()!r} could mark decimals or thousands; "
-        "set decimal=',' or decimal='.' to name the decimal mark",
-    )
+    needed, doubtful = set(), []
+    for text in map(_tidy, filter(is_text, table.columns)):
+        by_point, by_comma = (_matches(text, number_pattern(mark)) for mark in ".,")
+        if np.count_nonzero(by_point | by_comma) * 2 < len(text) - text.null_count:
+            continue
+        needed |= {"."} if (by_point & ~by_comma).any() else set()
+        needed |= {","} if (by_comma & ~by_point).any() else set()
+        either = by_point & by_comma & _matches(text, "[.,]")
+        if either.any():
+            doubtful.append((first(either), text[first(either)].as_py()))
+    if len(needed) != 1 and doubtful:
+        row, cell = min(doubtful)
+        raise table.error(
+            row,
+            f"the mark in {cell!r} could be for decimals or for thousands; "
+            "set decimal=',' or decimal='.' to name the decimal mark",
+        )
+    return "," if "," in needed else "."
 
 
-def _needs_point(table: Table) -> bool:
-    texts = (_tidy(column) for column in table.columns if is_text(column))
-    return any(
-        (_matches(text, number_pattern(".")) & ~_matches(text, number_pattern(","))).any()
-        for text in texts
-    )
+def _mostly_numbers(text: pa.ChunkedArray) -> bool:
+    is_number, is_word = numbers_and_words(text[: 100 * TRIAL_ROWS])
+    return bool(is_number.sum() >= is_word.sum())

@@ -1,6 +1,7 @@
 """Column headers: a name, matched whatever its case, and perhaps a unit."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -33,7 +34,15 @@ class Header(NamedTuple):
         return bool(UNNAMED.fullmatch(self.key))
 
 
+def bare(name: str) -> str:
+    """Letters and digits alone: `Time Until Disrupt` is `time_until_disrupt`, `C-Mod` is `cmod`."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(filter(str.isalnum, folded)) or folded
+
+
 def find_column(headers: Iterable[str], name: str) -> str | None:
-    """The header that means `name`, whatever its case, padding and unit."""
-    key = Header.parse(name).key
-    return next((header for header in headers if Header.parse(header).key == key), None)
+    """The header that means `name`, whatever its case, unit and, failing that, punctuation."""
+    wanted = Header.parse(name).key
+    by_key = {Header.parse(header).key: header for header in headers}
+    alike = (header for key, header in by_key.items() if bare(key) == bare(wanted))
+    return by_key.get(wanted) or next(alike, None)

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE
+from frnn.sources.headers import bare
 from frnn.sources.table import Table, first
 from frnn.sources.values import numbers
 
@@ -46,7 +47,7 @@ def shot_numbers(table: Table, header: str) -> np.ndarray:
 
 
 def machines(table: Table, header: str | None, default: str | None) -> tuple[np.ndarray, list[str]]:
-    """Sorted names, in one spelling each whatever their case, and each row's index into them."""
+    """Sorted names, one for each machine however spelt, and each row's index into them."""
     if header is None or table[header].null_count == len(table.places):
         return np.zeros(len(table.places), np.int32), [default or UNNAMED_MACHINE]
     text = _text(table, header)
@@ -56,10 +57,10 @@ def machines(table: Table, header: str | None, default: str | None) -> tuple[np.
             f"column {header!r} is empty; fill it, or set machine=NAME for such rows",
         )
     codes, written = _encode(text.fill_null(default or ""))
-    spelling = {name.casefold(): name for name in sorted(written, reverse=True)}
+    spelling = {bare(name): name for name in sorted(written, reverse=True)}
     names = sorted(spelling.values())
-    position = {name.casefold(): i for i, name in enumerate(names)}
-    return np.array([position[name.casefold()] for name in written], np.int32)[codes], names
+    position = {bare(name): i for i, name in enumerate(names)}
+    return np.array([position[bare(name)] for name in written], np.int32)[codes], names
 
 
 def days(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
@@ -67,10 +68,7 @@ def days(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
     codes, written = _encode(_text(table, header).fill_null(""))
     text = pd.Series(written, dtype=object).str.replace(TIME_OF_DAY, "", regex=True)
     given = (text != "").to_numpy()
-    readings = [
-        pd.to_datetime(text, format=format, errors="coerce").to_numpy().astype("datetime64[D]")
-        for format in DATE_FORMATS
-    ]
+    readings = [_read_dates(text, format) for format in DATE_FORMATS]
     best = min(readings, key=lambda reading: np.count_nonzero(np.isnat(reading)))
     doubtful, cause = given & np.isnat(best), "is not a date like the others"
     if not doubtful.any():
@@ -85,6 +83,12 @@ def days(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
         f"Passed over the dates: {written[codes[row]]!r:.60} on {table.place(row)} {cause}; "
         "write them as 2024-12-31."
     ]
+
+
+def _read_dates(text: pd.Series, format: str) -> np.ndarray:
+    """NaT where the format does not fit, or fits by chance, as 150811 does the year 1508."""
+    dates = pd.to_datetime(text, format=format, errors="coerce")
+    return dates.where(dates.dt.year.between(1950, 2200)).to_numpy().astype("datetime64[D]")
 
 
 def _text(table: Table, header: str) -> pa.ChunkedArray:

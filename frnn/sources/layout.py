@@ -59,8 +59,11 @@ def _reading(texts: list[str], delimiter: str) -> tuple[tuple[int, ...], Layout]
     body = [line for line in lines[first_row:] if not line.comment]
     width = _usual_width(body, preferred=len(headers))
     several = len(headers) > 1
-    fits = several and (width >= len(headers) or not body)
-    merit = (fits, fits and delimiter != WHITESPACE and numbers > 0, several, numbers)
+    may_trail = delimiter != WHITESPACE and width > len(headers)
+    fits = several and (width == len(headers) or may_trail or not body)
+    # Commas and spaces occur within numbers and dates too, so they count for less.
+    distinctive = fits and numbers > 0 and delimiter not in (",", WHITESPACE)
+    merit = (fits, distinctive, several, numbers)
     return merit, Layout(delimiter, headers, at, first_row, max(width, len(headers)))
 
 

@@ -7,6 +7,7 @@ LINE_BYTES = 2**20
 GZIP_EXPANSION = 200
 """Tables of measurements shrink some three to ten times."""
 COLUMNS = 10_000
+SHOTS = 1_000_000
 VALUES = 2_000_000_000
 
 

@@ -8,22 +8,33 @@ import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import RawShot, Series, ShotId
-from frnn.sources import identity, timing
-from frnn.sources.headers import Header, find_column
+from frnn.sources import identity, limits, timing
+from frnn.sources.headers import Header, bare, find_column
 from frnn.sources.repeats import merge_columns, merge_rows
 from frnn.sources.source import Columns, ReadOptions
 from frnn.sources.table import Table, count, first
 from frnn.sources.values import signal
 
-# Row counters, DisruptionPy's provenance, and the usual label even where another is in use.
-NEVER_SIGNALS = ("idx", "index", "level_0", "commit_hash", Columns().label)
+# Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
+# each without its punctuation.
+NEVER_SIGNALS = ("idx", "index", "level0", "commithash", "timeuntildisrupt")
 
 
-class Rows(NamedTuple):
+class Span(NamedTuple):
     """Where a shot lies among the sorted rows, before and after repeated times are merged."""
 
     written: slice
     merged: slice
+
+
+class SortedRows(NamedTuple):
+    order: np.ndarray
+    """(rows,) positions in the table, by machine, shot and time."""
+    time: np.ndarray
+    """(rows,) seconds, in that order."""
+    time_starts: np.ndarray
+    """The first of the sorted rows for each shot and time."""
+    spans: dict[ShotId, Span]
 
 
 class LongTable:
@@ -40,25 +51,11 @@ class LongTable:
         if not len(table.places):
             raise InputError(f"{table.name}: has a header and no rows")
 
-        number = identity.shot_numbers(table, shot_header)
-        machine_header = find_column(table.headers, columns.machine)
-        machine, names = identity.machines(table, machine_header, options.machine)
         unit = timing.stated_unit(table, time_header, options.time_unit)
-        time = timing.seconds(table, time_header, unit)
-        if not np.isfinite(time).all():
-            raise table.error(first(~np.isfinite(time)), f"column {time_header!r} has no time")
-
-        order = np.lexsort((time, number, machine))
-        machine, number, time = machine[order], number[order], time[order]
-        new_shot = _changes(machine) | _changes(number)
-        new_time = new_shot | _changes(time)
-        self.shots: Sequence[ShotId] = [
-            ShotId(names[machine[row]], int(number[row])) for row in np.flatnonzero(new_shot)
-        ]
-        slices = map(Rows, _runs(new_shot), _runs(new_shot[new_time]))
-        self._rows = dict(zip(self.shots, slices, strict=True))
-        self._written_time, self._time = time, time[new_time]
-        times = [self._time[rows.merged] for rows in self._rows.values()]
+        rows = self._rows = _sort(table, shot_header, time_header, unit, options)
+        self.shots: Sequence[ShotId] = list(rows.spans)
+        self._time = rows.time[rows.time_starts]
+        times = [self._time[span.merged] for span in rows.spans.values()]
         notes += timing.check_unit(table.name, self.shots, times, unit)
 
         self._label_header = find_column(table.headers, columns.label)
@@ -66,29 +63,21 @@ class LongTable:
         if self._label_header is None:
             notes.append(_unlabelled(table, columns))
         else:
-            own_unit = timing.stated_unit(table, self._label_header, None)
-            self._countdown = timing.seconds(table, self._label_header, own_unit or unit)[order]
+            unit = timing.stated_unit(table, self._label_header, None) or unit
+            self._countdown = timing.seconds(table, self._label_header, unit)[rows.order]
 
-        self._dates: dict[ShotId, str] = {}
-        if date_header := find_column(table.headers, columns.date):
-            days, remarks = identity.days(table, date_header)
-            notes += remarks
-            if days is not None:
-                earliest = np.fmin.reduceat(days[order], np.flatnonzero(new_shot))
-                dates = ["" if np.isnat(day) else str(day) for day in earliest]
-                self._dates = dict(zip(self.shots, dates, strict=True))
-
-        self._signals, remarks = _signals(table, columns, order, new_time)
-        notes += remarks
+        self._dates, date_notes = _dates(table, columns, rows)
+        self._signals, signal_notes = _signals(table, columns, rows)
+        notes += date_notes + signal_notes
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
-        if shot not in self._rows:
+        if shot not in self._rows.spans:
             raise InputError(f"{self._name}: does not hold {shot}")
-        written, merged = self._rows[shot]
+        written, merged = self._rows.spans[shot]
         label = None
         if self._countdown is not None:
             where = f"{self._name}, {shot}: column {self._label_header!r}"
-            time, countdown = self._written_time[written], self._countdown[written]
+            time, countdown = self._rows.time[written], self._countdown[written]
             label = timing.label_from_countdown(time, countdown, where)
         time = self._time[merged].copy()
         series = {
@@ -97,6 +86,26 @@ class LongTable:
             if wanted is None or header.key in wanted
         }
         return RawShot(shot, label, series, self._dates.get(shot, ""))
+
+
+def _sort(
+    table: Table, shot_header: str, time_header: str, unit: str | None, options: ReadOptions
+) -> SortedRows:
+    number = identity.shot_numbers(table, shot_header)
+    machine_header = find_column(table.headers, options.columns.machine)
+    machine, names = identity.machines(table, machine_header, options.machine)
+    time = timing.seconds(table, time_header, unit)
+    if not np.isfinite(time).all():
+        raise table.error(first(~np.isfinite(time)), f"column {time_header!r} has no finite time")
+
+    order = np.lexsort((time, number, machine))
+    machine, number, time = machine[order], number[order], time[order]
+    new_shot = _changes(machine) | _changes(number)
+    new_time = new_shot | _changes(time)
+    limits.check_limit(table.name, int(new_shot.sum()), limits.SHOTS, "shots")
+    shots = [ShotId(names[machine[row]], int(number[row])) for row in np.flatnonzero(new_shot)]
+    spans = map(Span, _runs(new_shot), _runs(new_shot[new_time]))
+    return SortedRows(order, time, np.flatnonzero(new_time), dict(zip(shots, spans, strict=True)))
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
@@ -126,18 +135,29 @@ def _unlabelled(table: Table, columns: Columns) -> str:
     return f"The shots are unlabelled, as there is no column {columns.label!r}{cure}"
 
 
+def _dates(table: Table, columns: Columns, rows: SortedRows) -> tuple[dict[ShotId, str], list[str]]:
+    """Each shot's earliest, since a shot may run past midnight."""
+    header = find_column(table.headers, columns.date)
+    days, notes = identity.days(table, header) if header else (None, [])
+    if days is None:
+        return {}, notes
+    starts = [span.written.start for span in rows.spans.values()]
+    earliest = zip(rows.spans, np.fmin.reduceat(days[rows.order], starts), strict=True)
+    return {shot: str(day) for shot, day in earliest if not np.isnat(day)}, notes
+
+
 def _signals(
-    table: Table, columns: Columns, order: np.ndarray, new_time: np.ndarray
+    table: Table, columns: Columns, rows: SortedRows
 ) -> tuple[dict[Header, np.ndarray], list[str]]:
     """Every signal, sorted and with one row for each shot and time, and notes on the rest."""
-    bookkeeping = {Header.parse(n).key for n in (*columns.model_dump().values(), *NEVER_SIGNALS)}
-    starts = np.flatnonzero(new_time)
+    bookkeeping = {find_column(table.headers, name) for name in columns.model_dump().values()}
+    order, starts = rows.order, rows.time_starts
     repeats = len(order) - len(starts)
     disagreed = np.zeros(len(starts), bool)
     signals, passed_over = {}, []
     for text in table.headers:
         header = Header.parse(text)
-        if header.key in bookkeeping:
+        if text in bookkeeping or bare(header.name) in NEVER_SIGNALS:
             continue
         values = signal(table, text)
         if values is None:
@@ -158,7 +178,7 @@ def _signals(
         notes.append(f"Merged {count(repeats, 'row')} that repeated a shot and time.")
     if disagreed.any():
         notes.append(
-            f"At {count(np.count_nonzero(disagreed), 'time')} the repeated rows disagreed, first "
+            f"At {count(int(disagreed.sum()), 'time')} the repeated rows disagreed, first "
             f"on {table.place(order[starts[first(disagreed)]])}; each signal takes the midpoint."
         )
     return signals, notes

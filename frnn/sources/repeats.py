@@ -60,4 +60,4 @@ def merge_rows(values: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.n
     differ = low < high
     with np.errstate(invalid="ignore"):  # infinities of both signs make a gap
         low[differ] = low[differ] / 2 + high[differ] / 2
-    return low, differ.reshape(len(starts), -1).any(axis=1)
+    return low, differ if differ.ndim == 1 else np.logical_or.reduce(differ, axis=1)

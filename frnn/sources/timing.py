@@ -63,15 +63,14 @@ def check_unit(
         return []
     with np.errstate(over="ignore"):
         step = np.array([np.sort(np.diff(time))[len(time) // 2 - 1] for _, time in timed])
-    middle = np.array([abs(time[(len(time) - 1) // 2]) for _, time in timed])
-    span = np.array([np.abs(time[[0, len(time) // 2]]).max() for _, time in timed])
+    middle = np.array([np.sort(np.abs(time))[len(time) // 2] for _, time in timed])
 
     def describe(i: np.intp) -> str:
         shot, time = timed[i]
         return f"{shot} runs from {time[0]:g} to {time[-1]:g} s in steps of {step[i]:g} s"
 
     fine, coarse = step.argmin(), step.argmax()
-    if step[coarse] / UNIT_JUMP > step[fine] and span[coarse] / UNIT_JUMP > span[fine]:
+    if step[coarse] / UNIT_JUMP > step[fine] and middle[coarse] / UNIT_JUMP > middle[fine]:
         jump = f"unit of time seems to change between shots: {describe(fine)}, "
         jump += f"but {describe(coarse)}"
         if unit and PER_SECOND[unit] == 1:

@@ -1,9 +1,147 @@
-"""The base of every section of a configuration or recipe."""
+"""Typed settings, from a YAML file and `dotted.key=value` overrides."""
 
-from pydantic import BaseModel, ConfigDict
+import copy
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.yaml_file import Document, Key, parse_yaml, read_yaml
+
+Overrides = Mapping[str, Any] | Sequence[str]
+"""{"training.epochs": 3}, or ["training.epochs=3"] as on the command line."""
+
+_MOST_PROBLEMS = 8
 
 
 class Settings(BaseModel):
     """Frozen and strict about keys, so that a misspelt one is never silently ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _locate(path: Path, info: ValidationInfo) -> Path:
+    beside = (info.context or {}).get(str(path))
+    return beside if beside and beside.exists() else path.expanduser()
+
+
+InputPath = Annotated[Path, AfterValidator(_locate)]
+"""Written in a file, it is looked for beside that file first, then in the working folder."""
+
+S = TypeVar("S", bound=Settings)
+
+
+def load_settings(
+    schema: type[S], base: Path | Mapping[str, Any] | None, overrides: Overrides = ()
+) -> S:
+    """Raises InputError naming each bad key, where it was written and what may have been meant."""
+    document = (
+        read_yaml(base) if isinstance(base, Path) else Document(copy.deepcopy(dict(base or {})))
+    )
+    changes = as_changes(overrides)
+    beside = {}
+    if isinstance(base, Path):
+        written = set(_texts(document.values)) - set(_texts(changes))
+        beside = {str(Path(text)): base.parent / text for text in written}
+    for dotted, value in changes.items():
+        _override(document, tuple(dotted.split(".")), value)
+    try:
+        return schema.model_validate(
+            _without_empty_sections(schema, document.values), context=beside
+        )
+    except ValidationError as error:
+        problems = [_explain(problem, schema, document) for problem in error.errors()]
+        raise InputError("\n".join(problems[:_MOST_PROBLEMS])) from None
+
+
+def as_changes(overrides: Overrides) -> dict[str, Any]:
+    """A value is taken as typed, so that any path survives, unless it is a list, map or null."""
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    changes = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key:
+            raise InputError(f"'{override}' is not an override; write dotted.key=value")
+        structured = text in ("", "null") or text.startswith(("[", "{"))
+        changes[key] = parse_yaml(text, override).values if structured else text
+    return changes
+
+
+def _override(document: Document, key: Key, value: Any) -> None:
+    section = document.values
+    for name in key[:-1]:
+        inner = section.get(name)
+        if not isinstance(inner, dict):  # a list of names is short for a map of them
+            section[name] = dict.fromkeys(map(str, inner)) if isinstance(inner, list) else {}
+        section = section[name]
+    section[key[-1]] = value
+    document.places[key] = "override"
+
+
+def _without_empty_sections(schema: type[BaseModel], values: dict[str, Any]) -> dict[str, Any]:
+    """A section whose lines are all commented out reads as None, and means its defaults."""
+    kept = dict(values)
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, BaseModel) and name in kept:
+            if kept[name] is None:
+                del kept[name]
+            elif isinstance(kept[name], dict):
+                kept[name] = _without_empty_sections(type(field.default), kept[name])
+    return kept
+
+
+def _texts(values: Any) -> Iterator[str]:
+    if isinstance(values, dict | list):
+        for value in values.values() if isinstance(values, dict) else values:
+            yield from _texts(value)
+    elif isinstance(values, str):
+        yield values
+
+
+def _explain(problem: ErrorDetails, schema: type[BaseModel], document: Document) -> str:
+    key, value = tuple(map(str, problem["loc"])), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        while isinstance(value, dict) and len(value) == 1:  # name the whole of `trainig.epochs`
+            ((name, value),) = value.items()
+            key = (*key, str(name))
+        cause = f"is not a key{_suggest_key(key, schema)}"
+    else:
+        cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if problem["type"] == "model_type":
+            cause = "should be a section of keys"
+        if not isinstance(value, dict):
+            cause += f", not {str(value)[:80]!r}"
+    written = (key[:depth] for depth in range(len(key), 0, -1))
+    place = next((document.places[part] for part in written if part in document.places), None)
+    return ": ".join(filter(None, [place, ".".join(key), cause]))
+
+
+def _suggest_key(key: Key, schema: type[BaseModel]) -> str:
+    """The key of that name in another section, or else the nearest in spelling."""
+    known = list(_keys(schema, key, ()))
+    namesakes = [".".join(other) for other in known if other[-1] == key[-1]]
+    if len(namesakes) == 1:
+        return f"; did you mean '{namesakes[0]}'?"
+    siblings = [other[-1] for other in known if other[:-1] == key[:-1]]
+    if siblings and not namesakes:
+        return suggest(key[-1], siblings) or f"; the keys here are {', '.join(siblings)}"
+    return suggest(".".join(key), namesakes or map(".".join, known))
+
+
+def _keys(annotation: Any, typed: Key, prefix: Key) -> Iterator[Key]:
+    """Every key of a schema. Where users choose the names, as for signals, the typed one serves."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield (*prefix, name)
+            yield from _keys(field.annotation, typed, (*prefix, name))
+    elif typing.get_origin(annotation) is dict:
+        if typed[: len(prefix)] == prefix and len(typed) > len(prefix):
+            yield from _keys(typing.get_args(annotation)[1], typed, typed[: len(prefix) + 1])
+    else:
+        for option in typing.get_args(annotation):
+            yield from _keys(option, typed, prefix)

@@ -1,6 +1,6 @@
 """A shot in its three forms: as a source records it, on the time grid, and scored."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,6 +76,13 @@ class Shot:
     missing: np.ndarray
     """(steps, signals) bool: the value is held over a gap, or there is none yet."""
     date: str = ""
+
+    def by_signal(
+        self, layout: Sequence[Signal]
+    ) -> Iterator[tuple[Signal, np.ndarray, np.ndarray]]:
+        """Each signal with its values (steps, channels) and whether it is missing (steps,)."""
+        ends = np.cumsum([signal.channels for signal in layout])
+        return zip(layout, np.split(self.values, ends[:-1], axis=1), self.missing.T, strict=True)
 
 
 @dataclass(frozen=True)

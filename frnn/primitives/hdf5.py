@@ -1,0 +1,73 @@
+"""The envelope of every HDF5 file that we write: what it is, and which version of that."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.files import atomic, check_version
+
+
+@dataclass(frozen=True)
+class Format:
+    """Files appear whole and never change, so they need no HDF5 locks, which NFS often lacks."""
+
+    kind: str
+    version: int
+
+    def describes(self, path: Path) -> bool:
+        try:
+            with h5py.File(path, locking=False) as file:
+                return str(file.attrs.get("kind")) == self.kind
+        except OSError:
+            return False
+
+    def open(self, path: Path) -> h5py.File:
+        if not self.describes(path):
+            problem = f"is not a {self.kind}, or is damaged" if path.exists() else "does not exist"
+            raise InputError(f"{path}: {problem}")
+        file = h5py.File(path, locking=False)
+        check_version(path, int(file.attrs["version"]), self.version)
+        return file
+
+    @contextmanager
+    def read(self, path: Path) -> Iterator[h5py.File]:
+        """Open for a short block, in which a failed checksum or a lost part means damage."""
+        with self.open(path) as file:
+            try:
+                yield file
+            except (OSError, KeyError, RuntimeError, ValueError) as error:
+                raise InputError(f"{path}: is damaged: {error}") from error
+
+    @contextmanager
+    def create(self, path: Path) -> Iterator[h5py.File]:
+        """Write atomically. Only an earlier file of this format is ever replaced."""
+        if path.is_file() and path.stat().st_size:
+            if not self.describes(path):
+                raise InputError(f"{path}: exists and is not a {self.kind}; it was left alone")
+            self.open(path).close()
+        with atomic(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
+            file.attrs.update(kind=self.kind, version=self.version, written_by=_release())
+            yield file
+
+
+def write_arrays(group: h5py.Group, arrays: Mapping[str, Any]) -> None:
+    for name, array in arrays.items():
+        group.create_dataset(name, data=np.asarray(array), fletcher32=np.ndim(array) > 0)
+
+
+def read_arrays(group: h5py.Group) -> dict[str, np.ndarray]:
+    return {name: dataset[...] for name, dataset in group.items()}
+
+
+def _release() -> str:
+    try:
+        return f"frnn {version('frnn')}"
+    except PackageNotFoundError:  # run from a checkout
+        return "frnn"

@@ -1,0 +1,144 @@
+"""From physical units to a network's inputs, by statistics of the training shots alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from frnn.primitives.settings import Settings
+from frnn.primitives.shot import Shot, Signal
+
+_ROBUST_SAMPLES = 256
+"""Per shot and signal, so that memory does not grow with the length of shots."""
+_IQR_OF_A_NORMAL = 1.349
+
+
+class NormaliserSettings(Settings):
+    type: Literal["robust", "var", "meanvar", "averagevar", "minmax"] = "robust"
+    clip: float | None = Field(None, gt=0, le=60_000)
+    """Outputs stay within plus or minus this. None means 10 for `robust`, else 100."""
+    window: int = Field(10, ge=1, le=10_000)
+    """Steps that `averagevar` averages."""
+    window_decay: float = Field(2.0, gt=0)
+    """Steps over which its weights fall by a factor e."""
+    mark_missing: bool = True
+    """Also feed the network one flag a signal, set while that signal is missing."""
+
+
+class Scaling(Settings):
+    """(x - centre) * gain, one pair a signal; a profile's channels share theirs.
+
+    The gain is zero for a signal that never varied in training, of which a network knows nothing.
+    """
+
+    centre: tuple[float, ...]
+    gain: tuple[float, ...]
+
+
+class Normaliser(Settings):
+    settings: NormaliserSettings
+    channels: tuple[int, ...]
+    """Of each signal."""
+    machines: dict[str, Scaling]
+    pooled: Scaling
+    """Over all machines, for one that training never saw."""
+
+    @property
+    def features(self) -> int:
+        return sum(self.channels) + self.settings.mark_missing * len(self.channels)
+
+    def __call__(self, shot: Shot) -> np.ndarray:
+        """(steps, features) float32, all finite. A row depends on no later row."""
+        scaling, kind = self.machines.get(shot.id.machine, self.pooled), self.settings.type
+        centre = np.repeat(scaling.centre, self.channels).astype(np.float32)
+        gain = np.repeat(scaling.gain, self.channels).astype(np.float32)
+        limit = self.settings.clip or (10 if kind == "robust" else 100)
+        with np.errstate(over="ignore", invalid="ignore"):
+            x = (shot.values - centre) * gain
+        x = np.clip(np.arcsinh(x) if kind == "robust" else x, -limit, limit)
+        x[np.isnan(x)] = 0
+        if kind == "averagevar":
+            x = _trailing_average(x, self.settings.window, self.settings.window_decay)
+        return np.hstack([x, shot.missing]) if self.settings.mark_missing else x
+
+
+def fit_normaliser(
+    settings: NormaliserSettings, signals: Sequence[Signal], shots: Iterable[Shot]
+) -> Normaliser:
+    """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
+    channels = [signal.channels for signal in signals]
+    summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in signals])
+    for shot in shots:
+        for k, (_, values, missing) in enumerate(shot.by_signal(signals)):
+            measured = values[np.isfinite(values) & ~missing[:, None]]
+            if len(measured):
+                summaries[shot.id.machine][k].append(_summarise(measured, settings.type))
+
+    everything = [
+        [summary for machine in summaries.values() for summary in machine[k]]
+        for k in range(len(signals))
+    ]
+    pooled = [_centre_and_gain(signal, settings.type) for signal in everything]
+    machines = {
+        machine: _scaling(
+            _centre_and_gain(signal, settings.type) if signal else fallback
+            for signal, fallback in zip(by_signal, pooled, strict=True)
+        )
+        for machine, by_signal in summaries.items()
+    }
+    return Normaliser(
+        settings=settings, channels=tuple(channels), machines=machines, pooled=_scaling(pooled)
+    )
+
+
+def _summarise(values: np.ndarray, kind: str) -> np.ndarray:
+    """What one shot contributes, in float64: the square of a density overflows float32."""
+    if kind == "robust":
+        return values[:: -(-len(values) // _ROBUST_SAMPLES)].astype(np.float64)
+    values = values.astype(np.float64)
+    return np.array([values.mean(), values.std(), values.min(), values.max()])
+
+
+def _centre_and_gain(summaries: list[np.ndarray], kind: str) -> tuple[float, float]:
+    """Medians over shots, as in FRNN, so that a few wild shots change nothing.
+
+    A signal that is usually constant, as beam power is, gets its spread from when it is not.
+    """
+    if not summaries:
+        return 0.0, 0.0
+    if kind == "robust":
+        values = np.concatenate(summaries)
+        low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+        spread = (high - low) / _IQR_OF_A_NORMAL or _typical(np.abs(values - centre))
+    else:
+        means, deviations, lows, highs = np.transpose(summaries)
+        varies = highs > lows
+        if kind == "minmax":
+            centre = np.median(lows)
+            spread = np.median(highs) - centre or _typical(highs - lows)
+        else:
+            centre = np.median(means) if kind == "meanvar" else 0.0
+            spread = np.median(deviations * varies) or _typical(deviations * varies)
+        spread = spread or _typical(np.abs(lows - np.median(lows)))  # constant within each shot
+    return float(centre), 1 / float(spread) if spread > np.finfo(np.float32).tiny else 0.0
+
+
+def _typical(spreads: np.ndarray) -> float:
+    return float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
+
+
+def _scaling(pairs: Iterable[tuple[float, float]]) -> Scaling:
+    centre, gain = zip(*pairs, strict=True)
+    return Scaling(centre=centre, gain=gain)
+
+
+def _trailing_average(x: np.ndarray, window: int, decay: float) -> np.ndarray:
+    """The newest step weighs most; a shot's first steps average as many as there are."""
+    total, weight = np.zeros_like(x), np.zeros((len(x), 1), np.float32)
+    for age in range(min(window, len(x))):
+        share = np.float32(np.exp(-age / decay))
+        total[age:] += share * x[: len(x) - age]
+        weight[age:] += share
+    return total / weight

@@ -1,0 +1,112 @@
+"""Dividing shots into train, validation and test. No rule here looks at labels or signals."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from frnn.preprocess.split_file import SPLITS, read_split_file
+from frnn.preprocess.store import Entry
+from frnn.primitives.errors import InputError
+from frnn.primitives.settings import InputPath, Settings
+
+Splits = dict[str, list[Entry]]
+
+_FEWEST_BLOCKS = 20
+
+
+class SplitSettings(Settings):
+    by: Literal["blocks", "date"] = "blocks"
+    validation: float = Field(0.2, gt=0, lt=1)
+    test: float = Field(0.2, ge=0, lt=1)
+    block: int = Field(10, ge=1)
+    """Neighbouring shots repeat one experiment, so this many stay together."""
+    seed: int | None = Field(None, ge=0)
+    """None takes the run's seed."""
+    file: InputPath | None = None
+    """A table of shots with a `split` or a `fold` column."""
+    fold: int | None = None
+    """Which of the file's folds is the test set."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.file is None and self.validation + self.test >= 1:
+            raise ValueError("validation and test leave no shots to train on")
+        if self.file is None and self.fold is not None:
+            raise ValueError("fold needs a file of folds")
+        return self
+
+
+def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) -> Splits:
+    """Labelled shots by split, in the order given. Shots that a split file omits go nowhere."""
+    labelled = [entry for entry in entries if entry.label is not None]
+    if not labelled:
+        raise InputError(
+            "no shot is labelled, and unlabelled is not clean: "
+            "training needs a time_until_disrupt column"
+        )
+    rng = np.random.default_rng(seed if settings.seed is None else settings.seed)
+    if settings.file is None:
+        names = _divide(labelled, settings, settings.validation, settings.test, rng)
+    else:
+        given = read_split_file(settings.file, settings.fold, [entry.id for entry in labelled])
+        names = {entry: given[entry.id] for entry in labelled if entry.id in given}
+        rest = [entry for entry, name in names.items() if name == "train"]
+        if rest and "validation" not in names.values():
+            share = settings.validation * len(names) / len(rest)
+            names |= _divide(rest, settings, share, 0, rng)
+    splits = {name: [entry for entry in labelled if names.get(entry) == name] for name in SPLITS}
+    if not splits["test"] and (settings.file is not None or not settings.test):
+        del splits["test"]
+    for name, members in splits.items():
+        _require_both_classes(name, members)
+    return splits
+
+
+def _divide(
+    entries: Sequence[Entry],
+    settings: SplitSettings,
+    validation: float,
+    test: float,
+    rng: np.random.Generator,
+) -> dict[Entry, str]:
+    """Each machine is divided alone, so that all of them appear in every split."""
+    by_machine = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: entry.id):
+        by_machine[entry.id.machine].append(entry)
+    names = {}
+    for shots in by_machine.values():
+        if settings.by == "date":
+            groups = _newest_first(shots)
+        else:
+            size = max(1, min(settings.block, len(shots) // _FEWEST_BLOCKS))
+            starts = rng.permutation(np.arange(0, len(shots), size))
+            groups = [shots[start : start + size] for start in starts]
+        taken = 0
+        for group in groups:
+            middle = (taken + len(group) / 2) / len(shots)
+            name = "test" if middle < test else "validation" if middle < test + validation else None
+            names |= dict.fromkeys(group, name or "train")
+            taken += len(group)
+    return names
+
+
+def _newest_first(shots: Sequence[Entry]) -> list[list[Entry]]:
+    """Whole days where all shots have a date; otherwise shot numbers stand for time."""
+    if not all(shot.date for shot in shots):
+        return [[shot] for shot in reversed(shots)]
+    days = defaultdict(list)
+    for shot in shots:
+        days[shot.date[:10]].append(shot)
+    return [days[day] for day in sorted(days, reverse=True)]
+
+
+def _require_both_classes(name: str, members: Sequence[Entry]) -> None:
+    disruptive = sum(bool(entry.label and entry.label.disruptive) for entry in members)
+    if not 0 < disruptive < len(members):
+        raise InputError(
+            f"the {name} split has {disruptive} disruptive and {len(members) - disruptive} clean "
+            "shots, and needs both classes; add shots, or change data.split"
+        )

@@ -1,0 +1,76 @@
+"""Every key of a training configuration; docs/configuration.md describes them for users."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field, ValidationInfo, field_validator
+
+from frnn.evaluate import AlarmSettings
+from frnn.models.settings import ModelSettings, TargetSettings
+from frnn.preprocess.normalise import NormaliserSettings
+from frnn.preprocess.recipe import Recipe
+from frnn.preprocess.splits import SplitSettings
+from frnn.primitives.settings import Settings
+
+
+class DataSettings(Recipe):
+    """A recipe, and what training does with the shots that it yields."""
+
+    profiles: bool = True
+    split: SplitSettings = SplitSettings()
+    normaliser: NormaliserSettings = NormaliserSettings()
+
+
+class OptimiserSettings(Settings):
+    type: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = Field(2e-3, gt=0)
+    decay: float = Field(0.97, gt=0, le=1)
+    scaling: Literal["none", "sqrt", "linear"] = "sqrt"
+    momentum: float = Field(0.9, ge=0, lt=1)
+    clip: float | None = Field(1.0, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+
+
+class TrainingSettings(Settings):
+    epochs: int = Field(40, ge=1)
+    patience: int | None = Field(8, ge=1)
+    monitor: Literal["both", "auc", "strict_auc", "loss"] = "both"
+    batch: int = Field(128, ge=1, le=65536)
+    length: int = Field(128, ge=1, le=1_000_000)
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    loop: Literal["auto", "fused", "scan"] = "auto"
+
+
+class ParallelSettings(Settings):
+    sync: Literal["average"] = "average"
+    every: int | Literal["epoch"] = 1
+
+    @field_validator("every", mode="before")
+    @classmethod
+    def _steps_or_epoch(cls, every: Any) -> Any:
+        if every != "epoch" and not (str(every).isdecimal() and int(every)):
+            raise ValueError("should be a number of steps, or 'epoch'")
+        return every
+
+
+class Config(Settings):
+    out: Path = Path("runs/run")
+    seed: int = Field(0, ge=0, lt=2**31)
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    alarm: AlarmSettings = AlarmSettings()
+    target: TargetSettings = Field(TargetSettings(), validate_default=True)
+    optimiser: OptimiserSettings = OptimiserSettings()
+    training: TrainingSettings = TrainingSettings()
+    parallel: ParallelSettings = ParallelSettings()
+
+    @field_validator("target")
+    @classmethod
+    def _warn_as_the_alarm_may(cls, target: TargetSettings, info: ValidationInfo) -> TargetSettings:
+        if target.warning is None and "alarm" in info.data:
+            return target.model_copy(update={"warning": info.data["alarm"].max_warning})
+        return target
+
+    def as_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)

@@ -1,0 +1,144 @@
+"""The files of a run, and the record that says which run a folder holds."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+import pyarrow.parquet as pq
+
+from frnn.config.schema import Config
+from frnn.preprocess.splits import Splits
+from frnn.primitives.errors import InputError
+from frnn.primitives.files import atomic, check_version, write_text
+from frnn.primitives.settings import Settings
+from frnn.primitives.shot import Label, ScoredShot, ShotId
+from frnn.primitives.tables import unescape, write_table
+from frnn.run.predictor import Design
+from frnn.run.score_table import score_table
+
+VERSION = 1
+
+
+class Record(Settings):
+    """run.json: written before the first epoch, and what a later job must agree with to resume."""
+
+    version: int = VERSION
+    config: Config
+    data: str
+    """A digest of the shots, their labels and their splits."""
+    design: Design
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "run.json"
+        self.config = path / "config.yaml"
+        self.store = path / "store.h5"
+        self.splits = path / "splits.csv"
+        self.history = path / "history.csv"
+        self.checkpoints = path / "checkpoints"
+        self.predictor = path / "predictor.h5"
+        self.scores = path / "scores.parquet"
+        self.report = path / "report.html"
+        self.metrics = path / "metrics.json"
+        """Written last: a run is finished if and only if this describes its last epoch."""
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder against other jobs. The lock dies with the process, however that ends."""
+        if not self.record.exists():
+            for file in vars(self).values():
+                if file != self.path and file.exists():
+                    raise InputError(
+                        f"{self.path}: is not a run but holds a {file.name}, which training would "
+                        "overwrite; choose another out"
+                    )
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"{self.path}: another job is training into this folder") from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be a run folder: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_record(self) -> Record:
+        if not self.record.is_file():
+            raise InputError(f"{self.path}: is not a run: it has no {self.record.name}")
+        try:
+            values = json.loads(self.record.read_bytes())
+            version = int(values["version"])
+            record = Record.model_validate(values) if version <= VERSION else None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.record}: is damaged: {error}") from error
+        check_version(self.record, version, VERSION)
+        assert record is not None
+        return record
+
+    def read_metrics(self) -> dict[str, Any] | None:
+        try:
+            return json.loads(self.metrics.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise InputError(f"{self.metrics}: is damaged: {error}") from error
+
+    def write_metrics(self, metrics: Mapping[str, Any]) -> None:
+        write_text(self.metrics, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+
+    def write_splits(self, splits: Splits) -> None:
+        """With the labels, so that a run can be judged again without its data."""
+        rows = [
+            (*entry.id, name, entry.label.disruption, entry.label.cause)
+            for name, entries in splits.items()
+            for entry in entries
+            if entry.label
+        ]
+        columns = ["machine", "shot", "split", "disruption", "cause"]
+        write_table(self.splits, pd.DataFrame(rows, columns=columns).astype({"disruption": float}))
+
+    def read_splits(self) -> dict[ShotId, tuple[str, Label]]:
+        table = _read(self.splits, lambda path: pd.read_csv(path, dtype=str, na_filter=False))
+        return {
+            ShotId(unescape(machine), int(shot)): (
+                split,
+                Label(float(disruption) if disruption else None, unescape(cause)),
+            )
+            for machine, shot, split, disruption, cause in table.itertuples(index=False)
+        }
+
+    def write_scores(self, splits: Mapping[str, Sequence[ScoredShot]]) -> None:
+        shots = [shot for members in splits.values() for shot in members]
+        names = [name for name, members in splits.items() for _ in members]
+        with atomic(self.scores) as scratch:
+            # Without Arrow's own schema, readers see plain text rather than categories.
+            pq.write_table(score_table(shots, split=names), scratch, store_schema=False)
+
+    def read_scores(self, split: str) -> list[ScoredShot]:
+        labels = self.read_splits()
+        table = _read(
+            self.scores, lambda path: pd.read_parquet(path, filters=[("split", "=", split)])
+        )
+        scored = []
+        for (machine, number), rows in table.groupby(["machine", "shot"], sort=False):
+            shot = ShotId(machine, int(number))
+            scored.append(
+                ScoredShot(shot, labels[shot][1], rows.time.to_numpy(), rows.score.to_numpy())
+            )
+        return scored
+
+
+def _read(path: Path, reader: Any) -> pd.DataFrame:
+    try:
+        return reader(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read: {error}") from error

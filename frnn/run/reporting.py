@@ -1,0 +1,73 @@
+"""Gathering what a run's report says."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from frnn.config.schema import Config
+from frnn.preprocess.store import Store
+from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
+from frnn.primitives.shot import ScoredShot
+from frnn.run.folder import RunFolder
+
+
+def write_run_report(
+    path: Path,
+    folder: RunFolder,
+    metrics: Mapping[str, Any],
+    splits: Mapping[str, Sequence[ScoredShot]],
+    store: Store,
+    cautions: Sequence[str],
+) -> None:
+    """The report of the run in `folder` on `splits`, whose shots are in `store`."""
+    from frnn.evaluate.report import Report, write_report  # matplotlib is slow to load
+
+    config = folder.read_record().config
+    entries = {entry.id: entry for entry in store.entries}
+    report = Report(
+        title=folder.path.absolute().name,
+        alarm=config.alarm,
+        threshold=metrics["threshold"],
+        splits=splits,
+        signals=store.recipe.layout,
+        read_shot=lambda shot: store.read(entries[shot]),
+        history=pd.read_csv(folder.history).to_dict("records"),
+        best_epoch=metrics["best_epoch"],
+        simulated=metrics["simulated"] or store.provenance.simulated,
+        cautions=cautions,
+        facts=_facts(config, folder, metrics, store),
+        configuration=config.as_yaml(),
+    )
+    write_report(path, report)
+
+
+def _facts(
+    config: Config, folder: RunFolder, metrics: Mapping[str, Any], store: Store
+) -> dict[str, str]:
+    summary, model, target = summarise_store(store), config.model, config.target
+    sizes = Counter(split for split, _ in folder.read_splits().values())
+    counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
+    facts = {
+        "Source": f"{Path(summary['source']).name} ({summary['format']})",
+        "Shots": describe_shots(summary),
+        "Signals": ", ".join(summary["signals"]),
+        "Reading": " ".join(summary["notes"]),
+        "Left out": describe_exclusions(summary["excluded"]) or "none",
+        "Where shots end": "at their last sample, or at the recorded disruption if that is earlier",
+        "Split": f"{counts}; {_split_rule(config)}",
+        "Model": f"{model.layers} x {model.width} {model.type.upper()}, {target.type} target "
+        f"on the last {target.warning:g} s, {config.data.normaliser.type} normaliser",
+        "Training": f"epoch {metrics['best_epoch']} of {metrics['epochs']} kept; "
+        + metrics["hardware"],
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _split_rule(config: Config) -> str:
+    split = config.data.split
+    if split.file:
+        return f"as in {split.file.name}" + f", fold {split.fold}" * (split.fold is not None)
+    return "the newest shots held out" if split.by == "date" else "neighbouring shots kept together"

@@ -1,0 +1,170 @@
+"""A finished run, as users meet it."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from frnn.evaluate import alarmed, headline, judge
+from frnn.preprocess.pipeline import Data, open_shots, recipe_for
+from frnn.preprocess.prepare import Exclusion
+from frnn.preprocess.recipe import Recipe
+from frnn.preprocess.store import Store
+from frnn.primitives.errors import InputError
+from frnn.primitives.settings import Overrides
+from frnn.primitives.shot import ScoredShot, Shot
+from frnn.run.folder import RunFolder
+from frnn.run.predictor import Predictor
+from frnn.run.reporting import write_run_report
+from frnn.run.score_table import score_table
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """A trained predictor with its results. `frnn.fit` and `frnn.load_run` give one."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = RunFolder(path)
+        self._design = self._folder.read_record().design
+        metrics = self._folder.read_metrics()
+        if metrics is None:
+            raise InputError(f"{path}: has not finished; train into it again to resume")
+        self.path, self.report = path, self._folder.report
+        self.metrics: dict[str, Any] = metrics
+        self.threshold: float = metrics["threshold"]
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row an epoch."""
+        return pd.read_csv(self._folder.history)
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """machine, shot, time, score and split, for every step of the run's own shots."""
+        return pd.read_parquet(self._folder.scores)
+
+    def predict(self, source: Data, overrides: Overrides = ()) -> pd.DataFrame:
+        """shot, time, score and alarm at every step, and machine too if there are several.
+
+        The alarm stays on once raised. Shots need no labels. Overrides are keys of a recipe.
+        """
+        # How long a shot goes on must not decide whether its start is scored.
+        recipe = self._recipe(source, overrides).updated(Recipe(min_duration=0, max_missing=1))
+        with open_shots(recipe, source) as prepared:
+            scored = self._score(_kept(prepared.shots))
+        table = score_table(scored).to_pandas().astype({"machine": str})
+        table["alarm"] = np.concatenate([alarmed(shot.score, self.threshold) for shot in scored])
+        several = len({shot.id.machine for shot in scored}) > 1
+        return table if several else table.drop(columns="machine")
+
+    def evaluate(
+        self,
+        source: Data | None = None,
+        overrides: Overrides = (),
+        report: str | PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Judge the run's threshold, which is never tuned again.
+
+        Without a source: on the saved scores, giving `validation` and `test`. With one: on its
+        labelled shots, giving `evaluated`, and under `seen` how many of those the run was trained
+        or tuned on; `report` then names a page to write.
+        """
+        result = {"threshold": self.threshold, "simulated": self._design.simulated}
+        if source is not None:
+            return result | self._evaluate_on(source, overrides, report)
+        if overrides or report:
+            raise InputError(
+                f"overrides and a report need a source; the run's own is {self.report}"
+            )
+        for split in filter(self.metrics.__contains__, ("validation", "test")):
+            shots = self._folder.read_scores(split)
+            result[split] = judge(shots, self.threshold, self._design.alarm)
+        return result
+
+    def describe(self, metrics: dict[str, Any] | None = None) -> str:
+        """A sentence for each split of the run's metrics, or of what `evaluate` gave."""
+        metrics = metrics or self.metrics
+        kind = "simulated " * metrics["simulated"]
+        return "\n".join(
+            f"{kind}{split} shots: {headline(metrics[split], self._design.alarm)}"
+            for split in ("validation", "test", "evaluated")
+            if split in metrics
+        )
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})\n{self.describe()}"
+
+    @cached_property
+    def _weights(self) -> Any:
+        return Predictor.load(self._folder.predictor).weights
+
+    def _recipe(self, source: Data, overrides: Overrides) -> Recipe:
+        """The predictor's signals at its time step, read as the user says this source must be."""
+        trained, given = self._design.recipe, recipe_for(source, overrides)
+        if given.dt not in (None, trained.dt):
+            log.warning("using the run's time step of %g s, not %g s", trained.dt, given.dt)
+        ours, theirs = trained.signals, given.signals or {}
+        signals = {name: theirs.get(name, how) for name, how in ours.items()}
+        recipe = trained.updated(given.model_copy(update={"signals": signals, "dt": trained.dt}))
+        return recipe.model_copy(update={"source": given.source})
+
+    def _score(self, shots: Iterable[Shot]) -> list[ScoredShot]:
+        scored = self._design.score(self._weights, shots, jax.local_devices())
+        if not scored:
+            raise InputError("no shot could be scored")
+        known = self._design.normaliser.machines
+        for machine in sorted({shot.id.machine for shot in scored} - known.keys()):
+            log.warning(
+                "machine '%s' is new to this run, which knows %s: using pooled statistics",
+                *(machine, ", ".join(known)),
+            )
+        return scored
+
+    def _evaluate_on(
+        self, source: Data, overrides: Overrides, report: str | PathLike[str] | None
+    ) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as scratch:
+            with open_shots(self._recipe(source, overrides), source) as prepared:
+                prepared.save(Path(scratch, "store.h5"))
+            with Store(Path(scratch, "store.h5")) as store:
+                labelled = [entry for entry in store.entries if entry.label]
+                if not labelled:
+                    raise InputError(f"{store.provenance.source}: has no labels to be judged by")
+                list(_kept(store.excluded))
+                scored = self._score(map(store.read, labelled))
+                used = {
+                    shot
+                    for shot, (split, _) in self._folder.read_splits().items()
+                    if split != "test"
+                }
+                seen = sum(shot.id in used for shot in scored)
+                cautions = [
+                    f"{seen:,} of these {len(scored):,} shots were used to train or tune this "
+                    "predictor, so the figures are optimistic."
+                ] * bool(seen)
+                for caution in cautions:
+                    log.warning("%s", caution)
+                figures = judge(scored, self.threshold, self._design.alarm)
+                if report:
+                    splits = {"evaluated": scored}
+                    write_run_report(
+                        Path(report), self._folder, self.metrics, splits, store, cautions
+                    )
+                simulated = self._design.simulated or store.provenance.simulated
+        return {"evaluated": figures, "seen": seen, "simulated": simulated}
+
+
+def _kept(shots: Iterable[Shot | Exclusion]) -> Iterator[Shot]:
+    for shot in shots:
+        if isinstance(shot, Exclusion):
+            log.warning("%s is left out: %s %s", shot.id, shot.reason, shot.detail)
+        else:
+            yield shot

@@ -1,0 +1,1 @@
+"""The one training loop. `python -m frnn.train` is `frnn train`."""

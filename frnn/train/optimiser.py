@@ -1,0 +1,31 @@
+"""The update rule and its learning rate."""
+
+import optax
+
+from frnn.config.schema import OptimiserSettings
+
+_SCALING_POWER = {"none": 0.0, "sqrt": 0.5, "linear": 1.0}
+
+
+def descent_direction(settings: OptimiserSettings) -> optax.GradientTransformation:
+    """From gradients to the change that a learning rate of one would subtract.
+
+    The rate is applied by the step, so that it can change without recompiling. Weight decay is
+    decoupled, as in AdamW, and spares biases.
+    """
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip) if settings.clip else optax.identity(),
+        optax.scale_by_adam(settings.momentum)
+        if settings.type == "adam"
+        else optax.trace(settings.momentum),
+        optax.add_decayed_weights(
+            settings.weight_decay,
+            mask=lambda weights: {name: value.ndim > 1 for name, value in weights.items()},
+        ),
+    )
+
+
+def learning_rate(settings: OptimiserSettings, epoch: int, workers: int) -> float:
+    """The rate in an epoch (from 1). More workers mean fewer, surer steps, so each is longer."""
+    scaled = settings.learning_rate * workers ** _SCALING_POWER[settings.scaling]
+    return scaled * settings.decay ** (epoch - 1)

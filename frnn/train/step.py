@@ -1,0 +1,97 @@
+"""One step of truncated backpropagation, on all of a rank's devices at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from frnn.models.blueprint import Blueprint, Weights
+from frnn.models.network import State
+from frnn.models.settings import TargetSettings
+from frnn.models.targets import step_losses
+from frnn.parallel.devices import AXIS
+from frnn.preprocess.lanes import Tape
+from frnn.train.precision import LossScale
+
+
+class Learner(NamedTuple):
+    """What outlives an epoch, and so what a checkpoint holds. Equal on all of a rank's devices."""
+
+    weights: Weights
+    moments: optax.OptState
+    scale: LossScale
+
+
+class Progress(NamedTuple):
+    """What one device carries from step to step within an epoch."""
+
+    lanes: State
+    steps: jax.Array | np.int32 = np.int32(0)
+    skipped: jax.Array | np.int32 = np.int32(0)
+    loss: jax.Array | np.float32 = np.float32(0)
+    """Summed over the unmasked time steps."""
+
+
+class Epoch(NamedTuple):
+    """What one device holds fixed through an epoch."""
+
+    tape: Tape
+    rate: np.ndarray
+    weight: np.ndarray
+    """Of one time step's loss: one over the rank's mean number of unmasked steps in a patch.
+
+    Being constant, it makes a step in a nearly empty last patch count as much as any other.
+    """
+    seed: np.ndarray
+    """uint32, different for every device, rank and epoch; decides the dropout masks."""
+
+
+Step = Callable[[Learner, Progress, Epoch, np.ndarray], tuple[Learner, Progress]]
+
+
+def make_step(
+    blueprint: Blueprint,
+    target: TargetSettings,
+    direction: optax.GradientTransformation,
+    devices: list[jax.Device],
+) -> Step:
+    """Every argument of the step has a leading device axis; the first two are consumed.
+
+    The last is the patch: int32 (devices, time, batch) rows of the tape, negative where masked.
+    """
+
+    def step(
+        learner: Learner, progress: Progress, epoch: Epoch, rows: jax.Array
+    ) -> tuple[Learner, Progress]:
+        x, lead, reset = (column[jnp.maximum(rows, 0)] for column in epoch.tape)
+        key = jax.random.fold_in(jax.random.key(epoch.seed), progress.steps)
+        scale = learner.scale.value
+
+        def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
+            lanes, output = blueprint.network(weights)(progress.lanes, x, reset, key)
+            loss = jnp.sum(step_losses(output, lead, target), where=rows >= 0)
+            return loss * epoch.weight * scale, (loss, lanes)
+
+        gradients, (loss, lanes) = jax.grad(scaled_loss, has_aux=True)(learner.weights)
+        gradients = jax.tree.map(lambda g: g / scale, jax.lax.psum(gradients, AXIS))
+        learner, finite = _descend(learner, gradients, direction, epoch.rate)
+        skipped = progress.skipped + ~finite
+        return learner, Progress(lanes, progress.steps + 1, skipped, progress.loss + loss)
+
+    return jax.pmap(step, AXIS, devices=devices, donate_argnums=(0, 1))
+
+
+def _descend(
+    learner: Learner, gradients: Weights, direction: optax.GradientTransformation, rate: np.ndarray
+) -> tuple[Learner, jax.Array]:
+    """Apply the gradients, unless they overflowed: then only the loss scale changes."""
+    finite = jnp.isfinite(optax.tree.norm(gradients))
+    change, moments = direction.update(gradients, learner.moments, learner.weights)
+    weights = jax.tree.map(lambda weight, delta: weight - rate * delta, learner.weights, change)
+    weights, moments = optax.tree.where(
+        finite, (weights, moments), (learner.weights, learner.moments)
+    )
+    return Learner(weights, moments, learner.scale.adjusted(finite)), finite

@@ -1,0 +1,94 @@
+"""One rank's part of an epoch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from frnn.config.schema import Config
+from frnn.models.blueprint import Blueprint, Weights
+from frnn.parallel.average import Averager
+from frnn.parallel.devices import first_replica, replicate, shard
+from frnn.parallel.world import World
+from frnn.preprocess.lanes import Lanes, Tape
+from frnn.train.checkpoints import Checkpoint, by_name, from_names
+from frnn.train.optimiser import descent_direction, learning_rate
+from frnn.train.precision import LossScale
+from frnn.train.step import Epoch, Learner, Progress, make_step
+
+
+class EpochResult(NamedTuple):
+    train_loss: float
+    learning_rate: float
+    loss_scale: float
+    skipped_steps: int
+    """That overflowed, over all ranks."""
+
+
+class Trainer:
+    """Holds this rank's shots and its learner on its devices."""
+
+    def __init__(
+        self,
+        config: Config,
+        blueprint: Blueprint,
+        world: World,
+        devices: list[jax.Device],
+        lanes: Lanes,
+        tape_of: Callable[[int], Tape],
+        resume: Checkpoint | None = None,
+    ) -> None:
+        self._config, self._world, self._devices, self._lanes = config, world, devices, lanes
+        self._workers = range(world.rank * len(devices), (world.rank + 1) * len(devices))
+        self._tape = shard([tape_of(worker) for worker in self._workers], devices)
+        self._own_steps = sum(map(lanes.steps, self._workers))
+
+        direction = descent_direction(config.optimiser)
+        self._step = make_step(blueprint, config.target, direction, devices)
+        weights = resume.weights if resume else blueprint.initial_weights(config.seed)
+        optimiser = {"moments": direction.init(weights), "scale": LossScale()}
+        if resume:  # on another number of ranks, each takes over some earlier rank's
+            saved = resume.optimisers[world.rank % len(resume.optimisers)]
+            optimiser = from_names(saved, like=optimiser)
+        self._learner = replicate(Learner(weights, **optimiser), devices)
+        self._fresh_lanes = blueprint.network(weights).init_state(config.training.batch)
+        share = self._own_steps / sum(lanes.lengths)
+        self._average = Averager(world, devices, weights, share) if world.size > 1 else None
+
+    @property
+    def weights(self) -> Weights:
+        """Equal on all ranks between epochs."""
+        return first_replica(self._learner.weights)
+
+    @property
+    def optimiser(self) -> dict[str, np.ndarray]:
+        """This rank's own, as a checkpoint holds it."""
+        learner = self._learner
+        return by_name(first_replica({"moments": learner.moments, "scale": learner.scale}))
+
+    def run_epoch(self, number: int, after_step: Callable[[], None] = lambda: None) -> EpochResult:
+        """Every rank takes equally many steps, so they meet to average at the same ones."""
+        config, lanes = self._config, self._lanes
+        rate = learning_rate(config.optimiser, number, lanes.workers)
+        epoch = self._constants(number, rate)
+        patches = np.stack([lanes.rows(w, [config.seed, number]) for w in self._workers], axis=1)
+        every = lanes.patches if config.parallel.every == "epoch" else config.parallel.every
+        progress = replicate(Progress(self._fresh_lanes), self._devices)
+        for step, rows in enumerate(patches, start=1):
+            self._learner, progress = self._step(self._learner, progress, epoch, rows)
+            if self._average and (step % every == 0 or step == lanes.patches):
+                self._learner = self._learner._replace(weights=self._average(self._learner.weights))
+            after_step()
+        own = [np.sum(np.asarray(progress.loss)), first_replica(progress.skipped)]
+        loss, skipped = self._world.sum(np.array(own, np.float64))
+        scale = float(first_replica(self._learner.scale.value))
+        return EpochResult(float(loss / sum(lanes.lengths)), rate, scale, int(skipped))
+
+    def _constants(self, number: int, rate: float) -> Epoch:
+        def seed(worker: int) -> np.ndarray:
+            return np.random.SeedSequence([self._config.seed, number, worker]).generate_state(1)[0]
+
+        weight = self._lanes.patches / max(self._own_steps, 1)
+        own = [(np.float32(rate), np.float32(weight), seed(worker)) for worker in self._workers]
+        return Epoch(self._tape, *shard(own, self._devices))

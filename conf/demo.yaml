@@ -1,0 +1,23 @@
+# What `frnn demo` trains on simulated shots: a small LSTM that a laptop fits in under a minute.
+# For your own shots:  frnn train conf/demo.yaml data.source=shots.csv out=runs/mine
+out: runs/demo
+
+data:
+  profiles: false
+
+model:
+  type: lstm
+  layers: 2
+  width: 32
+
+target:
+  warning: 0.25
+
+optimiser:
+  learning_rate: 0.01
+  decay: 0.9
+
+training:
+  epochs: 15
+  batch: 32
+  length: 64

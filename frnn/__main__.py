@@ -1,0 +1,3 @@
+from frnn.cli import main
+
+main()

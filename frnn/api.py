@@ -1,0 +1,81 @@
+"""What the commands do, as functions. `frnn` exports them; docs/python.md shows them at work.
+
+Each imports what it needs, so that looking at a table never waits for JAX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from frnn.preprocess.pipeline import Data
+    from frnn.primitives.settings import Overrides
+    from frnn.run.run import Run
+
+
+def simulate(
+    shots: int,
+    out: str | PathLike[str],
+    *,
+    machine: str = "large",
+    seed: int = 0,
+    dt: float = 0.005,
+) -> Path:
+    """Write a store of simulated shots, sampled every `dt` seconds, and give its path."""
+    from frnn import plant
+    from frnn.preprocess.pipeline import from_simulation
+
+    raw = plant.simulate(shots, machine, seed, dt=dt)
+    from_simulation(raw, dt, f"the {machine} simulated machine, seed {seed}").save(Path(out))
+    return Path(out)
+
+
+def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()) -> Path:
+    """Resample a source into a store, and give its path. Overrides are keys of a recipe."""
+    from frnn.preprocess.pipeline import open_shots, recipe_for
+
+    with open_shots(recipe_for(source, overrides), source) as prepared:
+        prepared.save(Path(out))
+    return Path(out)
+
+
+def inspect(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
+    """What a source holds: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more."""
+    from frnn.preprocess.pipeline import inspect_source, recipe_for
+
+    return inspect_source(recipe_for(source, overrides), source)
+
+
+def fit(
+    config: str | PathLike[str] | Mapping[str, Any] | None = None,
+    overrides: Overrides = (),
+    *,
+    quiet: bool = False,
+) -> Run:
+    """Train, tune the alarm and write the report, or resume the run that `out` holds.
+
+    `config` is a YAML file or its content. Under an MPI launcher every rank must call this, and
+    an error on one ends them all.
+    """
+    from frnn.config.schema import Config
+    from frnn.parallel.world import join_world
+    from frnn.primitives.narration import narrate
+    from frnn.primitives.settings import load_settings
+
+    base = config if config is None or isinstance(config, Mapping) else Path(config)
+    with join_world() as world, narrate(quiet or not world.is_root):
+        settings = world.on_root(lambda: load_settings(Config, base, overrides))
+        from frnn.train.job import run_job
+
+        run_job(settings, world)
+        return load_run(settings.out)
+
+
+def load_run(path: str | PathLike[str]) -> Run:
+    """Open a finished run. It needs nothing outside its folder."""
+    from frnn.run.run import Run
+
+    return Run(Path(path))

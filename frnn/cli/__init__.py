@@ -1,0 +1,42 @@
+"""The `frnn` command: thin wrappers over the API, which load nothing heavy until they run."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from frnn.cli import bench, data, runs
+from frnn.primitives.errors import InputError
+from frnn.primitives.narration import narrate
+
+app = typer.Typer(
+    help="Predict tokamak disruptions. Start with `frnn demo`.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    runs.demo,
+    data.simulate,
+    data.preprocess,
+    data.inspect,
+    runs.train,
+    runs.predict,
+    runs.evaluate,
+):
+    app.command()(command)
+app.add_typer(bench.app, name="bench")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        with narrate():
+            app(arguments, prog_name="frnn")
+    except InputError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)
+    except OSError as error:  # a full disk, say: the user's to mend, but not bad input
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)

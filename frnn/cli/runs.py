@@ -1,0 +1,96 @@
+"""Commands that make or use a run."""
+
+import json
+import logging
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import frnn
+from frnn.cli.arguments import Json, Overrides, RunFolder, Source
+from frnn.primitives.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_DEMO_SHOTS = 1000
+
+
+def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/demo")) -> None:
+    """Simulate shots, train on them and write a report."""
+    store = out / "simulated.h5"
+    if not store.exists():
+        log.info("simulating %s shots", f"{_DEMO_SHOTS:,}")
+        frnn.simulate(_DEMO_SHOTS, store)
+    with resources.as_file(resources.files(__package__) / "demo.yaml") as config:
+        train(config, [f"data.source={store.absolute()}", f"out={out.absolute()}"])
+
+
+def train(
+    config: Annotated[Path, typer.Argument(metavar="CONF", help="A YAML configuration.")],
+    overrides: Overrides = None,
+) -> None:
+    """Train a predictor, or resume one; on many ranks under mpirun."""
+    from frnn.parallel.world import join_world
+
+    if "=" in str(config) and not config.exists():
+        raise InputError(f"'{config}' is an override; name a configuration file first")
+    run = frnn.fit(config, overrides or ())
+    with join_world() as world:
+        if world.is_root:
+            typer.echo(f"{run.describe()}\nreport: {run.report}")
+
+
+def predict(
+    run: RunFolder,
+    source: Source,
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet file to write.")],
+    overrides: Overrides = None,
+) -> None:
+    """Write the score and the alarm at every step of every shot."""
+    from frnn.primitives.tables import write_table
+
+    _check_replaceable(out)
+    table = frnn.load_run(run).predict(source, overrides or ())
+    write_table(out, table)
+    alarms = table.groupby(list(table.columns[:-3])).alarm.any()
+    typer.echo(f"alarms in {alarms.sum():,} of {len(alarms):,} shots\nscores: {out}")
+
+
+def evaluate(
+    run: RunFolder,
+    source: Annotated[
+        Path | None, typer.Argument(help="Labelled shots; else the run's own.")
+    ] = None,
+    overrides: Overrides = None,
+    report: Annotated[Path | None, typer.Option(help="A page to write about SOURCE.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge a run by shot, at the threshold that it was tuned to."""
+    loaded = frnn.load_run(run)
+    metrics = loaded.evaluate(source, overrides or (), report)
+    if as_json:
+        typer.echo(json.dumps(metrics, indent=2))
+        return
+    typer.echo(loaded.describe(metrics))
+    if report or source is None:
+        typer.echo(f"report: {report or loaded.report}")
+
+
+def _check_replaceable(out: Path) -> None:
+    """Earlier predictions may be replaced; a table of anything else is somebody's data."""
+    import pandas as pd
+    import pyarrow.parquet as pq
+
+    if out.suffix not in (".csv", ".parquet"):
+        raise InputError(f"{out}: should end in .csv or .parquet")
+    if out.is_file() and out.stat().st_size:
+        try:
+            columns = (
+                pq.read_schema(out).names if out.suffix == ".parquet" else pd.read_csv(out, nrows=0)
+            )
+        except ValueError:
+            columns = []
+        if [name for name in columns if name != "machine"] != ["shot", "time", "score", "alarm"]:
+            raise InputError(f"{out}: exists and does not hold predictions; it was left alone")

@@ -14,7 +14,7 @@ from frnn.plant.limits import CAUSES, proximity
 from frnn.plant.machines import MACHINES, Machine
 from frnn.plant.parameters import Parameters, draw_parameters
 from frnn.plant.programme import Programme, draw_programme, programmed_action
-from frnn.plant.sensors import UNITS, measure
+from frnn.plant.sensors import UNITS, measure, observe
 from frnn.plant.shots import discharge, simulate
 from frnn.plant.state import Action, State
 
@@ -33,6 +33,7 @@ __all__ = [
     "draw_programme",
     "initial_state",
     "measure",
+    "observe",
     "programmed_action",
     "proximity",
     "simulate",

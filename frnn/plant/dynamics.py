@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from frnn.plant import limits, power, tearing
-from frnn.plant.equilibrium import greenwald_density, normalised_beta, q95
+from frnn.plant.equilibrium import full_current, greenwald_density, normalised_beta, q95
 from frnn.plant.parameters import Parameters
 from frnn.plant.state import Action, State, Upsets
 from frnn.plant.upsets import next_upsets
@@ -21,13 +21,14 @@ FASTEST_RAMP = 0.3
 def initial_state(params: Parameters, action: Action) -> State:
     """A cool, clean, quiet plasma just after breakdown, carrying the current asked for."""
     zero = jnp.zeros_like(action.current)
-    density = 0.3 * greenwald_density(params.machine, action.current)
+    current = _allowed_current(params, action)
+    density = 0.3 * greenwald_density(params.machine, current)
     loss = zero + 0.01 * params.machine.max_heating
     return State(
-        current=action.current,
+        current=current,
         heating=zero,
         density=density,
-        energy=loss * power.confinement_time(params, action.current, density, loss),
+        energy=loss * power.confinement_time(params, current, density, loss),
         impurity=zero,
         inductance=params.peaking,
         cold_edge=zero,
@@ -63,12 +64,17 @@ def step(params: Parameters, state: State, action: Action, key: Array, dt: float
     return jax.tree.map(lambda old, new: jnp.where(state.disrupted, old, new), state, moved)
 
 
+def _allowed_current(params: Parameters, action: Action) -> Array:
+    """The supplies hold q95 between 2 and 30."""
+    full = full_current(params)
+    return jnp.clip(action.current, 0.1 * full, 1.5 * full)
+
+
 def _current_ramp(params: Parameters, state: State, action: Action) -> Array:
-    """In A/s. The supplies hold q95 between 2 and 30."""
-    full = state.current * q95(params, state.current) / 3
-    demand = jnp.clip(action.current, 0.1 * full, 1.5 * full)
-    fastest = full / FASTEST_RAMP
-    return jnp.clip((demand - state.current) / ACTUATOR_LAG, -fastest, fastest)
+    """In A/s."""
+    wanted = (_allowed_current(params, action) - state.current) / ACTUATOR_LAG
+    fastest = full_current(params) / FASTEST_RAMP
+    return jnp.clip(wanted, -fastest, fastest)
 
 
 def _next_density(params: Parameters, state: State, action: Action, dt: float) -> Array:
@@ -90,8 +96,8 @@ def _next_energy(params: Parameters, state: State, dt: float) -> Array:
 def _next_impurity(params: Parameters, state: State, dt: float) -> Array:
     """Heating sputters metal off the wall, and now and then a flake falls in."""
     machine = params.machine
-    full = state.current * q95(params, state.current) / 3
-    watts_per_impurity = power.COOLING_RATE * greenwald_density(machine, full) * machine.volume
+    densest = greenwald_density(machine, full_current(params))
+    watts_per_impurity = power.COOLING_RATE * densest * machine.volume
     load = state.heating + state.upsets.flake * machine.max_heating
     settled = params.sputtering * load / watts_per_impurity
     return state.impurity + dt * (settled - state.impurity) / machine.particle_time
@@ -103,9 +109,9 @@ def _next_inductance(params: Parameters, state: State, ramp: Array, dt: float) -
         params.peaking
         + 0.06 * (jnp.minimum(q95(params, state.current), 6) - 3.5)
         - 0.08 * normalised_beta(params, state)
-        + 1.5 * state.cold_edge
+        + 2.5 * state.cold_edge
         - 0.3 * state.cold_core
     )
-    diffusion = (settled - state.inductance) / (0.2 * params.machine.resistive_time)
+    diffusion = (settled - state.inductance) / (0.12 * params.machine.resistive_time)
     skin = -0.3 * state.inductance * ramp / state.current
     return state.inductance + dt * (diffusion + skin)

@@ -19,6 +19,11 @@ def q95(params: Parameters, current: Array) -> Array:
     return shape * cylinder / poloidal_field(machine, current)
 
 
+def full_current(params: Parameters) -> Array:
+    """The current in A at which q95 is 3."""
+    return q95(params, jnp.asarray(1.0)) / 3
+
+
 def poloidal_field(machine: Machine, current: Array) -> Array:
     """At the edge of a circular plasma, in T."""
     return mu_0 * current / (2 * pi * machine.minor_radius)

@@ -26,7 +26,7 @@ def proximity(params: Parameters, state: State) -> Array:
     room = 1 - resonant_radius(params, state)
     locked_width = state.island * locking(state)
     return jnp.stack(
-        [state.cold_edge / room, locked_width / (0.5 * room), state.kink, state.cold_core], axis=-1
+        [state.cold_edge / room, locked_width / (0.6 * room), state.kink, state.cold_core], axis=-1
     )
 
 
@@ -46,10 +46,14 @@ def next_cold_edge(params: Parameters, state: State, dt: float) -> Array:
 
 
 def next_cold_core(params: Parameters, state: State, dt: float) -> Array:
-    """The temperature turns hollow when the core radiates most of the power put in."""
-    excess = core_radiation(params, state) / input_power(params, state) - 0.7
-    rate = 0.7 * jnp.maximum(excess, 0) - state.cold_core
-    return state.cold_core + dt * rate / params.machine.cooling_time
+    """The core turns hollow when it radiates most of the power put in.
+
+    Beyond all of it, the stored energy drains as well, and the less is left the faster that goes.
+    """
+    radiated, heating = core_radiation(params, state), input_power(params, state)
+    hollowing = 0.8 * jnp.maximum(radiated / heating - 0.7, 0) - state.cold_core
+    drain = 0.25 * jnp.maximum(radiated - heating, 0) / state.energy
+    return state.cold_core + dt * (hollowing / params.machine.cooling_time + drain)
 
 
 def next_kink(params: Parameters, state: State, dt: float) -> Array:

@@ -42,9 +42,9 @@ MACHINES: Mapping[str, Machine] = MappingProxyType(
             max_field=3.0,
             max_heating=32e6,
             particle_time=0.20,
-            cooling_time=0.10,
-            resistive_time=1.2,
-            wall_time=0.005,
+            cooling_time=0.13,
+            resistive_time=2.0,
+            wall_time=0.008,
         ),
         # About the size of ASDEX Upgrade.
         "small": Machine(
@@ -52,11 +52,11 @@ MACHINES: Mapping[str, Machine] = MappingProxyType(
             minor_radius=0.50,
             elongation=1.70,
             max_field=2.6,
-            max_heating=8e6,
+            max_heating=6.5e6,
             particle_time=0.14,
-            cooling_time=0.07,
-            resistive_time=0.8,
-            wall_time=0.004,
+            cooling_time=0.10,
+            resistive_time=1.6,
+            wall_time=0.007,
         ),
     }
 )

@@ -22,7 +22,7 @@ class Parameters(NamedTuple):
     fuelling: Array
     """Density gained for the gas let in, over what the programme expects."""
     sputtering: Array
-    """Share of the heating that wall impurities radiate, at the Greenwald density."""
+    """Share of the heating that wall impurities radiate, at the Greenwald density of q95 = 3."""
     peaking: Array
     """Internal inductance of a steady plasma at low pressure and q95 = 3.5."""
     density_limit: Array
@@ -49,10 +49,10 @@ RANGES: Ranges = {
     "sputtering": (0.2, 0.55),
     "peaking": (0.95, 1.1),
     "density_limit": (1.0, 1.15),
-    "beta_limit": (3.0, 3.5),
+    "beta_limit": (2.8, 3.2),
     "tearing_stability": (0.9, 1.4),
-    "locking_width": (0.09, 0.14),
-    "error_field": (0.002, 0.008),
+    "locking_width": (0.055, 0.085),
+    "error_field": (0.004, 0.012),
 }
 
 

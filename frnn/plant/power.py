@@ -50,9 +50,10 @@ def transport_loss(params: Parameters, state: State) -> Array:
 
 
 def input_power(params: Parameters, state: State) -> Array:
-    """Auxiliary and ohmic heating."""
+    """Auxiliary and ohmic heating. The current keeps to a channel of at least 1 keV."""
     machine = params.machine
-    resistivity = RESISTIVITY * (temperature(machine, state) / 1e3) ** -1.5
+    kev = jnp.maximum(temperature(machine, state) / 1e3, 1)
+    resistivity = RESISTIVITY * kev**-1.5
     resistance = resistivity * 2 * pi * machine.major_radius / machine.cross_section
     return state.heating + resistance * state.current**2
 
@@ -61,7 +62,7 @@ def core_radiation(params: Parameters, state: State) -> Array:
     """Bremsstrahlung, and impurity lines, which brighten as the core cools."""
     kev = temperature(params.machine, state) / 1e3
     continuum = BREMSSTRAHLUNG * state.density * jnp.sqrt(kev)
-    lines = COOLING_RATE * state.impurity * (1 + 0.6 * state.cold_core)
+    lines = COOLING_RATE * state.impurity * (1 + state.cold_core)
     return (continuum + lines) * state.density * params.machine.volume
 
 

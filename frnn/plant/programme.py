@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from frnn.plant.equilibrium import greenwald_density, q95
+from frnn.plant.equilibrium import full_current, greenwald_density
 from frnn.plant.machines import Machine
 from frnn.plant.parameters import Parameters, Ranges, draw_uniform
 from frnn.plant.state import Action
@@ -39,7 +39,7 @@ class Programme(NamedTuple):
 def draw_programme(params: Parameters, key: Array, ranges: Ranges = RANGES) -> Programme:
     """A plausible experiment. Of the parameters it uses only the machine and its field."""
     machine, plan = params.machine, draw_uniform(ranges, key)
-    current = q95(params, jnp.asarray(1.0)) / plan["q95"]
+    current = full_current(params) * 3 / plan["q95"]
     gas = _gas_to_sustain(machine, plan["greenwald_fraction"] * greenwald_density(machine, current))
     heating = plan["heating"] * machine.max_heating
     flat_top_length = plan["duration"] - plan["ramp_up"] - plan["ramp_down"]
@@ -54,7 +54,9 @@ def draw_programme(params: Parameters, key: Array, ranges: Ranges = RANGES) -> P
 
 
 def programmed_action(programme: Programme, time: Array) -> Action:
-    """Heating comes on once the current is up. On the way down, gas goes first and then heating,
+    """The demands at a moment of the shot.
+
+    Heating comes on once the current is up. On the way down, gas goes first and then heating,
     since the density and beta limits both fall with the current.
     """
     up = time / programme.ramp_up
@@ -63,7 +65,7 @@ def programmed_action(programme: Programme, time: Array) -> Action:
     before, after = programme.flat_top, programme.after_step
     current = 0.2 + 0.8 * _ramp(up, 0, 1) - 0.7 * _ramp(down, 0, 1)
     gas = 0.2 + 0.8 * _ramp(up, 0, 1) - 0.4 * _ramp(down, -0.2, 0) - 0.55 * _ramp(down, 0, 0.8)
-    heating = _ramp(up, 0.7, 1.3) - 0.4 * _ramp(down, -0.1, 0.1) - 0.6 * _ramp(down, 0.1, 0.9)
+    heating = _ramp(up, 0.7, 1.3) - 0.4 * _ramp(down, -0.1, 0.1) - 0.45 * _ramp(down, 0.1, 1)
     return Action(
         current=current * before.current,
         gas=gas * jnp.where(stepped, after.gas, before.gas),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from frnn.plant import power, profiles
@@ -65,17 +66,14 @@ def observe(params: Parameters, state: State, profile_points: int = 0) -> dict[s
 def measure(
     params: Parameters, state: State, key: Array, profile_points: int = 0
 ) -> dict[str, Array]:
-    """One noisy sample of every signal. The scalars are the same with or without profiles."""
+    """One noisy sample of every signal."""
     signals = observe(params, state, profile_points)
-    scalars = [name for name, value in signals.items() if value.ndim == 0]
-    scalar_key, profile_key = jax.random.split(key)
-    noise = dict(zip(scalars, jax.random.normal(scalar_key, (len(scalars),)), strict=True))
-    if profile_points:
-        channels = jax.random.normal(profile_key, (2, profile_points))
-        noise["etemp_profile"], noise["edens_profile"] = channels
-    scale = signals | {"energydt": params.machine.max_heating}
+    scales = signals | {"energydt": jnp.asarray(params.machine.max_heating)}
+    ends = np.cumsum([value.size for value in signals.values()])
+    draws = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
     return {
-        name: value + NOISE[name] * scale[name] * noise[name] for name, value in signals.items()
+        name: value + NOISE[name] * scales[name] * draw.reshape(value.shape)
+        for (name, value), draw in zip(signals.items(), draws, strict=True)
     }
 
 

@@ -1,8 +1,9 @@
 """Running the programme on the plant, and recording the result as any source would."""
 
-import zlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import count, islice
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,8 @@ SHOTS_PER_SEED = 1_000_000
 BATCH = 128
 """Shots run side by side. Always this many, so that a shot does not depend on how many follow."""
 TICKS = round(LONGEST_SHOT / TICK) + 1
+QUICK_COMPILATION = {"xla_backend_optimization_level": 1}
+"""Halves the time to compile, which for a thousand shots is longer than the time to run."""
 
 
 def simulate(
@@ -52,19 +55,19 @@ def simulate(
     return _record(shots, machine, seed, dt, profile_points)
 
 
-def discharge(params: Parameters, programme: Programme, key: Array) -> State:
-    """The states of one shot left to its programme: (TICKS,) a field, at multiples of TICK.
+def discharge(params: Parameters, programme: Programme, keys: Array) -> State:
+    """The states of one shot left to its programme: one for each key, at multiples of TICK.
 
-    The plasma is held at the last demands beyond `programme.duration`, which is no part of the shot.
+    Those beyond `programme.duration` are no part of the shot.
     """
 
     def tick(state: State, moment: tuple[Array, Array]) -> tuple[State, State]:
         time, key = moment
         return step(params, state, programmed_action(programme, time), key), state
 
-    times = TICK * jnp.arange(TICKS)
+    times = TICK * jnp.arange(len(keys))
     start = initial_state(params, programmed_action(programme, times[0]))
-    return jax.lax.scan(tick, start, (times, jax.random.split(key, TICKS)))[1]
+    return jax.lax.scan(tick, start, (times, keys))[1]
 
 
 def _check_whole(name: str, value: int, low: int, high: int) -> None:
@@ -73,51 +76,66 @@ def _check_whole(name: str, value: int, low: int, high: int) -> None:
 
 
 def _record(shots: int, machine: str, seed: int, dt: float, points: int) -> Iterator[RawShot]:
-    time = dt * np.arange(_whole(LONGEST_SHOT / dt) + 1)
-    latest_tick = jnp.asarray(_whole(time / TICK))
-    for index, (params, duration, states, key) in enumerate(_run(shots, machine, seed)):
-        label = _label(states.cause[: _whole(duration / TICK) + 1])
-        samples = _whole((label.disruption or duration) / dt) + 1
-        signals = _sample(params, states, latest_tick, key, points)
-        shot_time = time[:samples].copy()
+    grid = dt * np.arange(int(LONGEST_SHOT / dt) + 1, dtype=np.float64)
+    first = int(seed) * SHOTS_PER_SEED + 1
+    ids = (ShotId(f"simulated-{machine}", first + index) for index in count())
+    for shot, params, duration, states in islice(_run(MACHINES[machine], ids), shots):
+        label = _label(states.cause[: int(duration / TICK) + 1])
+        time = grid[grid <= (label.disruption or duration)]
+        keys = _keys(shot, "sensors", len(grid))
+        with _on_cpu():
+            signals = _sample(params, states, grid, keys, points)
         series = {
-            name: Series(shot_time, np.asarray(signals[name])[:samples].copy(), unit)
+            name: Series(time, np.array(np.asarray(signals[name])[: len(time)], np.float32), unit)
             for name, unit in UNITS.items()
             if name in signals
         }
-        number = int(seed) * SHOTS_PER_SEED + index + 1
-        yield RawShot(ShotId(f"simulated-{machine}", number), label, series)
+        yield RawShot(shot, label, series)
 
 
-def _run(shots: int, machine: str, seed: int) -> Iterator[tuple[Parameters, float, State, Array]]:
-    """Each shot's parameters, duration, states and sensor key, computed a batch at a time."""
-    root = np.array([zlib.crc32(machine.encode()), seed], dtype=np.uint32)
-    for first in range(0, shots, BATCH):
-        batch = jax.device_get(_run_batch(MACHINES[machine], root, first + np.arange(BATCH)))
-        leaves, structure = jax.tree.flatten(batch)
-        for row in range(min(BATCH, shots - first)):
-            params, duration, states, key = structure.unflatten(leaf[row] for leaf in leaves)
-            yield params, float(duration), states, key
+def _run(
+    machine: Machine, ids: Iterator[ShotId]
+) -> Iterator[tuple[ShotId, Parameters, float, State]]:
+    """Each shot's parameters, programmed duration and states, computed a batch at a time."""
+    while batch := list(islice(ids, BATCH)):
+        keys = np.stack([_keys(shot, "plasma", 2 + TICKS) for shot in batch])
+        with _on_cpu():
+            leaves, structure = jax.tree.flatten(jax.device_get(_run_batch(machine, keys)))
+        for row, shot in enumerate(batch):
+            params, duration, states = jax.tree.unflatten(structure, [leaf[row] for leaf in leaves])
+            yield shot, params, float(duration), states
 
 
-@jax.jit
-@partial(jax.vmap, in_axes=(None, None, 0))
-def _run_batch(
-    machine: Machine, root: Array, index: Array
-) -> tuple[Parameters, Array, State, Array]:
-    keys = jax.random.split(jax.random.fold_in(root, index), 4)
+def _on_cpu() -> AbstractContextManager:
+    """An accelerator would round differently, and so now and then change how a shot ends."""
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
+        return nullcontext()
+
+
+def _keys(shot: ShotId, purpose: str, many: int) -> np.ndarray:
+    """(many, 2) raw JAX keys. Made in NumPy, since each split in JAX costs a compilation."""
+    stream = np.random.default_rng(list(f"{shot.machine} {shot.number} {purpose}".encode()))
+    return stream.integers(2**32, size=(many, 2), dtype=np.uint32)
+
+
+@partial(jax.jit, compiler_options=QUICK_COMPILATION)
+@partial(jax.vmap, in_axes=(None, 0))
+def _run_batch(machine: Machine, keys: Array) -> tuple[Parameters, Array, State]:
     params = draw_parameters(machine, keys[0])
     programme = draw_programme(params, keys[1])
-    return params, programme.duration, discharge(params, programme, keys[2]), keys[3]
+    return params, programme.duration, discharge(params, programme, keys[2:])
 
 
-@partial(jax.jit, static_argnames="points")
+@partial(jax.jit, static_argnames="points", compiler_options=QUICK_COMPILATION)
 def _sample(
-    params: Parameters, states: State, ticks: Array, key: Array, points: int
+    params: Parameters, states: State, time: Array, keys: Array, points: int
 ) -> dict[str, Array]:
-    """Read the sensors at the given ticks, with fresh noise even where a tick repeats."""
-    seen = jax.tree.map(lambda history: history[ticks], states)
-    keys = jax.random.split(key, len(ticks))
+    """Read the sensors. They lag by a tick, so both states interpolated between are in the past."""
+    ticks, share = jnp.divmod(jnp.maximum(time / TICK - 1, 0), 1)
+    before = ticks.astype(int)
+    seen = jax.tree.map(lambda past: (1 - share) * past[before] + share * past[before + 1], states)
     return jax.vmap(partial(measure, params, profile_points=points))(seen, keys)
 
 
@@ -125,8 +143,3 @@ def _label(causes: Array) -> Label:
     if not causes[-1]:
         return Label()
     return Label(TICK * int(np.argmax(causes > 0)), CAUSES[causes[-1]])
-
-
-def _whole(ratio: float | np.ndarray) -> np.ndarray:
-    """Round down, but not a whole number that division left just short."""
-    return np.floor(ratio + 1e-6).astype(np.int32)

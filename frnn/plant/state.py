@@ -27,7 +27,7 @@ class Upsets(NamedTuple):
     flake: Array
     """Influx from a flake of metal, over what the machine's full heating would sputter."""
     sawtooth: Array
-    """The push of a large sawtooth crash on the island, in units of the tearing index."""
+    """The push of a sawtooth crash on the island, which saturates at about 1."""
     barrier: Array
     """Relative gain in confinement from an internal transport barrier."""
     heat_turbulence: Array

@@ -28,8 +28,9 @@ def next_island(params: Parameters, state: State, dt: float) -> Array:
     distortion = 2 * jnp.maximum(state.inductance - 1.1, 0) + state.cold_core
     classical = distortion - params.tearing_stability - 2 * width
     bootstrap = 0.1 * normalised_beta(params, state) * width / (width**2 + THRESHOLD_WIDTH**2)
-    unscreened = 0.6 * locking(state)
-    drive = classical + bootstrap + unscreened + state.upsets.sawtooth
+    unscreened = 1.1 * locking(state)
+    seed = 2 * jnp.tanh(state.upsets.sawtooth)
+    drive = classical + bootstrap + unscreened + seed
     return jnp.maximum(width + dt * drive / params.machine.resistive_time, 0)
 
 
@@ -42,5 +43,5 @@ def next_rotation(params: Parameters, state: State, dt: float) -> Array:
     free = 0.7 + 0.3 * state.heating / params.machine.max_heating
     torque = (state.island / params.locking_width) ** 4 / 4
     braking = torque / (state.rotation**2 + WALL_ROTATION**2)
-    pace = dt / (0.05 * params.machine.resistive_time)
+    pace = dt / (0.02 * params.machine.resistive_time)
     return (state.rotation + pace * free) / (1 + pace * (1 + braking))

@@ -14,21 +14,25 @@ from frnn.plant.state import Upsets
 
 
 class Strikes(NamedTuple):
-    """A Poisson process whose events have exponentially distributed sizes."""
+    """A Poisson process whose sizes follow a generalised Pareto law: most small, a few huge."""
 
     rate: float
     """Events a second, in a plasma at working pressure."""
     size: float
-    """Mean size, in the units of its field of `Upsets`."""
+    """Typical size, in the units of its field of `Upsets`."""
     lifetime: float
     """Seconds in which an event fades by a factor of e."""
+    tail: float = 0.05
+    """Near 0 the sizes are exponential; near 1 the rare ones dwarf the rest."""
 
 
-OUTGASSING = Strikes(rate=0.35, size=0.45, lifetime=0.4)
-FLAKE = Strikes(rate=0.3, size=16.0, lifetime=0.05)
-SAWTOOTH = Strikes(rate=0.5, size=2.5, lifetime=0.02)
-BARRIER = Strikes(rate=0.35, size=0.5, lifetime=0.5)
+OUTGASSING = Strikes(rate=0.3, size=0.6, lifetime=0.4)
+FLAKE = Strikes(rate=0.24, size=3.0, lifetime=0.2, tail=0.8)
+SAWTOOTH = Strikes(rate=0.25, size=1.5, lifetime=0.03)
+BARRIER = Strikes(rate=0.35, size=0.85, lifetime=0.5)
 
+LARGEST = 60
+"""No event exceeds its typical size by more than this factor."""
 TURBULENCE = 0.03
 """Standard deviation of the relative wander of confinement."""
 TURBULENCE_TIME = 0.05
@@ -49,10 +53,10 @@ def next_upsets(upsets: Upsets, beta: Array, key: Array, dt: float) -> Upsets:
 
 
 def _strike(level: Array, strikes: Strikes, exposure: Array, die: Array, dt: float) -> Array:
-    """A die below the chance is a strike, and the logarithm of how far below is exponential."""
-    chance = strikes.rate * exposure
-    size = strikes.size * jnp.maximum(jnp.log(chance / die), 0)
-    return level * jnp.exp(-dt / strikes.lifetime) + size
+    """A die below the chance is a strike, and how far below gives its size."""
+    rarity = jnp.maximum(strikes.rate * exposure / die, 1)
+    factor = jnp.minimum((rarity**strikes.tail - 1) / strikes.tail, LARGEST)
+    return level * jnp.exp(-dt / strikes.lifetime) + factor * strikes.size
 
 
 def _wander(level: Array, die: Array, dt: float) -> Array:

@@ -3,6 +3,7 @@
 Arrow does the parsing, a column at a time, and rounds correctly.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,8 @@ TRIAL_ROWS = 100
 def number_pattern(mark: str) -> str:
     """A number with this decimal mark, perhaps with grouped thousands or Fortran's exponent."""
     sign = "[-+\N{MINUS SIGN}]?"
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[mark]}{GROUP_MARKS}][0-9]{{3}})+)"
+    groups = "|".join(f"(?:[{group}][0-9]{{3}})+" for group in OTHER_MARK[mark] + GROUP_MARKS)
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups}))"
     digits = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
     return f"^{sign}(?:{digits}(?:[eEdD]{sign}[0-9]+)?|[iI]nf|INF|[iI]nfinity)$"
 
@@ -36,8 +38,9 @@ def is_text(column: pa.ChunkedArray) -> bool:
 def parse_cells(table: Table, decimal: str | None) -> Table:
     """Make numbers of each text column that holds only numbers and gaps; trim the others."""
     texts = {i: column for i, column in enumerate(table.columns) if is_text(column)}
-    plain = {i: _cast(column) for i, column in texts.items()} if decimal != "," else {}
-    awkward = {i: _tidy(column) for i, column in texts.items() if plain.get(i) is None}
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        plain = dict(zip(texts, pool.map(_cast, texts.values()), strict=True))
+    awkward = {i: _tidy(column) for i, column in texts.items() if plain[i] is None}
     mark = decimal or _decimal_mark(table, list(awkward.values()))
     columns = list(table.columns)
     for i, text in texts.items():
@@ -107,10 +110,11 @@ def _decimal_mark(table: Table, awkward: list[pa.ChunkedArray]) -> str:
         by_point, by_comma = (_matches(text, number_pattern(mark)) for mark in ".,")
         if np.count_nonzero(by_point | by_comma) * 2 < len(text) - text.null_count:
             continue
-        needed |= {"."} if (by_point & ~by_comma).any() else set()
-        needed |= {","} if (by_comma & ~by_point).any() else set()
+        fits_only = {".": by_point & ~by_comma, ",": by_comma & ~by_point}
+        own = {mark for mark, cells in fits_only.items() if cells.any()}
+        needed |= own
         either = by_point & by_comma & _matches(text, "[.,]")
-        if either.any():
+        if either.any() and not own:
             doubtful.append((first(either), text[first(either)].as_py()))
     if len(needed) != 1 and doubtful:
         row, cell = min(doubtful)

@@ -1,6 +1,8 @@
 """CSV and its relatives, read by Arrow once titles, comments and blank lines are set aside."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +26,7 @@ SCAN_BYTES = 2**24
 
 def read_delimited(path: Path, decimal: str | None) -> Table:
     lines, numbers = _split_lines(path, read_text(path))
-    comment = _matches(lines, COMMENT) & ~_matches(lines, SPREADSHEET_ERROR)
-    filled = ~_matches(lines, BLANK)
+    filled, comment = _classify(lines)
     sample = _sample(lines, filled, comment)
     layout = find_layout([lines[i].as_py().rstrip("\n") for i in sample])
     if not layout.headers:
@@ -54,16 +55,23 @@ def _matches(lines: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(lines, pattern).fill_null(False))
 
 
+def _classify(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Which lines are not blank, and which are comments. Most begin with a digit: skip those."""
+    _, offsets, text = lines.buffers()
+    initial = np.frombuffer(text, np.uint8)[np.frombuffer(offsets, np.int64)[:-1]]
+    unsure = (initial < ord("0")) | (initial > ord("9"))
+    some = lines.filter(unsure)
+    filled, comment = np.ones(len(lines), bool), np.zeros(len(lines), bool)
+    filled[unsure] = ~_matches(some, BLANK)
+    comment[unsure] = _matches(some, COMMENT) & ~_matches(some, SPREADSHEET_ERROR)
+    return filled, comment
+
+
 def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
     """Lines with their ends, sharing the text's memory, and the number of each."""
-    codes = np.frombuffer(text, np.uint8)
-    ends = [
-        np.flatnonzero(codes[start : start + SCAN_BYTES] == ord("\n")) + start + 1
-        for start in range(0, len(codes), SCAN_BYTES)
-    ]
-    offsets = np.concatenate([[0], *ends])
+    offsets = np.concatenate([[0], _positions(text, "\n") + 1])
     starts_row = np.ones(len(offsets), bool)
-    if b'"' in text and np.any(np.asarray(pc.count_substring(_lines(text, offsets), '"')) % 2):
+    if b'"' in text and np.any(np.searchsorted(_positions(text, '"'), offsets) % 2):
         for cell in QUOTED_CELL.finditer(text):
             if b"\n" in cell[0]:
                 low, high = np.searchsorted(offsets, cell.span(), side="right")
@@ -73,12 +81,17 @@ def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
     longest = lengths.argmax()
     place = f"{path}, line {numbers[longest]}"
     limits.check_limit(place, lengths[longest], limits.LINE_BYTES, "bytes")
-    return _lines(text, offsets), numbers
-
-
-def _lines(text: bytes, offsets: np.ndarray) -> pa.Array:
     buffers = pa.py_buffer(offsets), pa.py_buffer(text)
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
+    return pa.LargeStringArray.from_buffers(len(numbers), *buffers), numbers
+
+
+def _positions(text: bytes, character: str) -> np.ndarray:
+    codes = np.frombuffer(text, np.uint8)
+    found = [
+        np.flatnonzero(codes[start : start + SCAN_BYTES] == ord(character)) + start
+        for start in range(0, len(codes), SCAN_BYTES)
+    ]
+    return np.concatenate(found)
 
 
 def _sample(lines: pa.Array, filled: np.ndarray, comment: np.ndarray) -> np.ndarray:
@@ -101,50 +114,70 @@ def _split_cells(
     """Every column as text, with None for an empty cell."""
     if not len(rows):
         return [pa.chunked_array([], pa.string())] * layout.width
-    if layout.delimiter == WHITESPACE:
-        space, nothing, end = (pa.scalar(text, rows.type) for text in (" ", "", "\n"))
-        words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(rows))
-        rows = pc.binary_join_element_wise(pc.binary_join(words, space), end, nothing)
-    _, offsets, text = rows.buffers()
-    start, stop = np.frombuffer(offsets, np.int64)[[rows.offset, rows.offset + len(rows)]]
-
-    misfits: list[csv.InvalidRow] = []
-
-    def refuse(row: csv.InvalidRow) -> str:
-        misfits.append(row)
-        return "error"
-
-    names = [str(i) for i in range(layout.width)]
+    rows = _unpadded(rows, layout.delimiter)
     try:
-        cells = csv.read_csv(
-            pa.BufferReader(text[start:stop]),
-            # With threads Arrow cannot number a bad row.
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=SCAN_BYTES),
-            csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=refuse
-            ),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
+        cells = _arrow_csv(rows, layout)
     except pa.ArrowInvalid as error:
-        if not misfits:
-            raise _open_quote(path, rows, numbers) from error
-        row = misfits[0]
-        if "\n" in row.text.rstrip("\n") and row.text.count('"') % 2:
-            raise _open_quote(path, rows, numbers) from error
-        at = min(row.number, len(numbers)) - 1
-        hint = "; is the file truncated?" if at == len(numbers) - 1 else ""
-        raise InputError(
-            f"{path}, line {numbers[at]}: has {count(row.actual_columns, 'cell')} where the "
-            f"table has {layout.width}{hint if row.actual_columns < layout.width else ''}"
-        ) from error
+        raise _misfit(path, rows, numbers, layout) from error
     if cells.num_rows != len(rows) or cells.columns[-1][-1].as_py() == _unclosed(rows[-1].as_py()):
         raise _open_quote(path, rows, numbers)
     return cells.columns
+
+
+def _unpadded(rows: pa.Array, delimiter: str) -> pa.Array:
+    """Without the spaces that would mislead Arrow: runs between cells, and those before quotes."""
+    if delimiter == WHITESPACE:
+        space, nothing, end = (pa.scalar(text, rows.type) for text in (" ", "", "\n"))
+        words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(rows))
+        return pc.binary_join_element_wise(pc.binary_join(words, space), end, nothing)
+    padded_quote = f'(^|[{delimiter}]) +"([^"])'
+    if _matches(rows[:SAMPLE_LINES], padded_quote).any():
+        return pc.replace_substring_regex(rows, padded_quote, r'\1"\2')
+    return rows
+
+
+def _arrow_csv(
+    rows: pa.Array, layout: Layout, on_misfit: Callable[[csv.InvalidRow], str] | None = None
+) -> pa.Table:
+    _, offsets, text = rows.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[rows.offset, rows.offset + len(rows)]]
+    names = [str(i) for i in range(layout.width)]
+    return csv.read_csv(
+        pa.BufferReader(text[start:stop]),
+        csv.ReadOptions(
+            column_names=names,
+            block_size=4 * limits.LINE_BYTES,
+            use_threads=on_misfit is None,  # with threads Arrow cannot number a row
+        ),
+        csv.ParseOptions(
+            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+
+
+def _misfit(path: Path, rows: pa.Array, numbers: np.ndarray, layout: Layout) -> InputError:
+    """Read again, slowly, to find the first row with the wrong number of cells."""
+    found: list[csv.InvalidRow] = []
+
+    def stop_at(row: csv.InvalidRow) -> str:
+        found.append(row)
+        return "error"
+
+    with suppress(pa.ArrowInvalid):
+        _arrow_csv(rows, layout, stop_at)
+    if not found or ("\n" in found[0].text and found[0].text.count('"') % 2):
+        return _open_quote(path, rows, numbers)
+    cells, line = found[0].actual_columns, numbers[min(found[0].number, len(numbers)) - 1]
+    hint = "; is the file truncated?" if line == numbers[-1] and cells < layout.width else ""
+    return InputError(
+        f"{path}, line {line}: has {count(cells, 'cell')} where the table has {layout.width}{hint}"
+    )
 
 
 def _unclosed(line: str) -> str:

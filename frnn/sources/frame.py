@@ -20,7 +20,11 @@ def read_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:
     ]
     named += frame.items()
     headers = [str(header) for header, _ in named]
-    return typed_table(name, "data frame", headers, [_to_arrow(c) for _, c in named], decimal)
+    try:
+        columns = [_to_arrow(column) for _, column in named]
+    except UnicodeError as error:
+        raise InputError(f"{name}: holds text that is not valid Unicode: {error}") from error
+    return typed_table(name, "data frame", headers, columns, decimal)
 
 
 def typed_table(

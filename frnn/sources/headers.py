@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-WITH_UNIT = re.compile(r"(.+?) ?\[([^\[\]]*)\]|(.+?) ?\((.*)\)")
+WITH_UNIT = re.compile(r"(.{1,200}?)\[([^\[\]]{0,50})\]|(.{1,200}?)\((.{0,50})\)")
 CHANNEL = re.compile(r"[^ ]+[\[(]\d+[\])]")
 UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
@@ -18,8 +18,8 @@ class Header(NamedTuple):
     def parse(cls, text: str) -> "Header":
         """`ip [kA]` and `ip (kA)` have a unit; `te[3]` is the name of a channel."""
         text = " ".join(text.split())
-        could_have_unit = text.endswith(("]", ")")) and not CHANNEL.fullmatch(text)
-        if could_have_unit and (match := WITH_UNIT.fullmatch(text)):
+        match = WITH_UNIT.fullmatch(text)
+        if match and not CHANNEL.fullmatch(text):
             name, unit = (part.strip() for part in match.groups() if part is not None)
             return cls(name, unit)
         return cls(text)

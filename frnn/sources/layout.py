@@ -90,7 +90,11 @@ def _usual_width(rows: list[Line], preferred: int = 0) -> int:
 
 
 def _header_line(lines: list[Line], width: int) -> int | None:
-    """The line with most words for a row's width. Of equals, a title is above the header."""
+    """The line with most words for a row's width.
+
+    Of equals the last is taken, as titles stand above the header; but a digit in the first cell
+    betrays a row with a mistyped number.
+    """
     rows = [i for i, line in enumerate(lines) if not line.comment]
     if not rows:
         return None
@@ -99,7 +103,7 @@ def _header_line(lines: list[Line], width: int) -> int | None:
     for i in rows[rows.index(best) + 1 :]:
         if (lines[i].numbers and len(lines[i].cells) >= width) or _holds_units(lines[i]):
             break
-        if words[i] == words[best]:
+        if words[i] == words[best] and not re.search(r"\d", lines[i].cells[0]):
             best = i
     data = [i for i in rows if lines[i].numbers and len(lines[i].cells) == width]
     if best not in data or any(words[i] < words[best] for i in data[:5]):

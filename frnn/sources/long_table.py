@@ -123,7 +123,7 @@ def _required(table: Table, role: str, name: str) -> str:
     shown = ", ".join(f"{name!r:.40}" for name in names[:8]) + (", ..." if len(names) > 8 else "")
     hint = suggest(name, names) or "."
     raise InputError(
-        f"{table.name}: has no column {name!r} among {shown}{hint} "
+        f"{table.name}: has no column {name!r} among [{shown}]{hint} "
         f"Set columns.{role} to the name of the {role} column"
     )
 

@@ -56,6 +56,8 @@ SAVED = {
     "header in a comment": "# two shots\n# " + SPACED,
     "decimal commas": EUROPEAN,
     "grouped thousands": EUROPEAN.replace("1234", "1.234"),
+    "spaced thousands": EUROPEAN.replace("1234,5", "1\N{NO-BREAK SPACE}234,500"),
+    "a column with points among commas": EUROPEAN.replace("1,5e20", "1.5e20"),
     "quoted decimal commas": re.sub("[^;\n]+", r'"\g<0>"', EUROPEAN).replace(";", ","),
     "delimiter hint": "sep=;\n" + EUROPEAN,
     "padding and capitals": f"{HEADER.upper()}\n{BODY}".replace(",", " , "),
@@ -71,6 +73,7 @@ SAVED = {
     "repeated column": with_column("flag,FLAG", "a,a"),
     "cells of several lines": with_column("note", '"a, ""b""\n\n# c"'),
     "tabs and a cell of numbers": with_column("note", "see 1 2 3").replace(",", "\t"),
+    "spaces before quotes": with_column("note", ' "a, b"'),
     "inch marks": with_column("port", '8" flange'),
     "fortran": CLEAN.replace("e20", "D+20").replace("-", "\N{MINUS SIGN}"),
     **{f"gap {gap}": CLEAN.replace("NaN", gap) for gap in ("", "NA", "#N/A", "null", "-", " ")},
@@ -157,6 +160,21 @@ def test_any_table_is_indexed_by_line(save, delimiter):
     assert frame.index.name == "line"
     assert frame["split"].to_dict() == {5: "train", 7: "test"}
     assert frame[find_column(frame, "shot")].tolist() == [1150805012, 8]
+
+
+def test_a_mistyped_first_row_is_not_taken_for_the_header(save):
+    frame = read_table(save("shot,split\nabout 7,train\n8,test\n"))
+    assert frame["shot"].to_dict() == {2: "about 7", 3: "8"}
+
+
+def test_a_fault_far_into_a_large_file_is_placed(save):
+    rows = BODY * 50_000
+    with pytest.raises(InputError, match="line 150002: has 2 cells"):
+        read_table(save(f"{HEADER}\n{rows}1,2\n{BODY}"))
+    with pytest.raises(InputError, match="line 150002: column 'ip' holds 'x'"):
+        contents(save(f"{HEADER}\n{rows}1,2,,x,\n"))
+    with pytest.raises(InputError, match="line 2: has a quotation mark left open"):
+        read_table(save(f'{HEADER}\n1,2,,"3,4\n{rows}'))
 
 
 def test_one_column_and_parquet_rows(save):

@@ -171,6 +171,7 @@ def test_durations_are_times():
         ({"shot": [7, 7, None]}, "row 2: column 'shot' is empty"),
         ({"time": [0.1, NAN, 0.3]}, "row 1: column 'time' has no finite time"),
         ({"time": pd.Timestamp("2024-01-01")}, "not numbers"),
+        ({"note": pd.Series(["\udcff"] * 3, dtype=object)}, "not valid Unicode"),
         ({"time_until_disrupt": "soon"}, "holds 'soon'"),
         ({"te": [[1, 2], [1, 2], [1]]}, "row 2: profile 'te' has 1 channel, where row 0 has 2"),
     ],

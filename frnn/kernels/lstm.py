@@ -1,44 +1,45 @@
-"""One LSTM layer over a chunk of time."""
+"""One LSTM layer over a chunk of time, and the choice of how its loop runs."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-
-class LstmWeights(NamedTuple):
-    """float32. The last axis holds four blocks of `width`: input, forget, cell, output gate."""
-
-    input: jax.Array  # (features, 4 * width)
-    hidden: jax.Array  # (width, 4 * width)
-    bias: jax.Array  # (4 * width,)
-
-
-class LstmState(NamedTuple):
-    """float32, each (batch, width)."""
-
-    hidden: jax.Array
-    cell: jax.Array
+from frnn.kernels import fused
+from frnn.kernels.arrays import LstmState, LstmWeights
+from frnn.kernels.build import BuildError
+from frnn.kernels.scan import scan_layer
+from frnn.primitives.errors import InputError
 
 
 @dataclass(frozen=True)
 class Loop:
-    """How the time loop runs. The default works on every device."""
+    """How the time loop runs. The default works on every device; `fused` needs `choose_loop`."""
 
     kind: Literal["scan", "fused"] = "scan"
     dtype: DTypeLike = jnp.float32
     """Of the products; the cell state is float32 whatever this is."""
     reason: str = ""
     """Why this kind, as a phrase for the log."""
+    platform: str = "cpu"
+    """What the scan is tuned for."""
 
 
 def choose_loop(
     wanted: Literal["auto", "fused", "scan"], width: int, dtype: DTypeLike, device: jax.Device
 ) -> Loop:
-    """The fastest loop that can run here. Raises InputError if `fused` is wanted and cannot."""
-    return Loop("scan", dtype, f"the device is a {device.platform.upper()}")
+    """The fastest loop that can run here. Raises InputError if `fused` is wanted and cannot.
+
+    The first choice of the fused loop for a width and type compiles it, which takes seconds.
+    """
+    obstacle = "it was asked for" if wanted == "scan" else _prepare_fused(width, dtype, device)
+    if obstacle is None:
+        return Loop("fused", dtype, f"the {device.device_kind} can run it", device.platform)
+    if wanted == "fused":
+        raise InputError(f"the fused loop was asked for and cannot run: {obstacle}")
+    return Loop("scan", dtype, obstacle, device.platform)
 
 
 def lstm_layer(
@@ -48,15 +49,28 @@ def lstm_layer(
 
     Where reset (time, batch) is true, that row's state is zeroed before the step.
     """
-    w_input, w_hidden = weights.input.astype(loop.dtype), weights.hidden.astype(loop.dtype)
+    x = x.astype(loop.dtype)
+    if loop.kind == "fused" and reset.size:
+        return fused.fused_layer(weights, state, x, reset)
+    return scan_layer(loop.platform == "cpu", weights, state, x, reset)
 
-    def step(state: LstmState, now: tuple[jax.Array, jax.Array]) -> tuple[LstmState, jax.Array]:
-        x, reset = now
-        hidden, cell = (jnp.where(reset[:, None], 0, part) for part in state)
-        z = x @ w_input + hidden.astype(loop.dtype) @ w_hidden
-        i, f, g, o = jnp.split(z.astype(jnp.float32) + weights.bias[None], 4, axis=-1)
-        cell = jax.nn.sigmoid(f) * cell + jax.nn.sigmoid(i) * jnp.tanh(g)
-        hidden = jax.nn.sigmoid(o) * jnp.tanh(cell)
-        return LstmState(hidden, cell), hidden.astype(loop.dtype)
 
-    return jax.lax.scan(step, state, (x.astype(loop.dtype), reset))
+def _prepare_fused(width: int, dtype: DTypeLike, device: jax.Device) -> str | None:
+    """Make the fused loop ready, or say what stands in its way."""
+    if device.platform != "gpu":
+        return f"the device is a {device.platform.upper()}"
+    try:
+        architecture = round(10 * float(device.compute_capability))
+    except (AttributeError, ValueError):
+        return f"the {device.device_kind} is not an NVIDIA GPU"
+    if architecture < fused.OLDEST_ARCHITECTURE:
+        return f"the {device.device_kind} is older than the H100"
+    if jnp.dtype(dtype) not in (jnp.float16, jnp.bfloat16):
+        return "the fused kernel needs fp16 or bf16"
+    if width > fused.WIDEST:
+        return f"the fused kernel holds at most {fused.WIDEST} units, not {width}"
+    try:
+        fused.prepare(width, dtype, architecture, device)
+    except BuildError as error:
+        return str(error)
+    return None

@@ -1,0 +1,1 @@
+"""Timings of the product beside its peers, taken in one run on one device."""

@@ -1,0 +1,114 @@
+// The entry points that XLA calls. layout.cuh explains the design; ../fused.py is the caller.
+
+#include <limits>
+#include <string>
+
+#include "backward.cuh"
+#include "forward.cuh"
+#include "launch.cuh"
+#include "xla/ffi/api/ffi.h"
+
+namespace {
+
+namespace ffi = xla::ffi;
+
+using Stream = ffi::PlatformStream<cudaStream_t>;
+using Halves = ffi::AnyBuffer;
+using Floats = ffi::Buffer<ffi::F32>;
+using Integers = ffi::Buffer<ffi::S32>;
+template <class Buffer>
+using Out = ffi::Result<Buffer>;
+
+template <class Element, class Buffer>
+Element* data(const Buffer& buffer) {
+  return static_cast<Element*>(buffer.untyped_data());
+}
+
+// Runs a kernel over the steps and batch of `output`, which is (steps, batch, width).
+template <auto kKernel, class Shared, class Arrays>
+ffi::Error run(cudaStream_t stream, const Arrays& arrays, const Halves& output) {
+  const auto size = output.dimensions();
+  if (size.size() != 3 || size[0] < 1 || size[1] < 1 || size[1] % kTile || size[2] != kWidth ||
+      size[0] * (size[1] / kTile) > std::numeric_limits<int>::max()) {
+    return ffi::Error::InvalidArgument("the fused LSTM kernel was not built for this shape");
+  }
+  const Shape shape{static_cast<int>(size[0]), static_cast<int>(size[1] / kTile)};
+  if (cudaError_t error = launch<kKernel, Shared>(stream, arrays, shape)) {
+    return ffi::Error::Internal(std::string("the fused LSTM kernel did not start: ") +
+                                cudaGetErrorString(error));
+  }
+  return ffi::Error::Success();
+}
+
+ffi::Error score(cudaStream_t stream, Halves projected, Integers clear, Floats weights, Floats bias,
+                 Floats first_hidden, Floats first_cell, Out<Halves> output,
+                 Out<Floats> last_hidden, Out<Floats> last_cell) {
+  const forward::Arrays arrays{
+      data<uint2>(projected), data<uint2>(clear),        weights.typed_data(),
+      bias.typed_data(),      first_hidden.typed_data(), first_cell.typed_data(),
+      data<Pair>(*output),    last_hidden->typed_data(), last_cell->typed_data()};
+  return run<forward::lstm_forward<false>, forward::Shared>(stream, arrays, *output);
+}
+
+ffi::Error record(cudaStream_t stream, Halves projected, Integers clear, Floats weights,
+                  Floats bias, Floats first_hidden, Floats first_cell, Out<Halves> output,
+                  Out<Floats> last_hidden, Out<Floats> last_cell, Out<Halves> entering,
+                  Out<Halves> slopes) {
+  const forward::Arrays arrays{
+      data<uint2>(projected), data<uint2>(clear),        weights.typed_data(),
+      bias.typed_data(),      first_hidden.typed_data(), first_cell.typed_data(),
+      data<Pair>(*output),    last_hidden->typed_data(), last_cell->typed_data(),
+      data<Pair>(*entering),  data<uint2>(*slopes)};
+  return run<forward::lstm_forward<true>, forward::Shared>(stream, arrays, *output);
+}
+
+ffi::Error reverse(cudaStream_t stream, Halves output, Floats last_hidden, Floats last_cell,
+                   Floats weights, Halves slopes, Out<Halves> sums, Out<Floats> bias,
+                   Out<Floats> first_hidden, Out<Floats> first_cell) {
+  const backward::Arrays arrays{
+      data<Pair>(output),   last_hidden.typed_data(),   last_cell.typed_data(),
+      weights.typed_data(), data<uint2>(slopes),        data<uint2>(*sums),
+      bias->typed_data(),   first_hidden->typed_data(), first_cell->typed_data()};
+  return run<backward::lstm_backward, backward::Shared>(stream, arrays, output);
+}
+
+auto bind_forward() {
+  return ffi::Ffi::Bind()
+      .Ctx<Stream>()
+      .Arg<Halves>()    // projected
+      .Arg<Integers>()  // clear
+      .Arg<Floats>()    // weights
+      .Arg<Floats>()    // bias
+      .Arg<Floats>()    // first_hidden
+      .Arg<Floats>()    // first_cell
+      .Ret<Halves>()    // output
+      .Ret<Floats>()    // last_hidden
+      .Ret<Floats>();   // last_cell
+}
+
+auto bind_backward() {
+  return ffi::Ffi::Bind()
+      .Ctx<Stream>()
+      .Arg<Halves>()   // output
+      .Arg<Floats>()   // last_hidden
+      .Arg<Floats>()   // last_cell
+      .Arg<Floats>()   // weights
+      .Arg<Halves>()   // slopes
+      .Ret<Halves>()   // sums
+      .Ret<Floats>()   // bias
+      .Ret<Floats>()   // first_hidden
+      .Ret<Floats>();  // first_cell
+}
+
+}  // namespace
+
+// Everything else is hidden, so that libraries for several widths can share a process. The handlers
+// only launch on the given stream, so XLA may record them in a CUDA graph.
+#pragma GCC visibility push(default)
+XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_score, score, bind_forward(),
+                              {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_record, record, bind_forward().Ret<Halves>().Ret<Halves>(),
+                              {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_reverse, reverse, bind_backward(),
+                              {ffi::Traits::kCmdBufferCompatible});
+#pragma GCC visibility pop

@@ -1,0 +1,89 @@
+#!/usr/bin/env bash
+# Everything that needs an NVIDIA GPU of the H100's generation or later.
+#
+#   scripts/gpu.sh [tests|sanitizer|bench|train]...     with no argument, all four
+#
+# Uses the python3 on the PATH, which needs frnn's dependencies, JAX for CUDA and pytest. The
+# sanitizer needs nvcc and compute-sanitizer on the PATH; train needs mpirun and FRNN_TEST_DATA.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export PYTHONUNBUFFERED=1
+export XLA_PYTHON_CLIENT_PREALLOCATE=false # the GPU is shared with PyTorch, and between ranks
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+fail() {
+    echo "gpu.sh: $*" >&2
+    exit 1
+}
+
+# Tests compile dozens of small programs, and tuning their products would take most of the time.
+gpu_pytest=(env "XLA_FLAGS=${XLA_FLAGS:-} --xla_gpu_autotune_level=0" python3 -m pytest -q -m gpu)
+
+part_tests() {
+    local workers=()
+    python3 -c 'import xdist' 2>/dev/null && workers=(-n 4)
+    "${gpu_pytest[@]}" "${workers[@]}" --durations=3
+}
+
+compile_driver() { # name, width, type, further flags
+    nvcc -std=c++17 -arch=native -lineinfo -Ifrnn/kernels/cuda -DFRNN_WIDTH="$2" -DFRNN_HALF="$3" \
+        "${@:4}" tests/kernels/sanitise.cu -o "$scratch/$1"
+}
+
+sanitise() { # tool, command
+    compute-sanitizer --error-exitcode 1 --print-limit 5 --tool "$@"
+}
+
+part_sanitizer() {
+    compile_driver faulty 200 f16 -DPLANT_FAULTS &
+    compile_driver wide 200 f16 &
+    compile_driver narrow 24 bf16 &
+    wait
+    for tool in memcheck racecheck initcheck; do
+        if sanitise "$tool" "$scratch/faulty" 3 1 >"$scratch/report" 2>&1; then
+            fail "$tool missed a planted fault"
+        fi
+        grep -Eq 'lstm_(forward|backward)|backward::' "$scratch/report" ||
+            fail "$tool did not see the kernels: $(cat "$scratch/report")"
+        echo "$tool finds its planted fault"
+    done
+    for tool in memcheck racecheck initcheck synccheck; do
+        echo "-- $tool"
+        # Steps and tiles: one step alone, and then more tiles than clusters.
+        sanitise "$tool" "$scratch/wide" 1 1 6 67
+        sanitise "$tool" "$scratch/narrow" 7 3
+    done
+    echo "-- memcheck of the buffers that JAX passes, each an allocation of its own"
+    XLA_PYTHON_CLIENT_ALLOCATOR=platform sanitise memcheck --kernel-name kns=lstm_ \
+        --report-api-errors no "${gpu_pytest[@]}" tests/kernels -k fused-float16-17x13x37
+}
+
+part_bench() {
+    python3 -m frnn bench step --json --loop fused
+    python3 -m frnn bench step --json --loop fused --batch 1024
+}
+
+part_train() {
+    if [[ -z ${FRNN_TEST_DATA:-} ]]; then
+        echo "skipped: FRNN_TEST_DATA does not name a folder of real shots"
+        return
+    fi
+    mpirun -n 2 python3 -m frnn.train conf/mast.yaml \
+        "data.source=$FRNN_TEST_DATA/mast/shots.parquet" training.precision=fp16 "out=$scratch/mast" \
+        2>&1 | tee "$scratch/log"
+    grep -qw fused "$scratch/log" || fail "training did not use the fused loop"
+}
+
+(($#)) || set -- tests sanitizer bench train
+for part; do
+    declare -F "part_$part" >/dev/null || fail "no part '$part': choose tests, sanitizer, bench or train"
+done
+# Without a GPU every test would be skipped, which would look like a pass.
+python3 -c 'import jax; print(jax.devices("gpu")[0].device_kind)' 2>"$scratch/error" ||
+    fail "JAX finds no GPU: $(tail -n 1 "$scratch/error")"
+for part; do
+    echo "== $part"
+    "part_$part"
+done

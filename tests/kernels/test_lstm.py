@@ -1,0 +1,201 @@
+"""Every loop against the textbook LSTM in float32. The same tests serve the CPU and the GPU."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from frnn.kernels import Loop, LstmState, LstmWeights, choose_loop, lstm_layer
+
+HALVES = ("float16", "bfloat16")
+
+
+def on_gpu(*values):
+    return pytest.param(*values, marks=pytest.mark.gpu)
+
+
+every_loop = pytest.mark.parametrize(
+    "name", ["cpu-float32", "cpu-float16", *(on_gpu(f"fused-{dtype}") for dtype in HALVES)]
+)
+
+
+def make_loop(name, width):
+    """`cpu` and `gpu` are the scan's two tunings, either of which runs on any device."""
+    kind, dtype = name.split("-")
+    if kind != "fused":
+        return Loop("scan", jnp.dtype(dtype), platform=kind)
+    if jax.default_backend() != "gpu":
+        pytest.skip("the fused kernel needs an NVIDIA GPU")
+    return choose_loop("fused", width, jnp.dtype(dtype), jax.devices()[0])
+
+
+def textbook(weights, state, x, reset):
+    def step(state, now):
+        x, reset = now
+        hidden, cell = (jnp.where(reset[:, None], 0, part) for part in state)
+        z = jnp.dot(x, weights.input, precision="highest") + weights.bias[None]
+        i, f, g, o = jnp.split(z + jnp.dot(hidden, weights.hidden, precision="highest"), 4, -1)
+        cell = jax.nn.sigmoid(f) * cell + jax.nn.sigmoid(i) * jnp.tanh(g)
+        hidden = jax.nn.sigmoid(o) * jnp.tanh(cell)
+        return LstmState(hidden, cell), hidden
+
+    return jax.lax.scan(step, state, (x, reset))
+
+
+def draw(steps, batch, width, features=5, seed=0):
+    """A layer's arguments, and gradients for its results."""
+    random = np.random.default_rng(seed)
+
+    def normal(*shape, scale=1.0):
+        return (scale * random.standard_normal(shape)).astype(np.float32)
+
+    weights = LstmWeights(
+        normal(features, 4 * width, scale=features**-0.5),
+        normal(width, 4 * width, scale=width**-0.5),
+        normal(4 * width, scale=0.5) + np.repeat(np.float32([0, 1, 0, 0]), width),
+    )
+    state = LstmState(np.tanh(normal(batch, width)), normal(batch, width))
+    reset = random.random((steps, batch)) < 0.1
+    gradients = LstmState(normal(batch, width), normal(batch, width)), normal(steps, batch, width)
+    return (weights, state, normal(steps, batch, features), reset), gradients
+
+
+def both_ways(layer, arguments, gradients):
+    """Results without and with differentiation, and the gradients of weights, state and input."""
+    *differentiable, reset = arguments
+
+    def run(*differentiable):
+        state, output = layer(*differentiable, reset)
+        return state, output.astype(jnp.float32)
+
+    trained, pull_back = jax.vjp(run, *differentiable)
+    return {"scored": run(*differentiable), "trained": trained, "gradients": pull_back(gradients)}
+
+
+def compiled(loop, transform=jax.jit):
+    layer = textbook if loop is None else functools.partial(lstm_layer, loop=loop)
+    return transform(functools.partial(both_ways, layer))
+
+
+def assert_close(found, expected, tolerance):
+    errors = jax.tree.map(
+        lambda a, b: float(np.linalg.norm(a - b) / np.linalg.norm(b)),
+        *jax.device_get((found, expected)),
+    )
+    assert all(error < tolerance for error in jax.tree.leaves(errors)), errors
+
+
+def assert_equal(found, expected):
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(found)))
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+# Steps, batch, width. Clusters of 1 to 8 blocks, with and without spare warps; fewer steps than are
+# fetched ahead; and batches that need several tiles a cluster, unevenly, and several waves.
+FUSED_SHAPES = [
+    (128, 128, 200),
+    (1, 3, 200),
+    (9, 1031, 200),
+    (3, 4099, 197),
+    (33, 5, 1),
+    (17, 13, 37),
+    (40, 67, 256),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("cpu-float32", (11, 3, 7)),
+        ("cpu-float16", (11, 3, 7)),
+        ("cpu-bfloat16", (11, 3, 7)),
+        ("gpu-float16", (11, 3, 7)),
+        *(on_gpu(f"fused-{dtype}", shape) for dtype in HALVES for shape in FUSED_SHAPES),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "x".join(map(str, value)),
+)
+def test_results_and_all_gradients_match_the_textbook(name, shape):
+    loop, problem = make_loop(name, shape[2]), draw(*shape)
+    with jax.default_matmul_precision("highest" if name == "cpu-float32" else "default"):
+        found = compiled(loop)(*problem)
+    assert_close(found, compiled(None)(*problem), 1e-5 if name == "cpu-float32" else 1e-2)
+
+
+@every_loop
+def test_each_device_gets_its_own_result_under_pmap(name):
+    loop = make_loop(name, 37)
+    problems = [draw(6, 9, 37, seed=seed) for seed in range(jax.local_device_count())]
+    found = compiled(loop, jax.pmap)(*jax.tree.map(lambda *parts: np.stack(parts), *problems))
+    reference = compiled(None)
+    for device, problem in enumerate(problems):
+        own = jax.tree.map(lambda part, device=device: np.asarray(part)[device], found)
+        assert_close(own, reference(*problem), 1e-2)
+
+
+@every_loop
+def test_any_chunking_gives_the_same_outputs(name):
+    layer = jax.jit(functools.partial(lstm_layer, loop=make_loop(name, 37)))
+    (weights, first, x, reset), _ = draw(12, 9, 37)
+    reset[5, 0] = reset[6, 1] = True  # either side of a cut
+    state, outputs = first, []
+    for chunk in np.split(np.arange(12), [1, 6, 6, 11]):
+        state, output = layer(weights, state, x[chunk], reset[chunk])
+        outputs.append(np.float32(output))
+    whole_state, whole = layer(weights, first, x, reset)
+    # Not bit for bit: XLA may sum the input's product in another order for another length.
+    assert_close((state, np.concatenate(outputs)), (whole_state, np.float32(whole)), 1e-3)
+
+
+@every_loop
+def test_nothing_crosses_a_reset_or_a_row_not_even_nan(name):
+    run = compiled(make_loop(name, 37))
+    (weights, state, x, reset), (last, output) = problem = draw(8, 9, 37)
+    reset[:] = False
+    reset[0, 2] = reset[4, 3] = reset[4, 5] = True
+    clean = jax.device_get(run(*jax.tree.map(np.copy, problem)))
+
+    state.hidden[2] = state.cell[2] = np.nan  # before a reset at the start
+    x[1, 3] = np.nan  # before a reset in the middle
+    output[6, 5] = np.nan  # a gradient, after one
+    found = jax.device_get(run((weights, state, x, reset), (last, output)))
+
+    def unaffected(result):
+        _, first, inputs = result["gradients"]
+        forward = [
+            (state, outputs[4:], np.delete(outputs, 3, axis=1))
+            for state, outputs in (result["scored"], result["trained"])
+        ]
+        backward = inputs[4:, 3], inputs[:4, 5], np.delete(inputs, [3, 5], axis=1)
+        return forward, backward, [np.delete(part, 3, axis=0) for part in first]
+
+    assert np.isnan(found["trained"][1][1:4, 3]).all()
+    assert np.isnan(found["gradients"][2][4:7, 5]).all()
+    assert_equal(unaffected(found), unaffected(clean))
+
+
+@pytest.mark.parametrize("name", ["cpu-float16", on_gpu("fused-float16")])
+def test_an_overflow_in_the_backward_pass_reaches_the_weights(name):
+    run = compiled(make_loop(name, 37))
+    arguments, (last, output) = draw(8, 9, 37)
+    # Each gradient that goes in fits float16; their sum along the cell state does not.
+    arguments[0].bias[37:74] = 10  # never forget
+    arguments[0].bias[74:111] = arguments[0].input[:, 74:111] = arguments[1].cell[:] = 0
+    arguments[3][:] = False
+
+    def finite(size):
+        gradients = run(arguments, (last, np.full_like(output, size)))["gradients"][0]
+        return all(np.isfinite(part).all() for part in gradients)
+
+    assert finite(1.0)
+    assert not finite(60000.0)
+
+
+@pytest.mark.gpu
+def test_the_fused_loop_gives_the_same_bits_every_time():
+    run, problem = compiled(make_loop("fused-float16", 200)), draw(64, 600, 200)
+    problem = jax.device_put(problem)
+    first = run(*problem)
+    for _ in range(5):
+        assert_equal(run(*problem), first)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from frnn.preprocess.pipeline import Data
+    from frnn.preprocess.recipe_files import Data
     from frnn.primitives.settings import Overrides
     from frnn.run.run import Run
 
@@ -35,7 +35,8 @@ def simulate(
 
 def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()) -> Path:
     """Resample a source into a store, and give its path. Overrides are keys of a recipe."""
-    from frnn.preprocess.pipeline import open_shots, recipe_for
+    from frnn.preprocess.pipeline import open_shots
+    from frnn.preprocess.recipe_files import recipe_for
 
     with open_shots(recipe_for(source, overrides), source) as prepared:
         prepared.save(Path(out))
@@ -44,7 +45,8 @@ def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()
 
 def inspect(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
     """What a source holds: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more."""
-    from frnn.preprocess.pipeline import inspect_source, recipe_for
+    from frnn.preprocess.pipeline import inspect_source
+    from frnn.preprocess.recipe_files import recipe_for
 
     return inspect_source(recipe_for(source, overrides), source)
 

@@ -73,4 +73,8 @@ class Config(Settings):
         return target
 
     def as_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        """Every key, but for signals only what departs from the defaults."""
+        values = self.model_dump(mode="json")
+        brief = self.data.model_dump(mode="json", exclude_defaults=True)
+        values["data"]["signals"] = brief.get("signals")
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)

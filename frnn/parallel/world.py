@@ -101,3 +101,4 @@ def _abort(comm: Any, error: BaseException) -> None:
     sys.stderr.flush()
     time.sleep(0.2)  # launchers drop output that is still in the pipe
     comm.Abort(status)
+    os._exit(status)  # MPICH returns from Abort

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
+from frnn.preprocess.cadence import cadence
+from frnn.preprocess.condition import believed, condition, find
+from frnn.preprocess.derive import derive
+from frnn.preprocess.recipe import ResolvedRecipe, Window
 from frnn.preprocess.resample import grid, hold, rounding
-from frnn.preprocess.survey import find, wanted_names
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId
-from frnn.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -28,70 +29,74 @@ def class_of(label: Label | None) -> str:
     return "unlabelled" if label is None else "disruptive" if label.disruptive else "clean"
 
 
-def read_and_prepare(
-    source: Source, shot: ShotId, recipe: ResolvedRecipe, place: str
-) -> Shot | Exclusion:
-    raw = None
-    try:
-        raw = source.read(shot, wanted_names(recipe))
-        return prepare(raw, recipe)
-    except InputError as error:
-        if recipe.unreadable == "skip":
-            kind = class_of(raw.label) if raw else "unknown"
-            return Exclusion(shot, kind, "unreadable", str(error))
-        cause = f"{place}, {shot}: {error}" if raw else error  # a reader names the place itself
-        raise InputError(f"{cause} (unreadable=skip would leave this shot out)") from error
-
-
 def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     """Put a shot on the grid, from its first sample to its last or to its disruption."""
-    series = {name: _condition(raw, name, how) for name, how in recipe.signals.items()}
-    return _resample(raw, series, recipe)
 
-
-def _condition(raw: RawShot, name: str, how: SignalRecipe) -> Series | None:
-    """A signal as float32, with NaN for every sample that is not to be believed."""
-    series = find(raw, name, how)
-    if series is None:
-        return None
-    if series.values[0].size != how.channels:
-        raise InputError(f"'{name}' has {series.values[0].size} channels, not {how.channels}")
-    with np.errstate(over="ignore"):  # too large for float32 becomes infinite, and so a gap
-        values = series.values.astype(np.float32, copy=False)
-    if how.absolute:
-        values = np.abs(values)
-    low, high = how.valid
-    if low is not None:
-        values = np.where(values < low, np.nan, values)
-    if high is not None:
-        values = np.where(values > high, np.nan, values)
-    return replace(series, values=values)
-
-
-def _resample(
-    raw: RawShot, signals: dict[str, Series | None], recipe: ResolvedRecipe
-) -> Shot | Exclusion:
     def exclude(reason: str, detail: str = "") -> Exclusion:
         return Exclusion(raw.id, class_of(raw.label), reason, detail)
 
-    spans = np.array([series.time[[0, -1]] for series in signals.values() if series])
-    if not len(spans):
+    measured = {
+        name: condition(series, name, how)
+        for name, how in recipe.signals.items()
+        if not how.derive and (series := find(raw, name, how))
+    }
+    if not measured:
         return exclude("has none of the signals")
+    spans = np.array([series.time[[0, -1]] for series in measured.values()])
     if spans[:, 0].max() > spans[:, 1].min():
         return exclude("signals share no time span")
     start, end = spans[:, 0].min(), spans[:, 1].max()
+    if recipe.window:
+        inside = _inside(recipe.window, measured.get(recipe.window.signal), raw.id.machine)
+        if not len(inside):
+            return exclude(f"'{recipe.window.signal}' never reaches the window's threshold")
+        start, end = inside[0], inside[-1]
     if raw.label and raw.label.disruption is not None:
         end = min(end, raw.label.disruption)
     time = grid(start, end, recipe.dt)
     if not len(time) or end - start < recipe.min_duration - rounding(end, recipe.dt):
         return exclude("too short", f"{max(end - start, 0):.4g} s")
 
-    values, missing = [], []
-    for name, how in recipe.signals.items():
-        series = signals[name] or Series(time[:1], np.full((1, how.channels or 1), np.nan, "f4"))
-        held, gaps = hold(series, time, recipe.dt, how.max_age or recipe.dt)
+    names = [signal.name for signal in recipe.layout]
+    on_grid = _OnGrid(measured, recipe, time)
+    values, missing = zip(*(on_grid[name] for name in names), strict=True)
+    for name, gaps in zip(names, missing, strict=True):
         if gaps.mean() > recipe.max_missing:
             return exclude("too much is missing", f"{gaps.mean():.0%} of '{name}'")
-        values.append(held)
-        missing.append(gaps)
-    return Shot(raw.id, raw.label, time, np.hstack(values), np.stack(missing, axis=1), raw.date)
+    sampling = np.array([cadence(measured.get(name), end) for name in names], np.float32)
+    gaps = np.stack(missing, axis=1)
+    return Shot(raw.id, raw.label, time, np.hstack(values), gaps, raw.date, sampling)
+
+
+def _inside(window: Window, series: Series | None, machine: str) -> np.ndarray:
+    """Times of the samples that reach the threshold."""
+    threshold = window.threshold
+    if isinstance(threshold, dict):
+        if machine not in threshold:
+            raise InputError(f"window.threshold has no value for the machine '{machine}'")
+        threshold = threshold[machine]
+    if series is None:
+        return np.empty(0)
+    size = np.abs(series.values[:, 0])
+    return series.time[np.isfinite(size) & (size >= threshold)]
+
+
+class _OnGrid(dict[str, tuple[np.ndarray, np.ndarray]]):
+    """Each signal's held values and gaps, worked out when first asked for."""
+
+    def __init__(self, measured: dict[str, Series], recipe: ResolvedRecipe, time: np.ndarray):
+        self._measured, self._recipe, self._time = measured, recipe, time
+
+    def __missing__(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        how, time, dt = self._recipe.signals[name], self._time, self._recipe.dt
+        if how.derive:
+            operands, gaps = zip(*(self[operand] for operand in how.derive.of), strict=True)
+            values = believed(derive(how.derive, operands, dt), how)
+            series = Series(time, np.where(np.any(gaps, axis=0)[:, None], np.nan, values))
+        else:
+            absent = Series(time[:1], np.full((1, how.channels or 1), np.nan, np.float32))
+            series = self._measured.get(name, absent)
+        if how.latency:
+            series = replace(series, time=series.time + how.latency)
+        self[name] = hold(series, time, dt, how.max_age or dt)
+        return self[name]

@@ -1,8 +1,9 @@
 """A recipe says how a source's raw shots become shots on the time grid."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from frnn.primitives.settings import InputPath, Settings
 from frnn.primitives.shot import Signal
@@ -11,19 +12,65 @@ from frnn.sources.source import ReadOptions
 MAX_CHANNELS = 65_536
 
 
+class Grid(Settings):
+    """Evenly spaced radial coordinates for a profile."""
+
+    points: int = Field(ge=2, le=MAX_CHANNELS)
+    start: float = 0.0
+    stop: float = 1.0
+
+
+class Derivation(Settings):
+    op: Literal["ratio", "product", "difference", "mean", "deviation"]
+    of: tuple[str, ...]
+    """Names of signals: two for a ratio or product, else one."""
+    over: float | None = Field(None, gt=0)
+    """Seconds that a difference, mean or deviation looks back."""
+
+    @field_validator("of", mode="before")
+    @classmethod
+    def _one_name_suffices(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.op in ("ratio", "product"):
+            if len(self.of) != 2 or self.over is not None:
+                raise ValueError(f"a {self.op} is of two signals, and takes no `over`")
+        elif len(self.of) != 1 or self.over is None:
+            raise ValueError(f"a {self.op} is of one signal, `over` some seconds")
+        return self
+
+
 class SignalRecipe(Settings):
-    """One signal. Whatever is None is filled in from a survey of the source."""
+    """One signal. A unit, max_age or channels left open is filled in from the source."""
 
     aliases: tuple[str, ...] = ()
     """Other names that sources use. Case never matters."""
+    derive: Derivation | None = None
+    channel: int | None = Field(None, ge=0)
+    """Take this one channel of an array."""
+    grid: Grid | None = None
+    source_unit: str | None = None
+    """For a source that does not say."""
     unit: str | None = None
+    scale: float = 1.0
     absolute: bool = False
     """Drop the sign, as for a plasma current that runs either way."""
     valid: tuple[float | None, float | None] = (None, None)
     """A sample outside this range counts as a gap."""
+    latency: float = Field(0.0, ge=0, le=1e3)
+    """Seconds from a sample's time stamp until a control system would have it."""
     max_age: float | None = Field(None, gt=0)
     """A held value is marked missing once it is this many seconds old."""
     channels: int | None = Field(None, ge=1, le=MAX_CHANNELS)
+    keep: bool = True
+    """False for a signal that only serves the window or a derivation."""
+
+    @field_validator("aliases", mode="before")
+    @classmethod
+    def _one_name_suffices(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
 
     @field_validator("valid")
     @classmethod
@@ -33,18 +80,36 @@ class SignalRecipe(Settings):
             raise ValueError("the lower limit should be under the upper")
         return valid
 
+    def filled(self, **inferred: object) -> Self:
+        """With these values for the keys that were left open."""
+        open_keys = {key: value for key, value in inferred.items() if getattr(self, key) is None}
+        return self.model_copy(update=open_keys)
+
+
+class Window(Settings):
+    """A shot runs from the first to the last sample at which |signal| reaches the threshold."""
+
+    signal: str = "ip"
+    threshold: float | dict[str, float]
+    """In the signal's unit; one number, or one for each machine."""
+
 
 class Recipe(ReadOptions):
     source: InputPath | None = None
+    recipe: InputPath | None = None
+    """A recipe to start from: a file, or the name of one that comes with frnn."""
     dt: float | None = Field(None, ge=1e-7, le=1e3)
     """The time step in seconds; None takes the source's ordinary step."""
     signals: dict[str, SignalRecipe] | None = Field(None, min_length=1)
     """In the order of the network's inputs; None takes all that the source has."""
+    window: Window | None = None
     min_duration: float = Field(0.03, ge=0)
     """Shots shorter than this many seconds are left out."""
     max_missing: float = Field(1.0, ge=0, le=1)
     """Shots in which any one signal is missing for a larger share of the time are left out."""
     unreadable: Literal["refuse", "skip"] = "refuse"
+    workers: int | None = Field(None, ge=1, le=1024)
+    """Processes that read shots. It never changes the result."""
 
     @field_validator("signals", mode="before")
     @classmethod
@@ -58,22 +123,20 @@ class Recipe(ReadOptions):
         return signals
 
     def updated(self, other: "Recipe") -> "Recipe":
-        """This recipe with what was set in `other`. Signals named there keep their definitions."""
+        """This recipe with what was set in `other`.
+
+        Signals named there keep their definitions here, and bring along those they rest on.
+        """
         keys = _given(self) | _given(other)
         if self.signals and other.signals:
-            keys["signals"] = {
-                name: SignalRecipe(**_given(self.signals.get(name, how)) | _given(how))
+            named = {
+                name: SignalRecipe(
+                    **_given(self.signals.get(name, how)) | {"keep": True} | _given(how)
+                )
                 for name, how in other.signals.items()
             }
+            keys["signals"] = with_supports(named, self.signals, keys.get("window"))
         return Recipe(**{key: keys[key] for key in keys if key in Recipe.model_fields})
-
-
-def _given(settings: Settings) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in settings
-        if key in settings.model_fields_set and value is not None
-    }
 
 
 class ResolvedRecipe(Recipe):
@@ -84,7 +147,30 @@ class ResolvedRecipe(Recipe):
 
     @property
     def layout(self) -> list[Signal]:
-        """The signals, in the order of a shot's columns."""
-        return [
-            Signal(name, how.unit or "", how.channels or 1) for name, how in self.signals.items()
-        ]
+        """The signals that are kept, in the order of a shot's columns."""
+        kept = ((name, how) for name, how in self.signals.items() if how.keep)
+        return [Signal(name, how.unit or "", how.channels or 1) for name, how in kept]
+
+    def keeping(self, names: Iterable[str]) -> Self:
+        """The recipe of just these signals, in this order."""
+        chosen = {name: self.signals[name] for name in names}
+        return self.model_copy(update={"signals": with_supports(chosen, self.signals, self.window)})
+
+
+def _given(settings: Settings) -> dict[str, Any]:
+    given = settings.model_fields_set
+    return {key: value for key, value in settings if key in given and value is not None}
+
+
+def with_supports(
+    chosen: dict[str, SignalRecipe], known: dict[str, SignalRecipe], window: Window | None
+) -> dict[str, SignalRecipe]:
+    """`chosen`, then the known signals that they or the window need, which are not kept."""
+    signals = dict(chosen)
+    needed = [name for how in chosen.values() if how.derive for name in how.derive.of]
+    needed += [window.signal] if window else []
+    for name in needed:
+        if name not in signals and name in known:
+            how = signals[name] = known[name].model_copy(update={"keep": False})
+            needed += how.derive.of if how.derive else ()
+    return signals

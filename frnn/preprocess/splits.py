@@ -76,7 +76,7 @@ def _divide(
     by_machine = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.id):
         by_machine[entry.id.machine].append(entry)
-    names = {}
+    names: dict[Entry, str] = {}
     for shots in by_machine.values():
         if settings.by == "date":
             groups = _newest_first(shots)

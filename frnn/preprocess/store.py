@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,6 +61,8 @@ class Entry:
     steps: int
     digest: str
     """Of the shot's times, values and gaps."""
+    cadence: np.ndarray = field(compare=False)
+    """As in `Shot`."""
 
 
 class Store:
@@ -70,17 +72,19 @@ class Store:
         self.path = path
         self._file = STORE.open(path)
         self.provenance = Provenance(**json.loads(self._file["provenance"][()]))
-        self.entries = [_entry(*row) for row in _read_table(self._file["shots"], _SHOT_COLUMNS)]
         self.excluded = [
             Exclusion(ShotId(machine, number), *why)
             for machine, number, *why in _read_table(self._file["excluded"], _EXCLUDED_COLUMNS)
         ]
         whole = ResolvedRecipe.model_validate_json(self._file["recipe"][()])
-        chosen = {name: whole.signals[name] for name in signals or whole.signals}
-        self.recipe = whole.model_copy(update={"signals": chosen})
-        self._signals = [list(whole.signals).index(name) for name in chosen]
+        stored = [signal.name for signal in whole.layout]
+        self.recipe = whole.keeping(signals or stored)
+        self._signals = [stored.index(name) for name in signals or stored]
         owner = np.repeat(range(len(whole.layout)), [signal.channels for signal in whole.layout])
         self._channels = np.concatenate([np.flatnonzero(owner == k) for k in self._signals])
+        rows = _read_table(self._file["shots"], _SHOT_COLUMNS)
+        cadences = self._file["cadence"][:].take(self._signals, 1)
+        self.entries = [_entry(*row, cadence) for row, cadence in zip(rows, cadences, strict=True)]
         self._datasets = [self._file[name] for name in ("time", "values", "missing")]
 
     def read(self, entry: Entry) -> Shot:
@@ -90,7 +94,7 @@ class Store:
         except OSError as error:
             raise InputError(f"{self.path}: is damaged at {entry.id}: {error}") from error
         values, missing = values.take(self._channels, 1), missing.take(self._signals, 1)
-        return Shot(entry.id, entry.label, time, values, missing, entry.date)
+        return Shot(entry.id, entry.label, time, values, missing, entry.date, entry.cadence)
 
     def close(self) -> None:
         self._file.close()
@@ -107,17 +111,19 @@ def write_store(
 ) -> None:
     """Stream shots into a store, holding one at a time. It appears whole or not at all."""
     kept: list[tuple[Any, ...]] = []
+    cadences = []
     excluded: list[Exclusion] = []
     with STORE.create(path) as file:
         time = _growing(file, "time", (), np.float64)
         values = _growing(file, "values", (sum(s.channels for s in recipe.layout),), np.float32)
-        missing = _growing(file, "missing", (len(recipe.signals),), np.bool_)
+        missing = _growing(file, "missing", (len(recipe.layout),), np.bool_)
         offset = 0
         for shot in shots:
             if isinstance(shot, Exclusion):
                 excluded.append(shot)
                 continue
             kept.append(_row(shot, offset))
+            cadences.append(shot.cadence)
             for dataset, rows in (time, shot.time), (values, shot.values), (missing, shot.missing):
                 dataset.resize(offset + len(rows), axis=0)
                 dataset[offset:] = rows
@@ -131,6 +137,7 @@ def write_store(
         _write_table(file.create_group("shots"), _SHOT_COLUMNS, kept)
         left_out = [(*shot.id, shot.kind, shot.reason, shot.detail) for shot in excluded]
         _write_table(file.create_group("excluded"), _EXCLUDED_COLUMNS, left_out)
+        file["cadence"] = np.stack(cadences)
         file["recipe"] = recipe.model_dump_json()
         file["provenance"] = json.dumps(asdict(provenance))
 
@@ -151,9 +158,9 @@ def _row(shot: Shot, offset: int) -> tuple[Any, ...]:
 
 
 def _entry(*row: Any) -> Entry:
-    machine, number, offset, steps, labelled, disruption, cause, date, digest = row
+    machine, number, offset, steps, labelled, disruption, cause, date, digest, cadence = row
     label = Label(None if math.isnan(disruption) else disruption, cause) if labelled else None
-    return Entry(ShotId(machine, number), label, date, offset, steps, digest)
+    return Entry(ShotId(machine, number), label, date, offset, steps, digest, cadence)
 
 
 def _write_table(group: h5py.Group, columns: dict[str, Any], rows: list[tuple[Any, ...]]) -> None:

@@ -1,75 +1,65 @@
 """Filling in what a recipe leaves open, from a sample of the source's shots."""
 
 import contextlib
-from collections.abc import Container, Iterable, Sequence
+import graphlib
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from frnn.preprocess.cadence import ordinary_step
+from frnn.preprocess.condition import condition, find
+from frnn.preprocess.derive import look_back
 from frnn.preprocess.recipe import MAX_CHANNELS, Recipe, ResolvedRecipe, SignalRecipe
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import RawShot, Series
 from frnn.sources.source import Source
 
 _SAMPLE = 32
+_MAX_DERIVED = 256
+
+Signals = Mapping[str, SignalRecipe]
 
 
 def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
-    """Raises InputError, naming the source as `place`, if no shot has a signal of the recipe."""
+    """Raises InputError, naming the source as `place`, if the recipe does not fit it."""
     if not source.shots:
         raise InputError(f"{place}: holds no shots")
-    found = _sample(source, wanted_names(recipe))
-    signals = recipe.signals or dict.fromkeys(_names(found), SignalRecipe())
-    if not signals:
-        raise InputError(f"{place}: holds no signals")
-    seen = {name: _examples(source, found, name, how) for name, how in signals.items()}
-    if absent := [name for name, examples in seen.items() if not examples]:
-        offered = source.read(found[0].id).series
-        hint = suggest(absent[0], offered)
-        raise InputError(f"{place}: has no signal named {', '.join(map(repr, absent))}{hint}")
-    steps = {name: ordinary_step(examples) for name, examples in seen.items()}
-    known_steps = sorted(step for step in steps.values() if step)
-    if recipe.dt is None and not known_steps:
-        raise InputError(f"{place}: no shot has two samples to take the time step from; set dt")
-    dt = recipe.dt or known_steps[len(known_steps) // 2]
-    completed = {
-        name: _complete(how, seen[name][0], max(dt, steps[name] or dt))
-        for name, how in signals.items()
-    }
-    if sum(how.channels or 1 for how in completed.values()) > MAX_CHANNELS:
-        raise InputError(f"{place}: holds over {MAX_CHANNELS:,} channels; choose some with signals")
+    sample = _sample(source, recipe.signals and wanted_names(_with_needs(recipe.signals, recipe)))
+    try:
+        signals = _with_needs(
+            recipe.signals or dict.fromkeys(_names(sample), SignalRecipe()), recipe
+        )
+        seen = _examples(source, sample, signals)
+        steps = {name: _typical_step(examples) for name, examples in seen.items()}
+        dt = recipe.dt or _middle([step for step in steps.values() if step])
+        if dt is None:
+            raise InputError("no shot has two samples to take the time step from; set dt")
+        done = {
+            name: _complete(name, signals[name], examples, max(dt, steps[name] or dt))
+            for name, examples in seen.items()
+        }
+        for name in _derivation_order(signals):
+            done[name] = _complete_derived(name, signals[name], done, dt)
+        if not 0 < sum(how.channels or 1 for how in done.values() if how.keep) <= MAX_CHANNELS:
+            raise InputError(f"should have from 1 to {MAX_CHANNELS:,} channels; choose `signals`")
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
     given = {key: getattr(recipe, key) for key in Recipe.model_fields}
-    return ResolvedRecipe(**given | {"dt": dt, "signals": completed})
+    ordered = {name: done[name] for name in signals}
+    return ResolvedRecipe(**given | {"dt": dt, "signals": ordered, "workers": None})
 
 
-def wanted_names(recipe: Recipe) -> Container[str] | None:
+def wanted_names(signals: Signals) -> Container[str]:
     """What to ask a reader for."""
-    if recipe.signals is None:
-        return None
-    return {key.casefold() for name, how in recipe.signals.items() for key in (name, *how.aliases)}
+    measured = ((name, how) for name, how in signals.items() if not how.derive)
+    return frozenset(key.casefold() for name, how in measured for key in (name, *how.aliases))
 
 
-def find(shot: RawShot, name: str, how: SignalRecipe) -> Series | None:
-    """The shot's series for a signal: by its name, else by the first alias that the shot has."""
-    by_name = {key.casefold(): series for key, series in shot.series.items() if len(series.time)}
-    names = (key.casefold() for key in (name, *how.aliases))
-    return next((by_name[key] for key in names if key in by_name), None)
-
-
-def ordinary_step(examples: Sequence[Series]) -> float | None:
-    """The spacing of samples over most of the time, to four figures.
-
-    Weighing by time rather than by rows ignores the dense sampling that some databases add
-    before a disruption; a grid that fine would show the label in how often values change.
-    """
-    steps = []
-    for series in examples:
-        gaps = np.sort(np.diff(series.time))
-        if len(gaps):
-            # A few long pauses must not outweigh the sampling either.
-            covered = np.cumsum(np.minimum(gaps, gaps[int(0.95 * (len(gaps) - 1))]))
-            usual = gaps[np.searchsorted(covered, covered[-1] / 2)]
-            steps.append(gaps[np.abs(gaps - usual) <= 0.1 * usual].mean())
-    return float(f"{sorted(steps)[len(steps) // 2]:.4g}") if steps else None
+def _with_needs(signals: Signals, recipe: Recipe) -> Signals:
+    """A signal that only a derivation or the window names is read as it is, and not kept."""
+    needed = [name for how in signals.values() if how.derive for name in how.derive.of]
+    needed += [recipe.window.signal] if recipe.window else []
+    return {**signals, **{name: SignalRecipe(keep=False) for name in needed if name not in signals}}
 
 
 def _sample(source: Source, wanted: Container[str] | None) -> list[RawShot]:
@@ -84,26 +74,68 @@ def _names(shots: Sequence[RawShot]) -> Iterable[str]:
     """Each signal once, in the spelling that came first."""
     names: dict[str, str] = {}
     for shot in shots:
-        for name in shot.series:
-            names.setdefault(name.casefold(), name)
+        for name, series in shot.series.items():
+            if len(series.time):
+                names.setdefault(name.casefold(), name)
     return names.values()
 
 
 def _examples(
-    source: Source, sample: Sequence[RawShot], name: str, how: SignalRecipe
-) -> list[Series]:
-    if examples := [series for shot in sample if (series := find(shot, name, how))]:
-        return examples
-    wanted = wanted_names(Recipe(signals={name: how}))
-    for shot in source.shots:  # a rare signal may have escaped the sample
+    source: Source, sample: Sequence[RawShot], signals: Signals
+) -> dict[str, list[Series]]:
+    """Some series of each measured signal. A rare one is looked for beyond the sample."""
+    seen = {
+        name: [series for shot in sample if (series := find(shot, name, how))]
+        for name, how in signals.items()
+        if not how.derive
+    }
+    for shot in source.shots:
+        absent = {name: signals[name] for name, examples in seen.items() if not examples}
+        if not absent:
+            break
         with contextlib.suppress(InputError):
-            if series := find(source.read(shot, wanted), name, how):
-                return [series]
-    return []
+            raw = source.read(shot, wanted_names(absent))
+            seen |= {name: [s] for name, how in absent.items() if (s := find(raw, name, how))}
+    if lacking := [name for name, examples in seen.items() if not examples]:
+        hint = suggest(lacking[0], source.read(sample[0].id).series)
+        raise InputError(f"has no signal named {', '.join(map(repr, lacking))}{hint}")
+    if not seen:
+        raise InputError("holds no signals")
+    return seen
 
 
-def _complete(how: SignalRecipe, example: Series, step: float) -> SignalRecipe:
-    inferred = {"unit": example.unit, "max_age": step, "channels": example.values[0].size}
-    return how.model_copy(
-        update={key: value for key, value in inferred.items() if getattr(how, key) is None}
-    )
+def _typical_step(examples: Sequence[Series]) -> float | None:
+    steps = (ordinary_step(series.time) for series in examples)
+    step = _middle([step for step in steps if np.isfinite(step)])
+    return step and float(f"{step:.4g}")
+
+
+def _middle(values: Sequence[float]) -> float | None:
+    return sorted(values)[len(values) // 2] if values else None
+
+
+def _complete(
+    name: str, how: SignalRecipe, examples: Sequence[Series], step: float
+) -> SignalRecipe:
+    example = condition(examples[0], name, how)
+    return how.filled(unit=example.unit, max_age=step, channels=example.values.shape[1])
+
+
+def _derivation_order(signals: Signals) -> list[str]:
+    operands = {name: how.derive.of for name, how in signals.items() if how.derive}
+    if len(operands) > _MAX_DERIVED:
+        raise InputError(f"the recipe derives over {_MAX_DERIVED} signals")
+    try:
+        order = list(graphlib.TopologicalSorter(operands).static_order())
+    except graphlib.CycleError as error:
+        raise InputError(f"signals derive from each other: {', '.join(error.args[1])}") from None
+    return [name for name in order if name in operands]
+
+
+def _complete_derived(name: str, how: SignalRecipe, done: Signals, dt: float) -> SignalRecipe:
+    assert how.derive is not None
+    look_back(how.derive, dt)
+    channels = {done[operand].channels or 1 for operand in how.derive.of}
+    if len(channels - {1}) > 1:
+        raise InputError(f"'{name}' derives from profiles with different numbers of channels")
+    return how.filled(unit="", max_age=dt, channels=max(channels))

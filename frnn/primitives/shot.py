@@ -1,7 +1,7 @@
 """A shot in its three forms: as a source records it, on the time grid, and scored."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,10 @@ class Series:
     values: np.ndarray
     """(samples,) for a scalar, (samples, channels) for a profile; NaN marks a gap."""
     unit: str = ""
+    coordinates: np.ndarray | None = None
+    """A profile's radial positions: (channels,), or (samples, channels) where they move."""
+    cadence: np.ndarray | None = None
+    """For a series that has been resampled before: its row of `Shot.cadence` from then."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,9 @@ class Shot:
     missing: np.ndarray
     """(steps, signals) bool: the value is held over a gap, or there is none yet."""
     date: str = ""
+    cadence: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.float32))
+    """(signals, 3) float32 seconds, for the audit: how the source sampled each signal. Its
+    ordinary step, its step at the shot's end, and how long before that it left the ordinary one."""
 
     def by_signal(
         self, layout: Sequence[Signal]

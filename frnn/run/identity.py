@@ -15,7 +15,9 @@ _FREE = {
     "data.split.file",
     "data.columns",
     "data.decimal",
+    "data.labels",
     "data.unreadable",
+    "data.workers",
     "training.epochs",
     "training.loop",
 }

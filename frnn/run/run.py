@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from frnn.evaluate import alarmed, headline, judge
-from frnn.preprocess.pipeline import Data, open_shots, recipe_for
+from frnn.preprocess.pipeline import open_shots
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import Recipe
+from frnn.preprocess.recipe_files import Data, adapt, expand, recipe_for
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import Overrides
@@ -77,7 +78,7 @@ class Run:
         labelled shots, giving `evaluated`, and under `seen` how many of those the run was trained
         or tuned on; `report` then names a page to write.
         """
-        result = {"threshold": self.threshold, "simulated": self._design.simulated}
+        result: dict[str, Any] = {"threshold": self.threshold, "simulated": self._design.simulated}
         if source is not None:
             return result | self._evaluate_on(source, overrides, report)
         if overrides or report:
@@ -108,13 +109,10 @@ class Run:
 
     def _recipe(self, source: Data, overrides: Overrides) -> Recipe:
         """The predictor's signals at its time step, read as the user says this source must be."""
-        trained, given = self._design.recipe, recipe_for(source, overrides)
+        trained, given = self._design.recipe, expand(recipe_for(source, overrides))
         if given.dt not in (None, trained.dt):
             log.warning("using the run's time step of %g s, not %g s", trained.dt, given.dt)
-        ours, theirs = trained.signals, given.signals or {}
-        signals = {name: theirs.get(name, how) for name, how in ours.items()}
-        recipe = trained.updated(given.model_copy(update={"signals": signals, "dt": trained.dt}))
-        return recipe.model_copy(update={"source": given.source})
+        return adapt(trained, given)
 
     def _score(self, shots: Iterable[Shot]) -> list[ScoredShot]:
         scored = self._design.score(self._weights, shots, jax.local_devices())

@@ -91,9 +91,10 @@ def _patch_scorer(
     ) -> tuple[State, jax.Array, jax.Array]:
         # A GPU would otherwise round float32 products to ten bits.
         full = blueprint.loop.dtype == jnp.float32
+        x, lead, reset = map(jnp.asarray, patch)
         with jax.default_matmul_precision("highest" if full else "default"):
-            state, output = blueprint.network(weights)(state, patch.inputs, patch.first)
-        loss = jnp.sum(step_losses(output, patch.lead, target), where=unmasked)
+            state, output = blueprint.network(weights)(state, x, reset)
+        loss = jnp.sum(step_losses(output, lead, target), where=unmasked)
         return state, to_score(output, target), loss
 
     return jax.pmap(score_patch, AXIS, devices=devices)

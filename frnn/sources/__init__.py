@@ -1,8 +1,8 @@
 """Readers: shots in whatever format they were saved, recognised by content."""
 
-from frnn.sources.formats import open_frame, open_source, read_table
-from frnn.sources.headers import find_column
+from frnn.sources.recognise import open_memory, open_source
 from frnn.sources.source import Columns, ReadOptions, Source
+from frnn.sources.tables import find_column, open_frame, read_table
 
 __all__ = [
     "Columns",
@@ -10,6 +10,7 @@ __all__ = [
     "Source",
     "find_column",
     "open_frame",
+    "open_memory",
     "open_source",
     "read_table",
 ]

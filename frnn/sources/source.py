@@ -1,10 +1,14 @@
 """What a reader offers, and what a user may tell it."""
 
 from collections.abc import Container, Sequence
-from typing import Literal, Protocol
+from os import PathLike
+from typing import Any, Literal, Protocol
 
-from frnn.primitives.settings import Settings
+from pydantic import field_validator
+
+from frnn.primitives.settings import InputPath, Settings
 from frnn.primitives.shot import RawShot, ShotId
+from frnn.sources.quench import QuenchRule
 
 
 class Columns(Settings):
@@ -27,10 +31,25 @@ class ReadOptions(Settings):
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a text file, where its content leaves that ambiguous."""
     columns: Columns = Columns()
+    labels: tuple[InputPath, ...] = ()
+    """Lists of shots with their disruption times, for sources that hold no labels."""
+    no_disruption_time: Literal["clean", "unlabelled"] | None = None
+    """What a shot without one is, in a format that leaves this open."""
+    quench: QuenchRule | None = None
+    """Label shots from their plasma current."""
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _one_list_suffices(cls, labels: Any) -> Any:
+        return [labels] if isinstance(labels, str | PathLike) else labels
 
 
 class Source(Protocol):
-    """Shots in some format, read one at a time and never written to."""
+    """Shots in some format, read one at a time and never written to.
+
+    One that reads each shot from disk sets `per_shot = True`, and is then sent to worker
+    processes: it holds paths rather than open files or data.
+    """
 
     format: str
     """A few words for people, such as "CSV table"."""

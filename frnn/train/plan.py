@@ -8,8 +8,9 @@ from pathlib import Path
 
 from frnn.config.schema import Config
 from frnn.preprocess.normalise import fit_normaliser
-from frnn.preprocess.pipeline import expand, open_shots
+from frnn.preprocess.pipeline import open_shots
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
+from frnn.preprocess.recipe_files import expand
 from frnn.preprocess.splits import Splits, split_shots
 from frnn.preprocess.store import STORE, Store
 from frnn.preprocess.store_source import holds
@@ -34,7 +35,7 @@ class Plan:
     splits: Splits
 
     def open_store(self) -> Store:
-        return Store(self.store, list(self.design.recipe.signals))
+        return Store(self.store, [signal.name for signal in self.design.recipe.layout])
 
 
 def make_plan(config: Config, folder: RunFolder) -> Plan:
@@ -61,8 +62,7 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
 @contextmanager
 def _as_store(recipe: Recipe, folder: RunFolder) -> Iterator[Path]:
     """The source itself if it is a store that already follows the recipe, else a new store."""
-    assert recipe.source is not None
-    if STORE.describes(recipe.source):
+    if recipe.source and STORE.describes(recipe.source):
         with Store(recipe.source) as store:
             ready = holds(store, recipe)
         if ready:
@@ -80,7 +80,8 @@ def _as_store(recipe: Recipe, folder: RunFolder) -> Iterator[Path]:
 
 
 def _inputs(path: Path, recipe: Recipe, config: Config) -> list[str]:
-    with Store(path, list(recipe.signals or ())) as store:
+    named = [name for name, how in (recipe.signals or {}).items() if how.keep]
+    with Store(path, named) as store:
         layout = store.recipe.layout
     names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
     if not names:

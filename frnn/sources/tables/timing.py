@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources.headers import Header
-from frnn.sources.table import Table
-from frnn.sources.values import numbers
+from frnn.sources.tables.headers import Header
+from frnn.sources.tables.table import Table
+from frnn.sources.tables.values import numbers
 
 PER_SECOND = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from frnn.sources.cells import GAPS, number_pattern
-from frnn.sources.timing import PER_SECOND
+from frnn.sources.tables.cells import GAPS, number_pattern
+from frnn.sources.tables.timing import PER_SECOND
 
 WHITESPACE = " "
 DELIMITERS = ("\t", ";", ",", "|", WHITESPACE)

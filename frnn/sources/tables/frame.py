@@ -5,9 +5,9 @@ import pandas as pd
 import pyarrow as pa
 
 from frnn.primitives.errors import InputError
-from frnn.sources import limits
-from frnn.sources.cells import parse_cells
-from frnn.sources.table import Table
+from frnn.sources.tables import limits
+from frnn.sources.tables.cells import parse_cells
+from frnn.sources.tables.table import Table
 
 
 def read_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
-from frnn.sources import limits
-from frnn.sources.cells import is_text, numbers_and_words
-from frnn.sources.table import Table, count, first
+from frnn.sources.tables import limits
+from frnn.sources.tables.cells import is_text, numbers_and_words
+from frnn.sources.tables.table import Table, count, first
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -8,12 +8,12 @@ import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import RawShot, Series, ShotId
-from frnn.sources import identity, limits, timing
-from frnn.sources.headers import Header, bare, find_column
-from frnn.sources.repeats import merge_columns, merge_rows
 from frnn.sources.source import Columns, ReadOptions
-from frnn.sources.table import Table, count, first
-from frnn.sources.values import signal
+from frnn.sources.tables import identity, limits, timing
+from frnn.sources.tables.headers import Header, bare, find_column
+from frnn.sources.tables.repeats import merge_columns, merge_rows
+from frnn.sources.tables.table import Table, count, first
+from frnn.sources.tables.values import signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
 # each without its punctuation.

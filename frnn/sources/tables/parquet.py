@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from frnn.primitives.errors import InputError
-from frnn.sources import limits
-from frnn.sources.frame import typed_table
-from frnn.sources.table import Table
+from frnn.sources.tables import limits
+from frnn.sources.tables.frame import typed_table
+from frnn.sources.tables.table import Table
 
 
 def read_parquet(path: Path, decimal: str | None) -> Table:

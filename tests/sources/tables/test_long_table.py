@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import Columns, ReadOptions, limits, open_frame, open_source
+from frnn.sources import Columns, ReadOptions, open_frame, open_source
+from frnn.sources.tables import limits
 
 NAN = np.nan
 

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from frnn.primitives.errors import InputError
-from frnn.sources import limits
-from frnn.sources.cells import parse_cells
-from frnn.sources.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
-from frnn.sources.table import Table, count, first
-from frnn.sources.text import read_text
+from frnn.sources.tables import limits
+from frnn.sources.tables.cells import parse_cells
+from frnn.sources.tables.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
+from frnn.sources.tables.table import Table, count, first
+from frnn.sources.tables.text import read_text
 
 BLANK = r'^[\s,;|"]*$'
 QUOTED_CELL = re.compile(rb'(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?=[\n,;\t|])')

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from frnn.sources.table import Table, first
+from frnn.sources.tables.table import Table, first
 
 GAPS = (
     *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?"),

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from frnn.primitives.errors import InputError
-from frnn.sources import limits
+from frnn.sources.tables import limits
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 BYTE_ORDER_MARKS = {

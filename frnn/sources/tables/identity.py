@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE
-from frnn.sources.headers import bare
-from frnn.sources.table import Table, first
-from frnn.sources.values import numbers
+from frnn.sources.tables.headers import bare
+from frnn.sources.tables.table import Table, first
+from frnn.sources.tables.values import numbers
 
 DATE_FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"),

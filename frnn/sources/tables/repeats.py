@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from frnn.primitives.errors import InputError
-from frnn.sources.headers import Header
-from frnn.sources.table import Table, first
-from frnn.sources.values import floats, is_numeric
+from frnn.sources.tables.headers import Header
+from frnn.sources.tables.table import Table, first
+from frnn.sources.tables.values import floats, is_numeric
 
 
 def merge_columns(table: Table) -> tuple[Table, list[str]]:

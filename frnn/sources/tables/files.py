@@ -1,17 +1,17 @@
-"""Which reader a file needs, decided by its first bytes and never by its suffix."""
+"""Reading a table from a file, its format decided by its first bytes and never by its suffix."""
 
 from pathlib import Path
 
 import pandas as pd
 
 from frnn.primitives.errors import InputError
-from frnn.sources.delimited import read_delimited
-from frnn.sources.frame import read_frame
-from frnn.sources.long_table import LongTable
-from frnn.sources.parquet import read_parquet
-from frnn.sources.repeats import merge_columns
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.table import Table
+from frnn.sources.tables.delimited import read_delimited
+from frnn.sources.tables.frame import read_frame
+from frnn.sources.tables.long_table import LongTable
+from frnn.sources.tables.parquet import read_parquet
+from frnn.sources.tables.repeats import merge_columns
+from frnn.sources.tables.table import Table
 
 NOT_TABLES = {
     b"\x89HDF": "an HDF5 or netCDF file",
@@ -30,8 +30,8 @@ NOT_TABLES = {
 }
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    """The shots in a file. A format with a layout of its own is recognised here, before tables."""
+def open_table(path: Path, options: ReadOptions) -> Source:
+    """The shots in a long table."""
     return LongTable(_load_table(path, options.decimal), options)
 
 

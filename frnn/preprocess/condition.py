@@ -1,0 +1,78 @@
+"""One raw signal as its recipe wants it, sample by sample and still on its own time base."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from frnn.preprocess.recipe import Grid, SignalRecipe
+from frnn.preprocess.units import conversion
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import RawShot, Series
+
+_FEWEST_PROFILE_POINTS = 3
+
+
+def find(shot: RawShot, name: str, how: SignalRecipe) -> Series | None:
+    """The shot's series for a signal: by its name, else by the first alias that the shot has."""
+    by_name = {key.casefold(): series for key, series in shot.series.items() if len(series.time)}
+    names = (key.casefold() for key in (name, *how.aliases))
+    return next((by_name[key] for key in names if key in by_name), None)
+
+
+def condition(series: Series, name: str, how: SignalRecipe) -> Series:
+    """(samples, channels) float32 in the recipe's unit, NaN where not to be believed."""
+    values = series.values.reshape(len(series.time), -1)
+    if how.channel is not None:
+        if how.channel >= values.shape[1]:
+            raise InputError(f"'{name}' has {values.shape[1]} channels, so none is {how.channel}")
+        values = values[:, how.channel, None]
+    try:
+        factor = conversion(how.source_unit or series.unit, how.unit or "")
+    except InputError as error:
+        raise InputError(f"'{name}': {error}") from None
+    values = believed(values, how, factor)
+    if how.grid:
+        values = _regrid(values, series.coordinates, how.grid)
+    if how.channels not in (None, values.shape[1]):
+        raise InputError(
+            f"'{name}' has {values.shape[1]} channels where {how.channels} are expected; "
+            "give it a grid or a channel"
+        )
+    return replace(series, values=values, unit=how.unit or how.source_unit or series.unit)
+
+
+def believed(values: np.ndarray, how: SignalRecipe, factor: float = 1.0) -> np.ndarray:
+    """Scaled, signed and checked against the valid range, in that order."""
+    with np.errstate(over="ignore", invalid="ignore"):  # too large for float32 becomes a gap
+        if factor * how.scale != 1:
+            values = values.astype(np.float64) * (factor * how.scale)
+        values = values.astype(np.float32, copy=False)
+        if how.absolute:
+            values = np.abs(values)
+        low, high = how.valid
+        if low is not None:
+            values = np.where(values < low, np.nan, values)
+        if high is not None:
+            values = np.where(values > high, np.nan, values)
+    return values
+
+
+def _regrid(values: np.ndarray, coordinates: np.ndarray | None, grid: Grid) -> np.ndarray:
+    """Interpolate each time slice alone, holding its edge values.
+
+    Channels without coordinates are taken to span the grid evenly.
+    """
+    wanted = np.linspace(grid.start, grid.stop, grid.points)
+    if coordinates is None:
+        coordinates = np.linspace(grid.start, grid.stop, values.shape[1])
+    coordinates = np.broadcast_to(coordinates, values.shape)
+    usable = np.isfinite(coordinates) & np.isfinite(values)
+    orderly = usable.all(axis=1) & (np.diff(coordinates, axis=1) > 0).all(axis=1)
+    result = np.full((len(values), grid.points), np.nan, np.float32)
+    for row, (x, y) in enumerate(zip(coordinates, values, strict=True)):
+        if not orderly[row]:
+            x, first = np.unique(x[usable[row]], return_index=True)
+            y = y[usable[row]][first]
+        if len(x) >= min(_FEWEST_PROFILE_POINTS, values.shape[1]):
+            result[row] = np.interp(wanted, x, y)
+    return result

@@ -61,8 +61,13 @@ part_sanitizer() {
 }
 
 part_bench() {
-    python3 -m frnn bench step --json --loop fused
-    python3 -m frnn bench step --json --loop fused --batch 1024
+    local bench=(python3 -m frnn bench step)
+    "${bench[@]}" --loop fused
+    "${bench[@]}" --loop fused --batch 1024
+    "${bench[@]}" --loop fused --layers 1 --width 64
+    "${bench[@]}" --loop fused --width 128 --precision bf16
+    "${bench[@]}" --loop fused --layers 4 --width 256
+    "${bench[@]}" --loop scan
 }
 
 part_train() {
@@ -73,7 +78,7 @@ part_train() {
     mpirun -n 2 python3 -m frnn.train conf/mast.yaml \
         "data.source=$FRNN_TEST_DATA/mast/shots.parquet" training.precision=fp16 "out=$scratch/mast" \
         2>&1 | tee "$scratch/log"
-    grep -qw fused "$scratch/log" || fail "training did not use the fused loop"
+    grep -q "fused loop (" "$scratch/log" || fail "training did not use the fused loop"
 }
 
 (($#)) || set -- tests sanitizer bench train

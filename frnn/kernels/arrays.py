@@ -32,4 +32,6 @@ def weight_gradient(inputs: jax.Array, gradient: jax.Array) -> jax.Array:
 
     One large product, summed in float32: the sum of so many terms can overflow float16.
     """
+    # Else XLA merges a layer's two products, and copying their inputs together costs more.
+    inputs, gradient = jax.lax.optimization_barrier((inputs, gradient))
     return jnp.tensordot(inputs, gradient, ((0, 1), (0, 1)), preferred_element_type="float32")

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from frnn.kernels import fused
 from frnn.kernels.arrays import LstmState, LstmWeights
 from frnn.kernels.build import BuildError
-from frnn.kernels.scan import scan_layer
+from frnn.kernels.scan import accelerator_layer, cpu_layer
 from frnn.primitives.errors import InputError
 
 
@@ -52,7 +52,8 @@ def lstm_layer(
     x = x.astype(loop.dtype)
     if loop.kind == "fused" and reset.size:
         return fused.fused_layer(weights, state, x, reset)
-    return scan_layer(loop.platform == "cpu", weights, state, x, reset)
+    scan = cpu_layer if loop.platform == "cpu" else accelerator_layer
+    return scan(weights, state, x, reset)
 
 
 def _prepare_fused(width: int, dtype: DTypeLike, device: jax.Device) -> str | None:

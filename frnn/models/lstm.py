@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.kernels import Loop, LstmState, LstmWeights, lstm_layer
+from frnn.kernels import Loop, LstmState, LstmWeights, drop, lstm_layer
 from frnn.models.network import Network
 from frnn.models.settings import ModelSettings
 
@@ -45,9 +45,7 @@ class Lstm(Network):
             after, x = lstm_layer(layer.weights(), before, x, reset, self.loop)
             carried.append(after)
             if key is not None and self.dropout:
-                x = _drop(x, self.dropout, jax.random.fold_in(key, depth))
-        return carried, x.astype(jnp.float32) @ self.readout[...] + self.offset[...]
-
-
-def _drop(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
-    return jnp.where(jax.random.bernoulli(key, rate, x.shape), 0, x / (1 - rate))
+                x = drop(x, self.dropout, jax.random.fold_in(key, depth))
+        # A sum rather than a matrix product, so that XLA fuses it with the dropout.
+        weighted = x.astype(jnp.float32) * self.readout[...][None, None]
+        return carried, weighted.sum(axis=-1) + self.offset[...]

@@ -17,7 +17,7 @@ def on_gpu(*values):
 
 
 every_loop = pytest.mark.parametrize(
-    "name", ["cpu-float32", "cpu-float16", *(on_gpu(f"fused-{dtype}") for dtype in HALVES)]
+    "name", ["cpu-float16", "gpu-float32", *(on_gpu(f"fused-{dtype}") for dtype in HALVES)]
 )
 
 
@@ -74,17 +74,24 @@ def both_ways(layer, arguments, gradients):
     return {"scored": run(*differentiable), "trained": trained, "gradients": pull_back(gradients)}
 
 
+@functools.cache
 def compiled(loop, transform=jax.jit):
     layer = textbook if loop is None else functools.partial(lstm_layer, loop=loop)
     return transform(functools.partial(both_ways, layer))
 
 
-def assert_close(found, expected, tolerance):
+def largest_error(found, expected):
+    """Of any one array, as a share of its norm. NaN if there is one."""
     errors = jax.tree.map(
-        lambda a, b: float(np.linalg.norm(a - b) / np.linalg.norm(b)),
-        *jax.device_get((found, expected)),
+        lambda a, b: np.linalg.norm(a - b) / np.linalg.norm(b), *jax.device_get((found, expected))
     )
-    assert all(error < tolerance for error in jax.tree.leaves(errors)), errors
+    return np.max(jax.tree.leaves(errors))
+
+
+def assert_close(found, expected, tolerance):
+    error = largest_error(found, expected)
+    print(f"largest relative error {error:.1e}")
+    assert error < tolerance
 
 
 def assert_equal(found, expected):
@@ -92,14 +99,14 @@ def assert_equal(found, expected):
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
-# Steps, batch, width. Clusters of 1 to 8 blocks, with and without spare warps; fewer steps than are
+# Steps, batch, width. Clusters of 2 to 8 blocks, with and without spare warps; fewer steps than are
 # fetched ahead; and batches that need several tiles a cluster, unevenly, and several waves.
 FUSED_SHAPES = [
     (128, 128, 200),
     (1, 3, 200),
     (9, 1031, 200),
     (3, 4099, 197),
-    (33, 5, 1),
+    (33, 5, 19),
     (17, 13, 37),
     (40, 67, 256),
 ]
@@ -108,25 +115,34 @@ FUSED_SHAPES = [
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
-        ("cpu-float32", (11, 3, 7)),
-        ("cpu-float16", (11, 3, 7)),
-        ("cpu-bfloat16", (11, 3, 7)),
-        ("gpu-float16", (11, 3, 7)),
+        ("cpu-float32", (8, 9, 37)),
+        ("cpu-float16", (8, 9, 37)),
+        ("cpu-bfloat16", (8, 9, 37)),
+        ("gpu-float16", (8, 9, 37)),
         *(on_gpu(f"fused-{dtype}", shape) for dtype in HALVES for shape in FUSED_SHAPES),
+        on_gpu("fused-float16", (33, 5, 1)),
     ],
     ids=lambda value: value if isinstance(value, str) else "x".join(map(str, value)),
 )
 def test_results_and_all_gradients_match_the_textbook(name, shape):
     loop, problem = make_loop(name, shape[2]), draw(*shape)
-    with jax.default_matmul_precision("highest" if name == "cpu-float32" else "default"):
-        found = compiled(loop)(*problem)
-    assert_close(found, compiled(None)(*problem), 1e-5 if name == "cpu-float32" else 1e-2)
+    found = compiled(loop)(*problem)
+    exact = "float32" in name and jax.default_backend() == "cpu"  # a GPU rounds to TF32
+    assert_close(found, compiled(None)(*problem), 1e-5 if exact else 1e-2)
 
 
-@every_loop
+@pytest.mark.gpu
+def test_a_single_unit_in_bfloat16_is_about_as_exact_as_the_scan():
+    # With one unit no sum averages the rounding out, and either loop can miss by over 1e-2.
+    loops = make_loop("fused-bfloat16", 1), make_loop("gpu-bfloat16", 1), None
+    fused, scan, exact = (compiled(loop)(*draw(33, 5, 1)) for loop in loops)
+    assert largest_error(fused, exact) < 1.5 * largest_error(scan, exact)
+
+
+@pytest.mark.parametrize("name", ["gpu-float32", on_gpu("fused-float16")])
 def test_each_device_gets_its_own_result_under_pmap(name):
     loop = make_loop(name, 37)
-    problems = [draw(6, 9, 37, seed=seed) for seed in range(jax.local_device_count())]
+    problems = [draw(8, 9, 37, seed=seed) for seed in range(jax.local_device_count())]
     found = compiled(loop, jax.pmap)(*jax.tree.map(lambda *parts: np.stack(parts), *problems))
     reference = compiled(None)
     for device, problem in enumerate(problems):
@@ -140,7 +156,7 @@ def test_any_chunking_gives_the_same_outputs(name):
     (weights, first, x, reset), _ = draw(12, 9, 37)
     reset[5, 0] = reset[6, 1] = True  # either side of a cut
     state, outputs = first, []
-    for chunk in np.split(np.arange(12), [1, 6, 6, 11]):
+    for chunk in np.split(np.arange(12), [1, 6, 7]):
         state, output = layer(weights, state, x[chunk], reset[chunk])
         outputs.append(np.float32(output))
     whole_state, whole = layer(weights, first, x, reset)

@@ -33,10 +33,11 @@ constexpr int kGroups = kWidth / kGroup;
 constexpr int kLanes = 32;
 constexpr int kWarps = 4;  // in a block: one for each tensor core of a multiprocessor
 constexpr int kThreads = kWarps * kLanes;
-constexpr int kBlocks = divide_up(kGroups, kWarps);  // in a cluster
-constexpr int kBlocksPerProcessor = 2;               // leaves a thread 255 registers
-constexpr int kMostTiles = 5;                        // of one cluster
-constexpr int kTurnsAhead = 4;                       // enough to cover the latency of memory
+// In a cluster. ptx::send is not allowed in a cluster of one.
+constexpr int kBlocks = kGroups > kWarps ? divide_up(kGroups, kWarps) : 2;
+constexpr int kBlocksPerProcessor = 2;  // leaves a thread 255 registers
+constexpr int kMostTiles = 5;           // of one cluster
+constexpr int kTurnsAhead = 4;          // enough to cover the latency of memory
 
 static_assert(kWidth % kGroup == 0 && kBlocks <= 8, "a cluster has at most 8 blocks");
 
@@ -48,7 +49,7 @@ struct Shape {
   int tiles;
 };
 
-// What a thread owns. Where the groups do not fill the last block, the spare warps repeat the last
+// What a thread owns. Where the groups do not fill the cluster, the spare warps repeat the last
 // group's work bit for bit, which is faster than branching around it. What they post meets zero
 // weights, and what they store is what that group stores.
 struct Place {

@@ -1,7 +1,179 @@
 """Labels from the plasma current, for archives that have none."""
 
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
+
+from frnn.primitives.errors import InputError
 from frnn.primitives.settings import Settings
+from frnn.primitives.shot import Label, RawShot, Series, ShotId
+
+if TYPE_CHECKING:  # source.py imports the rule from here
+    from frnn.sources.source import Source
+
+CURRENTS = (
+    *("ip", "summary/ip", "summary/plasma_current", "magnetics/ip"),
+    *("summary/global_quantities/ip", "plasma_current"),
+)
+FLAT_TOP_QUENCH = "flat-top quench, by rule"
+RAMP_DOWN_QUENCH = "ramp-down quench, by rule"
+NO_QUENCH = "no quench, by rule"
+
+_LEVEL_QUANTILE = 0.75
+_ROUNDING = 1.001
+"""Times in float32 put a sample that is one span away slightly beyond it."""
 
 
 class QuenchRule(Settings):
-    signal: str = "ip"
+    signal: str | None = None
+    """The plasma current, by the source's name for it; None tries the usual names."""
+    flat: float = Field(0.9, gt=0, lt=1)
+    """The flat top lasts while the current holds this share of its flat level."""
+    lost: float = Field(0.2, gt=0, lt=1)
+    """The plasma is gone once the current is under this share."""
+    within: float = Field(0.02, gt=0)
+    """A fall from one to the other within so many seconds is a quench."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _a_switch_suffices(cls, given: Any, validate: ModelWrapValidatorHandler[Any]) -> Any:
+        word = str(given).casefold()
+        if word == "false":
+            return None
+        rule = validate({} if word == "true" else given)
+        if rule.lost >= rule.flat:
+            raise ValueError("`lost` should be under `flat`")
+        return rule
+
+
+class Verdict(NamedTuple):
+    label: Label
+    end: float
+    """Of the flat top, in seconds."""
+
+
+def judge(current: Series, rule: QuenchRule) -> Verdict | None:
+    """How a shot ended; None if it has no flat top, or its record stops too soon to tell.
+
+    Samples count by the time that they cover, so the rate and its changes do not matter.
+    """
+    values = current.values.reshape(len(current.time), -1)[:, 0].astype(np.float64)
+    time, values = current.time[np.isfinite(values)], values[np.isfinite(values)]
+    if len(time) < 3:
+        return None
+    steps = np.diff(time)
+    span = max(rule.within, float(np.median(steps)))
+    covers = np.minimum(np.append(steps, steps[-1]), span)
+    share = _share_of_level(values, covers, span, rule)
+    last = _last_flat(time, share >= rule.flat, covers, span)
+    if last is None:
+        return None
+    end = float(time[last])
+    gone = last + np.flatnonzero(share[last:] < rule.lost)
+    if len(gone) and time[gone[0]] - end <= span * _ROUNDING:
+        return Verdict(Label(end, FLAT_TOP_QUENCH), end)
+    # Clean needs proof: a sample a whole span later, or the last before the loss, with current.
+    alive = time[: gone[0]] if len(gone) else time
+    if alive[-1] == end or (not len(gone) and (alive[-1] - end) * _ROUNDING < span):
+        return None
+    midway = (rule.flat + rule.lost) / 2
+    sudden = len(gone) and np.interp(time[gone[0]] - span, time, share) >= midway
+    return Verdict(Label(None, RAMP_DOWN_QUENCH if sudden else NO_QUENCH), end)
+
+
+def _share_of_level(
+    values: np.ndarray, covers: np.ndarray, span: float, rule: QuenchRule
+) -> np.ndarray:
+    """The current over its flat level, so positive whichever way it runs; zero if there is none."""
+    size = np.abs(values)
+    # What is exceeded for less than a span is a spike or a glitch, and no measure of the peak.
+    lasting = max(0.0, 1 - span / covers.sum())
+    peak = np.quantile(size, lasting, weights=covers, method="inverted_cdf")
+    on = size > rule.lost * peak
+    if not peak or not on.any():
+        return np.zeros_like(values)
+    level = np.quantile(size[on], _LEVEL_QUANTILE, weights=covers[on], method="inverted_cdf")
+    return values / np.copysign(level, np.sum(np.sign(values[on]) * covers[on]))
+
+
+def _last_flat(time: np.ndarray, high: np.ndarray, covers: np.ndarray, span: float) -> int | None:
+    """The last high sample after a span mostly high: the spike of a ramp-down quench is not."""
+    since = np.searchsorted(time, time - span * _ROUNDING)
+    spent = np.concatenate([[0], np.cumsum(covers * high)])
+    flat = np.flatnonzero(high & (spent[:-1] - spent[since] > span * _ROUNDING / 2))
+    return int(flat[-1]) if len(flat) else None
+
+
+def label_by_quench(source: Source, rule: QuenchRule) -> Source:
+    """`source`, with a label from the rule for each shot that has none of its own."""
+    return _Labelled(source, rule)
+
+
+@dataclass(frozen=True)
+class _Either:
+    first: Container[str]
+    second: Container[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.first or name in self.second
+
+
+class _Labelled:
+    def __init__(self, source: Source, rule: QuenchRule) -> None:
+        self._source, self._rule = source, rule
+        self._names = (rule.signal.casefold(),) if rule.signal else CURRENTS
+        self.per_shot: bool = getattr(source, "per_shot", False)
+        self.format, self.shots = source.format, source.shots
+        self.notes: Sequence[str] = [
+            *source.notes,
+            "Shots without a label get one from a rule, which no expert has checked: a shot is "
+            f"disruptive if its current falls from {rule.flat:.0%} to under {rule.lost:.0%} of its "
+            f"flat level within {rule.within * 1e3:g} ms. Other shots are clean and end with their "
+            "flat top, before any quench in the ramp-down, so the future decided where they end. "
+            "Labels that were given stand.",
+        ]
+        self._require_a_current()
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        from frnn.sources.archives.recordings import until
+
+        raw = self._source.read(shot, None if wanted is None else _Either(wanted, self._names))
+        series = {
+            name: one
+            for name, one in raw.series.items()
+            if wanted is None or name.casefold() in wanted
+        }
+        if raw.label is not None:
+            return replace(raw, series=series)
+        # A reader may keep a fast current back unless it is named.
+        current = self._current(self._source.read(shot, self._names) if wanted is None else raw)
+        verdict = judge(current, self._rule) if current else None
+        if verdict is None:
+            return replace(raw, series=series)
+        if not verdict.label.disruptive:
+            series = until(verdict.end, series)
+        return replace(raw, label=verdict.label, series=series)
+
+    def _current(self, raw: RawShot) -> Series | None:
+        held = {name.casefold(): one for name, one in raw.series.items() if len(one.time)}
+        return next((held[name] for name in self._names if name in held), None)
+
+    def _require_a_current(self) -> None:
+        readable = False
+        for shot in self.shots:
+            try:
+                if self._current(self._source.read(shot, self._names)):
+                    return
+                readable = True
+            except InputError:  # reported when the shot's own turn comes
+                continue
+        if readable:
+            raise InputError(
+                f"quench: no shot has a plasma current named {' or '.join(self._names)}; "
+                "set quench.signal to the source's name for it"
+            )

@@ -1,0 +1,195 @@
+"""HDF5, netCDF-4 and Zarr behind one small interface: groups of named variables.
+
+A variable costs nothing until it is asked for, so taking ten signals from a shot of hundreds is
+quick. That is why this is not xarray, which decodes every variable of a group on opening it.
+"""
+
+import base64
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from frnn.primitives.errors import InputError
+
+MAX_VALUES = 250_000_000
+"""In one variable: four minutes at 1 MHz. A small file can declare far more than memory holds."""
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_ZARR_GROUP, _ZARR_ARRAY, _ZARR_NODE = ".zgroup", ".zarray", "zarr.json"
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# What h5py, zarr and the decompressors raise for a damaged file.
+_DAMAGE = (OSError, RuntimeError, ValueError, KeyError, TypeError, EOFError)
+
+
+def text(value: Any) -> str:
+    """An attribute or a string variable, however it was stored; empty for None."""
+    if isinstance(value, np.ndarray):
+        value = value.flat[0] if value.size else None
+    if value is None or isinstance(value, h5py.Empty):
+        return ""
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+class Variable:
+    """An array in an HDF5 or netCDF file."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        self.name, self._array = name, array
+        self.attrs: Mapping[str, Any] = array.attrs
+        self.shape: tuple[int, ...] = array.shape if array.shape is not None else (0,)
+        self.numeric: bool = array.dtype.kind in "biuf"
+
+    @property
+    def unit(self) -> str:
+        return text(self.attrs.get("units"))
+
+    @cached_property
+    def dimensions(self) -> tuple[str, ...]:
+        if self._array.is_scale:
+            return (self.name,)
+        return tuple(axis[0].name.rpartition("/")[2] if axis else "" for axis in self._array.dims)
+
+    def stored(self) -> np.ndarray:
+        size = math.prod(self.shape)
+        if size > MAX_VALUES:
+            raise ValueError(f"'{self.name}' has {size:,} values, and the limit is {MAX_VALUES:,}")
+        return np.asarray(self._array[...]) if size else np.empty(self.shape)
+
+    def values(self) -> np.ndarray:
+        """Floats, unpacked, with NaN for fill values. float32 stays so."""
+        if not self.numeric:
+            raise ValueError(f"'{self.name}' does not hold numbers")
+        stored = self.stored()
+        values = stored.astype(np.float32 if stored.dtype == np.float32 else np.float64)
+        for fill in self._fills():
+            values[np.isin(stored, fill)] = np.nan
+        if "scale_factor" in self.attrs or "add_offset" in self.attrs:
+            values *= np.asarray(self.attrs.get("scale_factor", 1)).item()
+            values += np.asarray(self.attrs.get("add_offset", 0)).item()
+        return values
+
+    def _fills(self) -> list[Any]:
+        return [self.attrs[key] for key in ("_FillValue", "missing_value") if key in self.attrs]
+
+
+class ZarrVariable(Variable):
+    """An array in a Zarr store of format 2 or 3, as xarray writes them."""
+
+    @cached_property
+    def dimensions(self) -> tuple[str, ...]:
+        named = getattr(self._array.metadata, "dimension_names", None)
+        return tuple(map(str, named or self.attrs.get("_ARRAY_DIMENSIONS", ())))
+
+    def stored(self) -> np.ndarray:
+        metadata = self._array.metadata.to_dict()
+        codecs = [metadata.get(key) for key in ("filters", "compressor", "codecs")]
+        if "pickle" in str(codecs).casefold():
+            raise ValueError(f"'{self.name}' is a pickle, which could run code and is never loaded")
+        return super().stored()
+
+    def _fills(self) -> list[Any]:
+        fills = [
+            struct.unpack("<d", base64.b64decode(fill)) if isinstance(fill, str) else fill
+            for fill in super()._fills()
+        ]
+        if self._array.metadata.zarr_format == 2 and self._array.fill_value:
+            fills.append(self._array.fill_value)
+        return fills
+
+
+class Hdf5Group:
+    def __init__(self, path: Path, group: h5py.Group) -> None:
+        self.path, self._group = path, group
+        self.attrs: Mapping[str, Any] = group.attrs
+
+    def names(self) -> list[str]:
+        return sorted(self._group)
+
+    def group(self, name: str) -> "Hdf5Group | None":
+        found = self._member(name)
+        return Hdf5Group(self.path, found) if isinstance(found, h5py.Group) else None
+
+    def variable(self, name: str) -> Variable | None:
+        found = self._member(name)
+        if not isinstance(found, h5py.Dataset):
+            return None
+        bare = found.is_scale and text(found.attrs.get("NAME")).startswith(_BARE_DIMENSION)
+        return None if bare else Variable(name, found)
+
+    def _member(self, name: str) -> Any:
+        """Unlike h5py's `get`, this does not take a damaged member for an absent one."""
+        return self._group[name] if name and name in self._group else None
+
+
+class ZarrGroup:
+    """Goes by the folders that are there: consolidated metadata may list arrays left out."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.attrs: Mapping[str, Any] = {}
+
+    def names(self) -> list[str]:
+        return sorted(member.name for member in self.path.iterdir() if member.is_dir())
+
+    def group(self, name: str) -> "ZarrGroup | None":
+        return ZarrGroup(self.path / name) if is_zarr(self.path / name) else None
+
+    def variable(self, name: str) -> Variable | None:
+        folder = self.path / name
+        version = 2 if (folder / _ZARR_ARRAY).is_file() else 3
+        if version == 3 and not (folder / _ZARR_NODE).is_file():
+            return None
+        zarr = _zarr(self.path)
+        found = zarr.open(folder, mode="r", zarr_format=version)
+        return ZarrVariable(name, found) if isinstance(found, zarr.Array) else None
+
+
+Group = Hdf5Group | ZarrGroup
+
+
+def is_zarr(path: Path) -> bool:
+    return (path / _ZARR_GROUP).is_file() or (path / _ZARR_NODE).is_file()
+
+
+def is_hdf5(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
+    except OSError:
+        return False
+
+
+@contextmanager
+def open_root(path: Path) -> Iterator[Group]:
+    """Open to read. Whatever shows damage within the block becomes an InputError naming `path`."""
+    try:
+        if is_zarr(path):
+            yield ZarrGroup(path)
+        else:
+            with h5py.File(path, "r", locking=False) as file:
+                yield Hdf5Group(path, file)
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path}: cannot be read: {error}") from error
+
+
+def _zarr(path: Path) -> Any:
+    try:
+        import zarr
+    except ImportError:
+        project = Path(__file__).parents[3]
+        place = project if (project / "pyproject.toml").is_file() else "PATH/TO/frnn"
+        raise InputError(
+            f'{path}: reading Zarr needs the formats extra: pip install "{place}[formats]"'
+        ) from None
+    return zarr

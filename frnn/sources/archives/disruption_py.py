@@ -1,0 +1,141 @@
+"""DisruptionPy's netCDF: a long table along `idx`, whole or with a file or a group for each shot.
+
+The table reader does the work, so the result is that of the same data saved as CSV, with units.
+"""
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
+from frnn.sources.archives.archive import Format
+from frnn.sources.archives.containers import Group, Hdf5Group, Variable, text
+from frnn.sources.archives.recordings import is_wanted
+from frnn.sources.source import ReadOptions, Source
+from frnn.sources.tables import open_frame
+
+NAME = "DisruptionPy netCDF"
+
+
+class Dataset:
+    """A table with what its columns cannot hold: units, and the positions of profiles' channels."""
+
+    def __init__(self, table: Source, units: dict[str, str], positions: dict[str, np.ndarray]):
+        self._table, self._units, self._positions = table, units, positions
+        self.format = NAME
+        self.shots: Sequence[ShotId] = table.shots
+        self.notes: Sequence[str] = table.notes
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        raw = self._table.read(shot, wanted)
+        series = {
+            name: replace(
+                one, unit=self._units.get(name, one.unit), coordinates=self._positions.get(name)
+            )
+            for name, one in raw.series.items()
+        }
+        return replace(raw, series=series)
+
+
+def refuse_pickles(root: Group) -> None:
+    tables = (root.group(name) for name in root.names()[:10])
+    if any(table and "pandas_type" in table.attrs for table in tables):
+        raise InputError(
+            f"{root.path}: is a pandas HDF5 file, as DisruptionPy wrote before 0.11. Those hold "
+            "pickles, which could run code and are never loaded. If you trust this one, convert "
+            "it: store = pandas.HDFStore(FILE, 'r'); "
+            "pandas.concat(store[key] for key in store).to_parquet('shots.parquet')"
+        )
+
+
+def is_table(group: Group) -> bool:
+    shot, time = group.variable("shot"), group.variable("time")
+    if shot is None or time is None or len(time.shape) != 1:
+        return False
+    return shot.dimensions in ((), time.dimensions)
+
+
+def open_dataset(
+    group: Group, options: ReadOptions, wanted: Container[str] | None = None
+) -> Source:
+    """Of its signals only the `wanted` are read."""
+    clock = group.variable("time")
+    assert clock is not None
+    bookkeeping = {name.casefold() for name in options.columns.model_dump().values()}
+    columns, units, positions = {}, {}, {}
+    for name in group.names():
+        needed = name.casefold() in bookkeeping
+        variable = group.variable(name) if needed or is_wanted(name, wanted) else None
+        column = _column(variable, clock, needed) if variable else None
+        if variable is None or column is None:
+            continue
+        timed = name in (clock.name, options.columns.label) and variable.unit
+        columns[f"{name} [{variable.unit}]" if timed else name] = column
+        units[name] = variable.unit
+        if len(variable.shape) == 2:
+            axis = group.variable(variable.dimensions[1 - _row_axis(variable, clock)])
+            if axis and axis.numeric:
+                positions[name] = axis.values()
+    named = options.model_copy(update={"machine": _machine(group, options)})
+    return Dataset(open_frame(pd.DataFrame(columns), named, str(group.path)), units, positions)
+
+
+def recognises(root: Group) -> bool:
+    if not isinstance(root, Hdf5Group):
+        return False
+    first = next(filter(None, map(root.group, filter(str.isdecimal, root.names()))), None)
+    return is_table(root) or (first is not None and is_table(first))
+
+
+def shots(root: Group, options: ReadOptions) -> list[ShotId]:
+    if is_table(root):
+        return list(open_dataset(root, options, wanted=()).shots)
+    groups = {name: root.group(name) for name in filter(str.isdecimal, root.names())}
+    return [ShotId(_machine(group, options), int(name)) for name, group in groups.items() if group]
+
+
+def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
+    return open_dataset(_table_of(root, shot), options, wanted).read(shot, wanted)
+
+
+def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
+    return list(open_dataset(_table_of(root, shot), options).notes)
+
+
+def _table_of(root: Group, shot: ShotId) -> Group:
+    group = root.group(str(shot.number)) or root
+    if not is_table(group):
+        raise ValueError(f"{shot} has no `shot` and `time` along one dimension")
+    return group
+
+
+def _machine(group: Group, options: ReadOptions) -> str:
+    return text(group.attrs.get("tokamak")).lower() or options.machine or UNNAMED_MACHINE
+
+
+def _row_axis(variable: Variable, clock: Variable) -> int:
+    return variable.dimensions.index(clock.dimensions[0])
+
+
+def _column(variable: Variable, clock: Variable, bookkeeping: bool) -> Any:
+    """Numbers, text or a list for each row; None for what does not run along the rows."""
+    if variable.shape == () and bookkeeping:
+        value = variable.stored().item() if variable.numeric else text(variable.stored())
+        return np.full(clock.shape, value)
+    if variable.shape == clock.shape:
+        if not variable.numeric:
+            return list(map(text, variable.stored())) if bookkeeping else None
+        return variable.values()
+    if len(variable.shape) == 2 and variable.numeric and clock.dimensions[0] in variable.dimensions:
+        rows = np.moveaxis(variable.values(), _row_axis(variable, clock), 0)
+        lists = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+        return pd.arrays.ArrowExtensionArray(lists)
+    return None
+
+
+FORMAT = Format(NAME, recognises, shots, read, notes)

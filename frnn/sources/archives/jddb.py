@@ -1,0 +1,101 @@
+"""JDDB, the J-TEXT disruption database: `<shot>.hdf5`, with `/data/<tag>` and `/meta/<label>`."""
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
+from frnn.sources.archives.archive import Format, number_in_name
+from frnn.sources.archives.containers import MAX_VALUES, Group, Variable, text
+from frnn.sources.archives.recordings import Recording, is_wanted, load, passed_over, until
+from frnn.sources.source import ReadOptions
+from frnn.sources.tables.timing import PER_SECOND
+
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def recognises(root: Group) -> bool:
+    data = root.group("data")
+    if data is None:
+        return False
+    tags = filter(None, map(data.variable, data.names()))
+    timed = ("SampleRate" in tag.attrs or "Dim" in tag.attrs for tag in tags)
+    return root.group("meta") is not None or any(timed)
+
+
+def shots(root: Group, options: ReadOptions) -> list[ShotId]:
+    return [ShotId(options.machine or UNNAMED_MACHINE, number_in_name(root.path))]
+
+
+def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
+    per_second = PER_SECOND[options.time_unit or "s"]
+    disrupts, down = _meta(root, "IsDisrupt"), _meta(root, "DownTime") / per_second
+    series = load(_recordings(root, wanted, per_second), wanted)
+    if np.isnan(disrupts):
+        return RawShot(shot, None, series)
+    if disrupts not in (0, 1):
+        raise ValueError(f"IsDisrupt is {disrupts:g}, which is neither true nor false")
+    if not disrupts:
+        return RawShot(shot, Label(), until(down, series) if down > 0 else series)
+    if not 0 < down < np.inf:
+        raise ValueError("IsDisrupt is true, but DownTime does not say when")
+    return RawShot(shot, Label(down), series)
+
+
+def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
+    return [
+        "A shot disrupts at DownTime if IsDisrupt is true, ends there if it is false, "
+        "and is unlabelled without it.",
+        *passed_over(_recordings(root, None, PER_SECOND[options.time_unit or "s"])),
+    ]
+
+
+def _meta(root: Group, name: str) -> float:
+    """NaN for a label that is absent, as when it lives in the companion database."""
+    meta = root.group("meta")
+    label = meta.variable(name) if meta else None
+    if label is None:
+        return np.nan
+    stored = label.stored()
+    if stored.size > 1:
+        raise ValueError(f"{name} holds {stored.size} values, not one")
+    word = text(stored).casefold()
+    try:
+        return _TRUTH[word] if word in _TRUTH else float(word or "nan")
+    except ValueError:
+        raise ValueError(f"{name} is {word!r:.40}, not a number") from None
+
+
+def _recordings(
+    root: Group, wanted: Container[str] | None, per_second: float
+) -> Iterator[Recording]:
+    r"""The tag `\ip` is offered as `ip`, unless there is an `ip` too, and answers to both."""
+    data = root.group("data")
+    assert data is not None
+    tags = data.names()
+    for tag in tags:
+        plain = tag if tag.lstrip("\\") in tags else tag.lstrip("\\")
+        for name in dict.fromkeys([plain] if wanted is None else [plain, tag]):
+            variable = data.variable(tag) if is_wanted(name, wanted) else None
+            if variable and variable.numeric and len(variable.shape) in (1, 2):
+                time = _times(variable, per_second)
+                if time is not None:
+                    yield Recording(name, variable, time)
+
+
+def _times(tag: Variable, per_second: float) -> np.ndarray | None:
+    """None without a positive rate: the exporter writes 0 for a signal that it failed to get."""
+    if "Dim" in tag.attrs:
+        return np.ravel(tag.attrs["Dim"]).astype(np.float64) / per_second
+    rate = np.asarray(tag.attrs.get("SampleRate", 0), np.float64).item()
+    if not 0 < rate < np.inf:
+        return None
+    if "StartTime" not in tag.attrs:
+        raise ValueError(f"'{tag.name}' has a SampleRate and no StartTime")
+    if tag.shape[0] > MAX_VALUES:
+        raise ValueError(f"'{tag.name}' has over {MAX_VALUES:,} samples")
+    start = np.asarray(tag.attrs["StartTime"], np.float64).item() / per_second
+    return start + np.arange(tag.shape[0]) / rate
+
+
+FORMAT = Format("JDDB HDF5", recognises, shots, read, notes)

@@ -19,3 +19,22 @@ def real_data():
     if not folder:
         pytest.skip("FRNN_TEST_DATA does not name a folder of real shots")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def shots_csv(tmp_path_factory):
+    from tests import synthetic
+
+    path = tmp_path_factory.mktemp("data") / "shots.csv"
+    synthetic.table().to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, shots_csv):
+    """A finished run on `shots_csv`. Tests that would change it take a copy."""
+    import frnn
+    from tests import synthetic
+
+    out = tmp_path_factory.mktemp("runs") / "tiny"
+    return frnn.fit(synthetic.TINY, {"data.source": shots_csv, "out": out}, quiet=True)

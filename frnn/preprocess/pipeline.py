@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
@@ -12,7 +13,7 @@ from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.recipe_files import Data, expand
 from frnn.preprocess.store import STORE, Provenance, Store, write_store
-from frnn.preprocess.store_source import StoreSource, overall, remaining
+from frnn.preprocess.store_source import StoreSource, holds, overall, remaining
 from frnn.preprocess.summary import summarise, summarise_store
 from frnn.preprocess.survey import resolve
 from frnn.preprocess.workers import prepare_all
@@ -47,6 +48,27 @@ def open_shots(recipe: Recipe, data: Data | None = None) -> Iterator[Prepared]:
             yield _from_store(store, recipe)
     else:
         yield _from_source(*_open(recipe, data), recipe)
+
+
+@contextlib.contextmanager
+def temporary_store(recipe: Recipe, data: Data | None = None) -> Iterator[Store]:
+    """For work that needs shots in any order. A store that follows the recipe is not copied."""
+    recipe = expand(recipe)
+    with tempfile.TemporaryDirectory(prefix="frnn-") as scratch:
+        path = ready_store(recipe)
+        if path is None:
+            with open_shots(recipe, data) as prepared:
+                prepared.save(path := Path(scratch, "store.h5"))
+        with Store(path, recipe.kept) as store:
+            yield store
+
+
+def ready_store(recipe: Recipe) -> Path | None:
+    """The recipe's source, if that is a store with nothing left to do."""
+    if recipe.source and STORE.describes(recipe.source):
+        with Store(recipe.source) as store:
+            return recipe.source if holds(store, recipe) else None
+    return None
 
 
 def inspect_source(recipe: Recipe, data: Data) -> dict[str, Any]:

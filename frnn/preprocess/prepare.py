@@ -57,7 +57,7 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     if not len(time) or end - start < recipe.min_duration - rounding(end, recipe.dt):
         return exclude("too short", f"{max(end - start, 0):.4g} s")
 
-    names = [signal.name for signal in recipe.layout]
+    names = recipe.kept
     on_grid = _OnGrid(measured, recipe, time)
     values, missing = zip(*(on_grid[name] for name in names), strict=True)
     for name, gaps in zip(names, missing, strict=True):

@@ -122,6 +122,11 @@ class Recipe(ReadOptions):
             return {name: {} if how is None else how for name, how in signals.items()}
         return signals
 
+    @property
+    def kept(self) -> list[str]:
+        """Names of the signals that are stored; empty if the recipe leaves that open."""
+        return [name for name, how in (self.signals or {}).items() if how.keep]
+
     def updated(self, other: "Recipe") -> "Recipe":
         """This recipe with what was set in `other`.
 

@@ -41,7 +41,7 @@ def expand(recipe: Recipe) -> Recipe:
         elif recipe.source and _is_recipe(recipe.source):
             base, rest = recipe.source, recipe.model_copy(update={"source": None})
         else:
-            paths = {"source": recipe.source and recipe.source.absolute()}
+            paths = {"source": recipe.source and recipe.source.resolve()}
             return recipe.model_copy(update=paths)
         recipe = load_settings(Recipe, base).updated(rest)
     raise InputError(f"{base}: recipes start from each other in a circle")
@@ -65,7 +65,7 @@ def adapt(trained: ResolvedRecipe, given: Recipe) -> Recipe:
     # The labels that training used are those of its own shots.
     recipe = trained.model_copy(update={"source": None, "labels": ()}).updated(given)
     whole = recipe.model_copy(update={"signals": signals, "dt": trained.dt})
-    return whole.updated(Recipe(signals=[signal.name for signal in trained.layout]))
+    return whole.updated(Recipe(signals=trained.kept))
 
 
 def _find(name: Path) -> Path:

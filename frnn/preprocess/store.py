@@ -77,7 +77,7 @@ class Store:
             for machine, number, *why in _read_table(self._file["excluded"], _EXCLUDED_COLUMNS)
         ]
         whole = ResolvedRecipe.model_validate_json(self._file["recipe"][()])
-        stored = [signal.name for signal in whole.layout]
+        stored = whole.kept
         self.recipe = whole.keeping(signals or stored)
         self._signals = [stored.index(name) for name in signals or stored]
         owner = np.repeat(range(len(whole.layout)), [signal.channels for signal in whole.layout])

@@ -51,7 +51,7 @@ def holds(store: Store, recipe: Recipe) -> bool:
 def remaining(recipe: Recipe, store: Store) -> Recipe:
     """What is left to do of `recipe` for the shots of a store."""
     done, signals = store.recipe, dict(recipe.signals or {})
-    for name in signals.keys() & {signal.name for signal in done.layout}:
+    for name in signals.keys() & done.kept:
         how = signals[name]
         if is_transformed(done.signals[name]):
             if any(getattr(how, key) != getattr(done.signals[name], key) for key in _ONCE_ONLY):

@@ -1,7 +1,6 @@
 """A finished run, as users meet it."""
 
 import logging
-import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from os import PathLike
@@ -13,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from frnn.evaluate import alarmed, headline, judge
-from frnn.preprocess.pipeline import open_shots
+from frnn.preprocess.pipeline import open_shots, temporary_store
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.recipe_files import Data, adapt, expand, recipe_for
 from frnn.preprocess.store import Store
+from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import Overrides
 from frnn.primitives.shot import ScoredShot, Shot
@@ -80,7 +80,9 @@ class Run:
         """
         result: dict[str, Any] = {"threshold": self.threshold, "simulated": self._design.simulated}
         if source is not None:
-            return result | self._evaluate_on(source, overrides, report)
+            page = _free_for_a_page(Path(report)) if report else None
+            with temporary_store(self._recipe(source, overrides), source) as store:
+                return result | self._evaluate_on(store, page)
         if overrides or report:
             raise InputError(
                 f"overrides and a report need a source; the run's own is {self.report}"
@@ -126,38 +128,33 @@ class Run:
             )
         return scored
 
-    def _evaluate_on(
-        self, source: Data, overrides: Overrides, report: str | PathLike[str] | None
-    ) -> dict[str, Any]:
-        with tempfile.TemporaryDirectory() as scratch:
-            with open_shots(self._recipe(source, overrides), source) as prepared:
-                prepared.save(Path(scratch, "store.h5"))
-            with Store(Path(scratch, "store.h5")) as store:
-                labelled = [entry for entry in store.entries if entry.label]
-                if not labelled:
-                    raise InputError(f"{store.provenance.source}: has no labels to be judged by")
-                list(_kept(store.excluded))
-                scored = self._score(map(store.read, labelled))
-                used = {
-                    shot
-                    for shot, (split, _) in self._folder.read_splits().items()
-                    if split != "test"
-                }
-                seen = sum(shot.id in used for shot in scored)
-                cautions = [
-                    f"{seen:,} of these {len(scored):,} shots were used to train or tune this "
-                    "predictor, so the figures are optimistic."
-                ] * bool(seen)
-                for caution in cautions:
-                    log.warning("%s", caution)
-                figures = judge(scored, self.threshold, self._design.alarm)
-                if report:
-                    splits = {"evaluated": scored}
-                    write_run_report(
-                        Path(report), self._folder, self.metrics, splits, store, cautions
-                    )
-                simulated = self._design.simulated or store.provenance.simulated
+    def _evaluate_on(self, store: Store, report: Path | None) -> dict[str, Any]:
+        labelled = [entry for entry in store.entries if entry.label]
+        if not labelled:
+            raise InputError(f"{store.provenance.source}: has no labels to be judged by")
+        if left_out := summarise_store(store)["excluded"]:
+            log.warning("left out: %s", describe_exclusions(left_out))
+        scored, splits = self._score(map(store.read, labelled)), self._folder.read_splits()
+        seen = sum(shot.id in splits and splits[shot.id][0] != "test" for shot in scored)
+        cautions = []
+        if seen:
+            cautions.append(
+                f"{seen:,} of these {len(scored):,} shots were used to train or tune this "
+                "predictor, so the figures are optimistic."
+            )
+            log.warning("%s", cautions[0])
+        figures = judge(scored, self.threshold, self._design.alarm)
+        if report:
+            judged = {"evaluated": scored}
+            write_run_report(report, self._folder, self.metrics, judged, store, cautions)
+        simulated = self._design.simulated or store.provenance.simulated
         return {"evaluated": figures, "seen": seen, "simulated": simulated}
+
+
+def _free_for_a_page(path: Path) -> Path:
+    if path.exists() or path.suffix not in (".html", ".htm"):
+        raise InputError(f"{path}: should be a new .html file; it was left alone")
+    return path
 
 
 def _kept(shots: Iterable[Shot | Exclusion]) -> Iterator[Shot]:

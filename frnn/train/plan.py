@@ -8,12 +8,11 @@ from pathlib import Path
 
 from frnn.config.schema import Config
 from frnn.preprocess.normalise import fit_normaliser
-from frnn.preprocess.pipeline import open_shots
+from frnn.preprocess.pipeline import open_shots, ready_store
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.recipe_files import expand
 from frnn.preprocess.splits import Splits, split_shots
-from frnn.preprocess.store import STORE, Store
-from frnn.preprocess.store_source import holds
+from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
@@ -35,7 +34,7 @@ class Plan:
     splits: Splits
 
     def open_store(self) -> Store:
-        return Store(self.store, [signal.name for signal in self.design.recipe.layout])
+        return Store(self.store, self.design.recipe.kept)
 
 
 def make_plan(config: Config, folder: RunFolder) -> Plan:
@@ -62,14 +61,11 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
 @contextmanager
 def _as_store(recipe: Recipe, folder: RunFolder) -> Iterator[Path]:
     """The source itself if it is a store that already follows the recipe, else a new store."""
-    if recipe.source and STORE.describes(recipe.source):
-        with Store(recipe.source) as store:
-            ready = holds(store, recipe)
-        if ready:
-            yield recipe.source
-            return
-        if recipe.source == folder.store.absolute():
-            raise InputError(f"{folder.store}: was made by another recipe, so this is another run")
+    if ready := ready_store(recipe):
+        yield ready
+        return
+    if recipe.source == folder.store.resolve():
+        raise InputError(f"{folder.store}: was made by another recipe, so this is another run")
     candidate = folder.path.absolute() / ".candidate.h5"
     try:
         with open_shots(recipe) as prepared:
@@ -80,8 +76,7 @@ def _as_store(recipe: Recipe, folder: RunFolder) -> Iterator[Path]:
 
 
 def _inputs(path: Path, recipe: Recipe, config: Config) -> list[str]:
-    named = [name for name, how in (recipe.signals or {}).items() if how.keep]
-    with Store(path, named) as store:
+    with Store(path, recipe.kept) as store:
         layout = store.recipe.layout
     names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
     if not names:

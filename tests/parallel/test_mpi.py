@@ -1,0 +1,131 @@
+"""Real ranks under the real launcher."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import frnn
+from frnn.parallel.binding import share_of_gpus
+from frnn.train.checkpoints import latest_checkpoint
+from tests import synthetic
+
+MPIRUN = shutil.which(
+    "mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+)
+TRAIN = ["-m", "frnn.train"]
+
+
+def launch(ranks, *arguments, devices=1, **environment):
+    """The timeout only turns a hang into a failure."""
+    launcher = [MPIRUN, "-n", str(ranks)] if ranks > 1 else []
+    environment |= {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+    }
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=400
+    )
+
+
+@pytest.fixture
+def conf(tmp_path, shots_csv):
+    path = tmp_path / "conf.yaml"
+    keys = {"data": {"source": str(shots_csv)}, "out": str(tmp_path / "run")}
+    path.write_text(yaml.safe_dump(synthetic.TINY | keys))
+    return path
+
+
+def test_two_ranks_of_two_devices_equal_one_worker_on_the_joint_batch(conf, tmp_path):
+    plain = [
+        "model.dropout=0",
+        "optimiser={type: sgd, learning_rate: 0.2, clip: null, scaling: none}",
+    ]
+    many = launch(2, *TRAIN, conf, *plain, "training.batch=2", f"out={tmp_path}/many", devices=2)
+    one = launch(1, *TRAIN, conf, *plain, "training.batch=8", f"out={tmp_path}/one")
+    assert (many.returncode, one.returncode) == (0, 0), many.stderr + one.stderr
+    assert "2 ranks x 2 cpu" in many.stderr
+    assert many.stdout.count("report:") == 1
+
+    ours, theirs = (latest_checkpoint(tmp_path / name / "checkpoints") for name in ("many", "one"))
+    for name, weight in theirs.weights.items():
+        np.testing.assert_allclose(ours.weights[name], weight, atol=1e-5)
+    for key in ("train_loss", "validation_loss", "validation_auc"):
+        assert ours.history[-1][key] == pytest.approx(theirs.history[-1][key], rel=1e-4)
+    assert theirs.history[-1]["train_loss"] < 0.7 * theirs.history[0]["train_loss"]
+    scores = [frnn.load_run(tmp_path / name).scores for name in ("many", "one")]
+    np.testing.assert_allclose(scores[0].score, scores[1].score, atol=1e-4)
+
+
+def test_ranks_outnumbering_shots_train_and_the_run_resumes_on_one(conf, tmp_path):
+    names = ["train", "train", "validation", "validation"]
+    rows = "".join(f"{synthetic.FIRST_SHOT + k},{name}\n" for k, name in enumerate(names))
+    (tmp_path / "splits.csv").write_text(f"shot,split\n{rows}")
+    keys = [f"data.split.file={tmp_path}/splits.csv", "parallel.every=epoch"]
+    done = launch(3, *TRAIN, conf, *keys)
+    assert done.returncode == 0, done.stderr
+    before = frnn.load_run(tmp_path / "run").history
+    assert before.train_loss.iloc[-1] < before.train_loss.iloc[0]
+    after = frnn.fit(conf, [*keys, "training.epochs=4"], quiet=True).history
+    assert after.seconds.tolist()[:-1] == before.seconds.tolist()
+
+
+def test_an_exception_on_one_rank_ends_them_all():
+    script = """
+        from frnn.parallel.world import join_world
+        with join_world() as world:
+            if world.rank == 1:
+                raise RuntimeError("planted")
+            world.allgather("waits for ever")
+    """
+    done = launch(3, "-c", textwrap.dedent(script))
+    assert done.returncode != 0
+    assert "RuntimeError: planted" in done.stderr
+
+
+def test_bad_input_is_said_once_and_exits_2(conf):
+    done = launch(2, *TRAIN, conf, "training.epoch=1")
+    assert done.returncode == 2
+    assert done.stderr.count("did you mean 'epochs'") == 1
+    assert "Traceback" not in done.stderr
+
+
+def test_a_launcher_that_the_library_does_not_know_is_refused(conf, tmp_path):
+    done = launch(1, *TRAIN, conf, SLURM_STEP_NUM_TASKS="4")
+    assert done.returncode == 2
+    assert "started 4 ranks" in done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_one_rank_needs_no_mpi_library():
+    script = "from frnn.parallel.world import *\nwith join_world() as world: print(world.size)"
+    assert launch(1, "-c", script, MPI4PY_LIBMPI="/no/such/libmpi.so").stdout == "1\n"
+
+
+def test_ranks_on_one_host_are_bound_to_their_own_gpus():
+    script = """
+        import jax
+        from frnn.parallel.binding import claim_devices
+        from frnn.parallel.world import join_world
+        with join_world() as world:
+            claim_devices(world)
+            bound = world.gather(jax.config.values["jax_cuda_visible_devices"])
+            print(*bound, end="")
+    """
+    done = launch(2, "-c", textwrap.dedent(script), CUDA_VISIBLE_DEVICES="4,5,6,7")
+    assert done.stdout == "0,1 2,3", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("gpus", "shares"), [(3, [[0], [1], [2]]), (7, [[0, 1], [2, 3], [4, 5]]), (2, [[0], [1], [0]])]
+)
+def test_gpus_are_shared_only_when_there_are_too_few(gpus, shares):
+    assert [share_of_gpus(gpus, place, 3) for place in range(3)] == shares

@@ -1,0 +1,61 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frnn.preprocess.lanes import MASKED, Lanes
+
+LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=30)
+SIZE = st.integers(1, 5)
+
+
+def played(lanes, worker, shuffle):
+    """Each lane as the (shot, step) pairs that it plays."""
+    owner = {
+        start + step: (shot, step)
+        for shot, start in lanes.starts(worker).items()
+        for step in range(lanes.lengths[shot])
+    }
+    rows = lanes.rows(worker, shuffle)
+    assert rows.shape[:2] == (lanes.patches, lanes.patch_length)
+    return [[owner.get(row) for row in lane] for lane in rows.reshape(-1, rows.shape[-1]).T]
+
+
+@given(LENGTHS, SIZE, SIZE, SIZE)
+def test_every_step_is_played_once_in_order_and_only_tails_are_masked(
+    lengths, workers, batch, length
+):
+    lanes = Lanes.pack(lengths, workers, batch, length)
+    seen = []
+    for worker in range(workers):
+        for lane in played(lanes, worker, [0, 1]):
+            shots = [shot for shot, step in filter(None, lane) if step == 0]
+            whole = [(shot, step) for shot in shots for step in range(lengths[shot])]
+            assert lane == whole + [None] * (len(lane) - len(whole))
+            seen += shots
+        assert lanes.steps(worker) == np.sum(lanes.rows(worker) != MASKED)
+    assert sorted(seen) == list(range(len(lengths)))
+
+
+@given(LENGTHS, SIZE, SIZE)
+def test_lanes_end_within_one_shot_of_each_other(lengths, workers, batch):
+    loads = [
+        sum(lengths[shot] for shot in lane) for lane in Lanes.pack(lengths, workers, batch, 4).shots
+    ]
+    assert max(loads) - min(loads) <= max(lengths)
+
+
+@given(LENGTHS, SIZE, SIZE)
+def test_many_workers_play_the_same_lanes_as_one_with_their_joint_batch(lengths, workers, batch):
+    many, one = Lanes.pack(lengths, workers, batch, 4), Lanes.pack(lengths, 1, workers * batch, 4)
+    apart = [lane for worker in range(workers) for lane in played(many, worker, [7])]
+    assert sorted(map(str, apart)) == sorted(map(str, played(one, 0, [7])))
+
+
+def test_the_order_follows_the_seed_and_epoch():
+    lanes = Lanes.pack(range(1, 30), 1, 2, 8)
+    assert played(lanes, 0, [0, 1]) == played(lanes, 0, [0, 1]) != played(lanes, 0, [0, 2])
+
+
+def test_a_few_shots_are_spread_over_the_workers():
+    lanes = Lanes.pack([5] * 4, 4, 16, 8)
+    assert [lanes.steps(worker) for worker in range(4)] == [5] * 4

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
+from frnn.primitives.shot import Label, Shot, ShotId, Signal
+
+TYPES = ["robust", "var", "meanvar", "averagevar", "minmax"]
+
+
+def shot(values, machine="jet", missing=False):
+    values = np.array(values, np.float32).reshape(-1, 1)
+    missing = np.isnan(values) | np.reshape(missing, (-1, 1))
+    return Shot(ShotId(machine, 1), Label(), np.arange(len(values)) / 1e3, values, missing)
+
+
+def fitted(kind, shots, **settings):
+    normaliser = fit_normaliser(NormaliserSettings(type=kind, **settings), [Signal("x")], shots)
+    return lambda *args, **kwargs: normaliser(shot(*args, **kwargs))[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("var", [3, 5]),
+        ("meanvar", [1, 3]),
+        ("minmax", [1, 2]),
+        ("averagevar", [3, (5 + 3 / np.e) / (1 + 1 / np.e)]),
+        ("robust", np.arcsinh(np.array([2, 6]) / (6 / 1.349))),
+    ],
+)
+def test_cases_worked_by_hand(kind, expected):
+    # Means 1, 4 and 20, deviations 1, 2 and 10; quartiles of all values 2, 4 and 8 (nearly).
+    shots = (
+        [shot([0, 2]), shot([2, 6]), shot([10, 30])]
+        if kind != "robust"
+        else [shot([0, 2, 4, 8, 99])]
+    )
+    np.testing.assert_allclose(fitted(kind, shots, window_decay=1)([6, 10]), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_a_density_with_wild_shots_stays_informative_in_float16(kind):
+    rng = np.random.default_rng(0)
+    shots = [shot(rng.normal(1e20, 1e19, 50)) for _ in range(20)]
+    wild = shot([1e20, 3e38, -3e38, 1e20])
+    probe = [8e19, 1.2e20, 3e38]
+    with_wild = fitted(kind, [*shots, wild])(probe).astype(np.float16)
+    assert np.isfinite(with_wild).all()
+    assert with_wild[1] - with_wild[0] > 0.5
+    np.testing.assert_allclose(with_wild, fitted(kind, shots)(probe), rtol=0.1, atol=0.05)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("constant", [0, 0.1, np.nan])
+def test_a_signal_that_never_varied_is_ignored(kind, constant):
+    assert not fitted(kind, [shot([constant] * 7)] * 3)([constant, 1e6]).any()
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_beam_power_that_is_mostly_off_keeps_a_sensible_scale(kind):
+    shots = [shot([0] * 10)] * 8 + [shot([0] * 5 + [2e6] * 5)]
+    assert 0.3 < fitted(kind, shots)([2e6])[0] < 3
+
+
+def test_held_values_do_not_count():
+    stuck = shot([1, 3] + [3] * 50, missing=[False] * 2 + [True] * 50)
+    assert fitted("meanvar", [stuck])([2, 3]).tolist() == [0, 1]
+
+
+def test_each_machine_has_its_own_statistics_and_a_new_one_gets_the_pooled():
+    normalise = fitted("meanvar", [shot([0, 2], "jet"), shot([10, 16], "d3d")])
+    assert [normalise([7], machine)[0] for machine in ("jet", "d3d", "iter")] == [6, -2, 0]
+
+
+def test_gaps_are_flagged_beside_the_values():
+    normaliser = fit_normaliser(NormaliserSettings(type="var"), [Signal("x")], [shot([0, 2])])
+    assert normaliser(shot([np.nan, 3])).tolist() == [[0, 1], [3, 0]]
+
+
+@given(st.sampled_from(TYPES), st.lists(st.floats(width=32), min_size=2), st.integers(1, 20))
+def test_inputs_are_finite_and_depend_on_nothing_later(kind, values, kept):
+    normalise = fitted(kind, [shot([0, 1, 5])])
+    assert np.isfinite(normalise(values)).all()
+    np.testing.assert_array_equal(normalise(values[:kept]), normalise(values)[:kept])

@@ -2,13 +2,22 @@
 
 from typing import TYPE_CHECKING, Any
 
-from frnn.api import fit, inspect, load_run, make_store, simulate
+from frnn.api import audit_source, fit, inspect, load_run, make_store, simulate
 from frnn.primitives.errors import InputError
 
 if TYPE_CHECKING:
     from frnn.run.run import Run
 
-__all__ = ["InputError", "Run", "fit", "inspect", "load_run", "make_store", "simulate"]
+__all__ = [
+    "InputError",
+    "Run",
+    "audit_source",
+    "fit",
+    "inspect",
+    "load_run",
+    "make_store",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> Any:

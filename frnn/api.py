@@ -43,12 +43,36 @@ def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()
     return Path(out)
 
 
-def inspect(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
-    """What a source holds: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more."""
+def inspect(
+    source: Data, overrides: Overrides = (), *, write_recipe: str | PathLike[str] | None = None
+) -> dict[str, Any]:
+    """What a source holds: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more.
+
+    `write_recipe` names a new file for a recipe to start from.
+    """
     from frnn.preprocess.pipeline import inspect_source
     from frnn.preprocess.recipe_files import recipe_for
 
-    return inspect_source(recipe_for(source, overrides), source)
+    starter = Path(write_recipe) if write_recipe else None
+    return inspect_source(recipe_for(source, overrides), source, starter)
+
+
+def audit_source(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
+    """Whether the shots give their labels away: `findings`, `coverage` and `exclusions`.
+
+    Overrides are keys of a recipe, and `alarm.*`.
+    """
+    from frnn.audit import audit_store
+    from frnn.config.schema import Config
+    from frnn.preprocess.pipeline import temporary_store
+    from frnn.preprocess.recipe_files import recipe_for
+    from frnn.primitives.settings import as_changes, load_settings
+
+    changes = as_changes(overrides)
+    alarm = {key: changes.pop(key) for key in list(changes) if key.split(".")[0] == "alarm"}
+    settings = load_settings(Config, {}, alarm).alarm
+    with temporary_store(recipe_for(source, changes), source) as store:
+        return audit_store(store, store.entries, settings).as_json()
 
 
 def fit(

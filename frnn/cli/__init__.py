@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from frnn.cli import bench, data, runs
+from frnn.cli import audit, bench, data, fetch, runs
 from frnn.primitives.errors import InputError
 from frnn.primitives.narration import narrate
 
@@ -22,11 +22,13 @@ for command in (
     data.simulate,
     data.preprocess,
     data.inspect,
+    audit.audit,
     runs.train,
     runs.predict,
     runs.evaluate,
 ):
     app.command()(command)
+app.add_typer(fetch.app, name="fetch")
 app.add_typer(bench.app, name="bench")
 
 

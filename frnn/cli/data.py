@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -29,9 +30,14 @@ def preprocess(source: Source, out: StoreOut, overrides: Overrides = None) -> No
     typer.echo(f"store: {out}")
 
 
-def inspect(source: Source, overrides: Overrides = None, as_json: Json = False) -> None:
+def inspect(
+    source: Source,
+    overrides: Overrides = None,
+    write_recipe: Annotated[Path | None, typer.Option(help="A recipe to start from.")] = None,
+    as_json: Json = False,
+) -> None:
     """Say what a source holds."""
-    summary = frnn.inspect(source, overrides or ())
+    summary = frnn.inspect(source, overrides or (), write_recipe=write_recipe)
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:

@@ -12,6 +12,7 @@ from typing import Any
 from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.recipe_files import Data, expand
+from frnn.preprocess.starter import write_starting_recipe
 from frnn.preprocess.store import STORE, Provenance, Store, write_store
 from frnn.preprocess.store_source import StoreSource, holds, overall, remaining
 from frnn.preprocess.summary import summarise, summarise_store
@@ -71,14 +72,18 @@ def ready_store(recipe: Recipe) -> Path | None:
     return None
 
 
-def inspect_source(recipe: Recipe, data: Data) -> dict[str, Any]:
+def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> dict[str, Any]:
     """A summary of what is there: a store's shots, or all of a source's before any is left out."""
     recipe = expand(recipe)
     if recipe.source and STORE.describes(recipe.source):
         with Store(recipe.source) as store:
+            if starter:
+                write_starting_recipe(starter, recipe, store.recipe)
             return summarise_store(store)
     source, name = _open(recipe, data)
     prepared = _from_source(source, name, recipe)
+    if starter:
+        write_starting_recipe(starter, recipe, prepared.recipe)
     labels, excluded = {}, []
     for shot in source.shots:
         try:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from frnn.config.schema import Config
+from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
 from frnn.primitives.shot import ScoredShot
@@ -37,11 +38,16 @@ def write_run_report(
         history=pd.read_csv(folder.history).to_dict("records"),
         best_epoch=metrics["best_epoch"],
         simulated=metrics["simulated"] or store.provenance.simulated,
-        cautions=cautions,
+        cautions=[*cautions, *map(caution, metrics["findings"])],
         facts=_facts(config, folder, metrics, store),
         configuration=config.as_yaml(),
     )
     write_report(path, report)
+
+
+def caution(finding: Mapping[str, str]) -> str:
+    """One of the audit's findings, for the log and the report."""
+    return "Leak in the data. " * (finding["severity"] == "leak") + finding["message"]
 
 
 def _facts(
@@ -56,7 +62,7 @@ def _facts(
         "Signals": ", ".join(summary["signals"]),
         "Reading": " ".join(summary["notes"]),
         "Left out": describe_exclusions(summary["excluded"]) or "none",
-        "Where shots end": "at their last sample, or at the recorded disruption if that is earlier",
+        "Where shots end": _ending(store.recipe),
         "Split": f"{counts}; {_split_rule(config)}",
         "Model": f"{model.layers} x {model.width} {model.type.upper()}, {target.type} target "
         f"on the last {target.warning:g} s, {config.data.normaliser.type} normaliser",
@@ -64,6 +70,17 @@ def _facts(
         + metrics["hardware"],
     }
     return {name: fact for name, fact in facts.items() if fact}
+
+
+def _ending(recipe: Recipe) -> str:
+    """The one thing that the future may decide."""
+    last = "their last sample"
+    if recipe.window:
+        last = f"the last time that {recipe.window.signal} reaches the window's threshold"
+    if recipe.quench:
+        last = "the end of the flat top"
+    hindsight = ", which is known only afterwards" * bool(recipe.window or recipe.quench)
+    return f"at {last}{hindsight}, or at the recorded disruption if that is earlier"
 
 
 def _split_rule(config: Config) -> str:

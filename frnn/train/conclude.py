@@ -1,6 +1,7 @@
 """After the last epoch: tune the threshold on validation shots, and try it once on test shots."""
 
 import logging
+from typing import Any
 
 import jax
 import pandas as pd
@@ -26,15 +27,15 @@ def conclude(
     checkpoint: Checkpoint,
     world: World,
     devices: list[jax.Device],
-    hardware: str,
+    facts: dict[str, Any],
 ) -> None:
-    """All ranks score; the root writes, and the others wait for it."""
+    """All ranks score; the root writes, and the others wait for it. `facts` join the metrics."""
     scored = {}
     for name, entries in plan.splits.items():
         own = map(store.read, entries[world.rank :: world.size])
         shares = world.gather(plan.design.score(checkpoint.best_weights, own, devices))
         scored[name] = sorted((shot for share in shares for shot in share), key=lambda s: s.id)
-    world.on_root(lambda: _write(plan, store, checkpoint, scored, hardware))
+    world.on_root(lambda: _write(plan, store, checkpoint, scored, facts))
 
 
 def _write(
@@ -42,7 +43,7 @@ def _write(
     store: Store,
     checkpoint: Checkpoint,
     scored: dict[str, list[ScoredShot]],
-    hardware: str,
+    facts: dict[str, Any],
 ) -> None:
     config, folder, history = plan.config, RunFolder(plan.config.out), checkpoint.history
     best = best_epoch(history, config.training)
@@ -55,7 +56,7 @@ def _write(
         "epochs": len(history),
         "best_epoch": best,
         "simulated": plan.design.simulated,
-        "hardware": hardware,
+        **facts,
     }
     folder.metrics.unlink(missing_ok=True)  # of fewer epochs, and about to be outdated
     Predictor(plan.design, checkpoint.best_weights, threshold).save(folder.predictor)

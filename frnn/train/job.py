@@ -2,16 +2,20 @@
 
 import logging
 from contextlib import nullcontext
+from dataclasses import asdict
 
 import jax
 
+from frnn.audit import audit_store
 from frnn.config.schema import Config
 from frnn.kernels import choose_loop
 from frnn.models.blueprint import Blueprint
 from frnn.parallel.binding import claim_devices
 from frnn.parallel.world import World
+from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.run.folder import RunFolder
+from frnn.run.reporting import caution
 from frnn.train.checkpoints import Checkpoint, latest_checkpoint
 from frnn.train.conclude import conclude
 from frnn.train.loop import train_epochs
@@ -34,8 +38,16 @@ def run_job(config: Config, world: World) -> None:
         checkpoint = world.on_root(lambda: _resume(folder))
         blueprint, hardware = _choose_computation(plan, world, devices)
         with plan.open_store() as store:
+            findings = _audit(plan, store) if world.is_root else []
             checkpoint = train_epochs(plan, store, blueprint, world, devices, checkpoint)
-            conclude(plan, store, checkpoint, world, devices, hardware)
+            conclude(
+                plan,
+                store,
+                checkpoint,
+                world,
+                devices,
+                {"hardware": hardware, "findings": findings},
+            )
 
 
 def _is_finished(config: Config, folder: RunFolder) -> bool:
@@ -50,6 +62,15 @@ def _resume(folder: RunFolder) -> Checkpoint | None:
     elif folder.metrics.exists():
         raise InputError(f"{folder.checkpoints}: holds no checkpoint to train further from")
     return checkpoint
+
+
+def _audit(plan: Plan, store: Store) -> list[dict[str, str]]:
+    """All splits together, since a shot copied from train into test is a leak too."""
+    shots = sorted((shot for split in plan.splits.values() for shot in split), key=lambda s: s.id)
+    findings = audit_store(store, shots, plan.config.alarm).findings
+    for finding in findings:
+        log.warning("%s", caution(asdict(finding)))
+    return [asdict(finding) for finding in findings]
 
 
 def _choose_computation(

@@ -67,7 +67,7 @@ class Variable:
         if not self.numeric:
             raise ValueError(f"'{self.name}' does not hold numbers")
         stored = self.stored()
-        values = stored.astype(np.float32 if stored.dtype == np.float32 else np.float64)
+        values: np.ndarray = stored.astype(np.float32 if stored.dtype == np.float32 else np.float64)
         for fill in self._fills():
             values[np.isin(stored, fill)] = np.nan
         if "scale_factor" in self.attrs or "add_offset" in self.attrs:

@@ -1,0 +1,97 @@
+"""Commands that download shots."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from frnn.fetch.mast import Outcome, Wanted
+
+MAST_URL = "https://s3.echo.stfc.ac.uk/mast/level2/shots"
+
+app = typer.Typer(help="Download shots from an open archive.", no_args_is_help=True)
+
+
+@app.command()
+def mast(
+    shots: Annotated[str, typer.Option(help="Such as 30420-30425,30430.")],
+    out: Annotated[Path, typer.Option(help="The folder to fill. Run again to resume.")],
+    signals: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Names from the mast recipe, groups, or group/variable, with commas between. "
+            "By default, all that the recipe needs."
+        ),
+    ] = None,
+    url: Annotated[str, typer.Option(help="The folder that holds <shot>.zarr.")] = MAST_URL,
+) -> None:
+    """Download MAST shots from UKAEA's FAIR-MAST level 2 archive."""
+    from frnn.fetch import mast as archive
+    from frnn.fetch.client import Client
+
+    known = _recipe_signals()
+    names = [name.strip() for listed in signals or known for name in listed.split(",")]
+    numbers, wanted = archive.parse_shots(shots), archive.choose_signals(names, known)
+    url = archive.check_address(url)
+    typer.echo(archive.NOTICE)
+    with closing(archive.fetch_shots(numbers, wanted, out, url, Client())) as fetching:
+        outcomes = _follow(fetching, len(numbers))
+
+    counts = Counter[str](outcome.status for outcome in outcomes)
+    counts["not tried, as the server is out of reach"] = len(numbers) - len(outcomes)
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    typer.echo(f"\nshots: {tally} ({sum(outcome.size for outcome in outcomes) / 1e6:.1f} MB)")
+    whole = counts["fetched"] + counts["already here"]
+    if whole:
+        typer.echo(f"next: {_next_command(out, wanted, known)}")
+    if counts["failed"]:
+        typer.echo("Run the same command again to resume; nothing is downloaded twice.", err=True)
+    if counts["failed"] or not whole:
+        raise typer.Exit(1)
+
+
+def _recipe_signals() -> dict[str, tuple[str, ...]]:
+    """What the mast recipe reads, with each signal's aliases."""
+    from frnn.preprocess.recipe import Recipe
+    from frnn.preprocess.recipe_files import expand
+
+    signals = expand(Recipe(recipe=Path("mast"))).signals or {}
+    return {name: how.aliases for name, how in signals.items() if not how.derive}
+
+
+def _follow(outcomes: Iterable[Outcome], total: int) -> list[Outcome]:
+    """On a terminal a bar, above which only the remarkable is printed; elsewhere a line a shot."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, seen = Console(), []
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("shots", total=total)
+        for outcome in outcomes:
+            seen.append(outcome)
+            line = "; ".join([f"{outcome.shot}: {outcome.status}", *outcome.remarks])
+            if not console.is_terminal:
+                typer.echo(f"[{len(seen)}/{total}] {line}")
+            elif outcome.remarks:
+                console.out(line, highlight=False)
+            progress.advance(bar)
+    return seen
+
+
+def _next_command(out: Path, wanted: Wanted, known: Mapping[str, object]) -> str:
+    """With the recipe where it covers what was fetched; labelling needs the current."""
+    chosen = [name.casefold() for name in wanted]
+    if "ip" not in chosen or not set(chosen) <= set(known):
+        return shlex.join(["frnn", "inspect", str(out)])
+    some = [f"signals={','.join(chosen)}"] if set(chosen) != set(known) else []
+    store = out.resolve().name + ".h5"
+    words = ["frnn", "preprocess", str(out), "recipe=mast", *some, "quench=true", "--out", store]
+    return shlex.join(words)

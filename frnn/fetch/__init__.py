@@ -1,0 +1,1 @@
+"""Downloading shots from open archives."""

@@ -18,13 +18,16 @@ LEAK_MARGIN = 0.25
 WARNING_MARGIN = 0.1
 
 _CURES = {
-    "gaps": "Fetch and process both classes in the same way, or leave the signal out with signals",
+    "gaps": "Process both classes in the same way, or drop the signal from data.signals",
     "frozen": (
         "Fill gaps in the same way for both classes, keep dt no finer than the signal's own step, "
-        "or leave the signal out with signals"
+        "or drop the signal from data.signals"
     ),
 }
 _ALL_SIGNALS = "the signals together"
+
+_Tried = tuple[str, Separation, bool]
+"""A `_Contrast` without its subject."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,7 @@ def check_gaps(steps: Steps) -> Iterator[Finding]:
 def _check(
     kind: str, state: str, marks: Iterable[tuple[str, np.ndarray]], steps: Steps
 ) -> Iterator[Finding]:
-    contrasts = [
-        contrast
-        for subject, marked in _subjects(marks, steps)
-        for contrast in _contrasts(subject, state, marked, steps)
-    ]
+    contrasts = list(_all_contrasts(state, marks, steps))
     trials = len(contrasts)
     proved = [each for each in contrasts if each.separation.proves(WARNING_MARGIN, trials)]
     leaks = [each for each in proved if each.timely and each.separation.proves(LEAK_MARGIN, trials)]
@@ -64,51 +63,67 @@ def _check(
         yield _finding(kind, "warning", others, f"Alone, that tells little or nothing {ahead}")
 
 
-def _subjects(
-    marks: Iterable[tuple[str, np.ndarray]], steps: Steps
-) -> Iterator[tuple[str, np.ndarray]]:
+def _all_contrasts(
+    state: str, marks: Iterable[tuple[str, np.ndarray]], steps: Steps
+) -> Iterator[_Contrast]:
     """Each signal that is ever marked, then all at once, for a fault that moves between them."""
-    together, count = np.zeros(len(steps.time), np.float32), 0
+    together = np.zeros((2, len(steps.time)), np.float32)
+    count = 0
     for name, marked in marks:
-        if marked.any() and not marked.all():
-            yield repr(name), marked
-            together += marked
-            count += 1
+        if not marked.any() or marked.all():
+            continue
+        # A diagnostic that starts late must not hide a fault that comes once it is running.
+        started = steps.first_step(~marked)
+        delay = np.where(started < 0, steps.lengths, started - steps.first)
+        faults = marked & (steps.place >= steps.spread(delay))
+        for words, found, timely in (*_shares(marked, faults, steps), _late_start(delay, steps)):
+            yield _Contrast(repr(name), f"{state} {words}", found, timely)
+        together += marked, faults
+        count += 1
     if count > 1:
-        yield _ALL_SIGNALS, together
+        for words, found, timely in _shares(together[0] / count, together[1] / count, steps):
+            yield _Contrast(_ALL_SIGNALS, f"{state} {words}", found, timely)
 
 
-def _contrasts(subject: str, state: str, marked: np.ndarray, steps: Steps) -> Iterator[_Contrast]:
-    def either_way(figure: np.ndarray, when: str, *, timely: bool) -> _Contrast:
+def _shares(marked: np.ndarray, faults: np.ndarray, steps: Steps) -> Iterator[_Tried]:
+    """The share of marked steps at the opening, at its extremes, at the close and overall."""
+
+    def either_way(figure: np.ndarray, stretch: str, *, timely: bool) -> _Tried:
         found = separate_either_way(figure, steps.disruptive)
-        return _Contrast(subject, f"{state} {when} in {found.shares(of_high=True)}", found, timely)
+        extent = f"for over {_share(found.threshold)} of {stretch}"
+        return f"{extent} in {found.shares(of_high=True)}", found, timely
 
     def span(window: int) -> str:
         return milliseconds(window * steps.dt)
 
     opening = steps.opening(marked, steps.long)
-    yield either_way(opening, f"for more of the first {span(steps.long)}", timely=True)
-
-    # A diagnostic that starts late must not hide a gap that opens once it is running.
-    started = steps.first_step(marked == 0) if marked.dtype == bool else steps.first
-    running = steps.place >= steps.spread(np.where(started < 0, 0, started - steps.first))
-    trace = np.where(running, marked, np.float32(np.nan))
+    yield either_way(opening, f"the first {span(steps.long)}", timely=True)
     for window in sorted({1, steps.short, steps.long}):
-        share = steps.trailing_mean(trace, window)
-        for sign, amount in (1, "more"), (-1, "less"):
-            peak = np.nan_to_num(steps.peak(sign * share, steps.fair), nan=-len(steps.signals))
-            found = separate(peak, steps.disruptive)
-            words = f"{state} for {amount} of some {span(window)} in {found.shares()}"
-            yield _Contrast(subject, words, found, timely=True)
-        yield either_way(share[steps.last], f"for more of the last {span(window)}", timely=False)
+        often, seldom = steps.trailing_mean(faults, window), -steps.trailing_mean(marked, window)
+        for score, side in (often, "over"), (seldom, "under"):
+            found = separate(steps.peak(score, steps.fair), steps.disruptive)
+            extent = f"for {side} {_share(found.threshold)} of a stretch of {span(window)}"
+            yield f"{extent} in {found.shares()}", found, True
+        yield either_way(often[steps.last], f"the last {span(window)}", timely=False)
 
-    # Rare events show in a long shot and not in a short one, so the rates must differ too.
-    counts = np.add.reduceat(marked * running, steps.first, dtype=np.float64)
-    rates = [
-        counts[of].sum() / steps.lengths[of].sum() for of in (steps.disruptive, ~steps.disruptive)
-    ]
+    # Rare faults show in a long shot and not in a short one, so the rates must differ too.
+    counts = np.add.reduceat(faults, steps.first, dtype=np.float64)
+    classes = steps.disruptive, ~steps.disruptive
+    rates = [counts[chosen].sum() / steps.lengths[chosen].sum() for chosen in classes]
     if max(rates) > 2 * min(rates):
-        yield either_way(counts / steps.lengths, "for more of the shot", timely=False)
+        yield either_way(counts / steps.lengths, "the shot", timely=False)
+
+
+def _late_start(delay: np.ndarray, steps: Steps) -> _Tried:
+    """An alarm if the signal has not begun by a time that most clean shots live to see."""
+    latest = np.minimum(steps.timely_lengths, np.quantile(steps.lengths[~steps.disruptive], 0.1))
+    found = separate(np.minimum(delay, latest), steps.disruptive)
+    waited = milliseconds(found.threshold * steps.dt)
+    return f"for the first {waited} or more in {found.shares()}", found, True
+
+
+def _share(threshold: float) -> str:
+    return f"{100 * abs(threshold):.3g}%"
 
 
 def _finding(kind: str, severity: Severity, contrasts: list[_Contrast], verdict: str) -> Finding:

@@ -29,7 +29,10 @@ class Reading:
     values: np.ndarray
     """(signals, steps) float32, NaN where missing."""
     frozen: np.ndarray
-    """(signals, steps) bool: not missing, yet exactly as at the step before."""
+    """(signals, steps) bool: not missing, yet exactly as at the step before.
+
+    A signal that has been zero so far, like a beam that is still off, is not frozen.
+    """
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ def _read(store: Store, entry: Entry, weight: float, channels: np.ndarray, strid
     values = np.where(shot.missing, np.nan, values).T
     frozen = np.zeros(values.shape, bool)
     frozen[:, 1:] = values[:, 1:] == values[:, :-1]
+    for signal in np.flatnonzero((values == 0).any(axis=1)):
+        frozen[signal] &= np.logical_or.accumulate(np.abs(values[signal]) > 0)
     kept = (np.ascontiguousarray(rows[..., ::stride]) for rows in (shot.time, values, frozen))
     return Reading(entry, weight, *kept)
 

@@ -102,7 +102,7 @@ def _when_a_tail_pays(coarse: float, seconds: float, dt: float, warning: float) 
 def _verdict(dt: float, coarse: float) -> str:
     if dt >= coarse * (1 - _RESOLUTION):
         return f"so resampling at {_ms(dt)} has neutralised it. Keep it so. {_SOURCE_CURE}"
-    return f"as here, with a dt of {_ms(dt)}. Set dt={coarse:.3g}. {_SOURCE_CURE}"
+    return f"as here, with a dt of {_ms(dt)}. Set data.dt={coarse:.3g}. {_SOURCE_CURE}"
 
 
 def _ms(seconds: float) -> str:

@@ -134,8 +134,8 @@ def check_exclusions(kept: Sequence[Entry], excluded: Sequence[Exclusion]) -> It
                 "exclusions",
                 "warning",
                 f"{found.shares(of_high=True)} were left out ({reason}), so scores describe only "
-                "the shots that remain. Relax min_duration or max_missing, mend the source, or "
-                "quote these shares with the score.",
+                "the shots that remain. Relax data.min_duration or data.max_missing, mend the "
+                "source, or quote these shares with the score.",
             )
 
 

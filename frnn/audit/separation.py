@@ -4,7 +4,7 @@ Each shot gives one figure, so the steps of a shot never pass for independent ev
 the Kolmogorov-Smirnov test, made to hold for ties, rare events and small or unequal classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def separate_either_way(figure: np.ndarray, disruptive: np.ndarray) -> Separatio
     """The better of the two directions, which counts as two trials."""
     ways = (separate(figure, disruptive, above=above) for above in (True, False))
     best = max(ways, key=lambda way: way.margin)
-    return Separation(**vars(best) | {"chance": min(1.0, 2 * best.chance)})
+    return replace(best, chance=min(1.0, 2 * best.chance))
 
 
 def log_choose(total: int, chosen: np.ndarray) -> np.ndarray:

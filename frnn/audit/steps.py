@@ -4,7 +4,6 @@ A trace is a (steps,) array over all of them, NaN where it has nothing to say.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -37,29 +36,18 @@ class Steps:
         self.timely = self.spread(~self.disruptive) | (self.lead >= min_warning - TIME_TOLERANCE)
         """The steps at which an alarm counts, for better or worse."""
 
-        timely_lengths = np.add.reduceat(self.timely, self.first, dtype=int)
+        self.timely_lengths = np.add.reduceat(self.timely, self.first, dtype=int)
         clean_length = np.median(self.lengths[~self.disruptive]) if self.has_both else np.inf
-        skipped = np.where(self.disruptive, timely_lengths - clean_length, 0)
+        skipped = np.where(self.disruptive, self.timely_lengths - clean_length, 0)
         self.fair = self.timely & (self.place >= self.spread(skipped))
         """Timely steps, but no more of a disruptive shot than a usual clean one has: the longer
         shots would otherwise peak higher by luck alone."""
         self.short = _power_of_two(_SHORT / dt)
-        self.long = _power_of_two(float(np.quantile(timely_lengths, 0.1)) / 2)
+        self.long = _power_of_two(float(np.quantile(self.timely_lengths, 0.1)) / 2)
 
     @property
     def has_both(self) -> bool:
         return bool(self.disruptive.any() and not self.disruptive.all())
-
-    @cached_property
-    def matched_lead(self) -> np.ndarray:
-        """The lead, with each clean shot cut short at the time of one of the disruptions.
-
-        What the programme does at a set time then falls at like leads in both classes.
-        """
-        clean, ends = ~self.disruptive, self.end.copy()
-        partners = np.resize(ends[self.disruptive], clean.sum())
-        ends[clean] = np.minimum(ends[clean], partners)
-        return self.spread(ends) - self.time
 
     def values(self) -> Iterator[tuple[str, np.ndarray]]:
         for k, name in enumerate(self.signals):
@@ -68,6 +56,12 @@ class Steps:
     def frozen(self) -> Iterator[tuple[str, np.ndarray]]:
         for k, name in enumerate(self.signals):
             yield name, np.concatenate([shot.frozen[k] for shot in self._shots])
+
+    def is_the_clock(self, events: np.ndarray) -> bool:
+        """Whether these steps of disruptive shots fall at one time, when clean shots are over."""
+        spreads = [np.ptp(np.quantile(by[events], [0.25, 0.75])) for by in (self.time, self.lead)]
+        outlasts = np.median(self.time[events]) >= np.median(self.end[~self.disruptive])
+        return bool(outlasts and spreads[0] <= spreads[1] + self.dt / 2)
 
     def spread(self, figure: np.ndarray) -> np.ndarray:
         """From (shots,) to (steps,)."""

@@ -15,19 +15,38 @@ from frnn.primitives.shot import Label, ScoredShot, ShotId
 TIME_TOLERANCE = 1e-6
 """Seconds. Without it, rounding would make some warnings of exactly 30 ms late."""
 
+UNARMED = float(np.finfo(np.float32).min)
+"""The score of a step at which no alarm can sound. No tuned threshold lies below it."""
+
 
 class AlarmSettings(Settings):
-    """Which alarms are useful, and how the threshold is chosen."""
+    """When an alarm sounds, which alarms are useful, and how the threshold is chosen."""
 
     min_warning: float = Field(default=0.030, ge=0)
     """Seconds that mitigation needs; an alarm with less warning is late."""
     max_warning: float = 1.024
     """Seconds; an alarm with this much warning or more is early."""
-    tune: Literal["false_alarms", "detection", "balance"] = "false_alarms"
+    tune: Literal["false_alarms", "detection", "balance", "guaranteed", "f2", "cost"] = (
+        "false_alarms"
+    )
     false_alarms: float = Field(default=0.05, ge=0, lt=1)
-    """The largest share of clean shots that may alarm, under `tune: false_alarms`."""
+    """The largest share of clean shots that may alarm, under `false_alarms` and `guaranteed`."""
     detection: float = Field(default=0.95, gt=0, le=1)
     """The smallest share of disruptions to warn of, under `tune: detection`."""
+    confidence: float = Field(default=0.95, gt=0, lt=1)
+    """How sure it must be that new shots keep to `false_alarms`, under `tune: guaranteed`."""
+    miss_cost: float = Field(default=10, gt=0)
+    """The false alarms that one disruption not warned of is worth, under `tune: cost`."""
+    persistence: float = Field(default=0, ge=0)
+    """Seconds for which the score must stay high before the alarm sounds."""
+    hysteresis: float = Field(default=0, ge=0, le=1e30)
+    """How far below the threshold the score may dip meanwhile, in the score's own units."""
+    arm_time: float | None = None
+    """Seconds on the shot's clock before which the alarm is not armed."""
+    arm_signal: str | None = None
+    """The alarm is armed only while this signal's magnitude is at least `arm_level`."""
+    arm_level: float | None = Field(default=None, gt=0)
+    """In the signal's physical unit."""
 
     @model_validator(mode="after")
     def _window_is_open(self) -> Self:
@@ -36,6 +55,16 @@ class AlarmSettings(Settings):
                 f"min_warning ({self.min_warning:g} s) must be less than "
                 f"max_warning ({self.max_warning:g} s)"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _keys_go_together(self) -> Self:
+        if self.hysteresis and not self.persistence:
+            raise ValueError("hysteresis acts only while the alarm waits, so it needs persistence")
+        if (self.arm_signal is None) != (self.arm_level is None):
+            raise ValueError("arm_signal and arm_level must be given together")
+        if self.tune == "guaranteed" and not self.false_alarms:
+            raise ValueError("no number of shots can guarantee false_alarms of 0")
         return self
 
 

@@ -13,6 +13,9 @@ from frnn.evaluate.alarms import AlarmSettings, checked_label, steps_ahead
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot
 
+GOAL_TPR = 0.95
+GOAL_FPR = 0.05
+
 
 @dataclass(frozen=True)
 class Peaks:
@@ -45,6 +48,11 @@ class Roc:
     @property
     def strict_auc(self) -> float:
         return float(np.trapezoid(self.strict_tpr, self.fpr))
+
+    @property
+    def tpr_at_5pct_fpr(self) -> float:
+        """At the best threshold for these very shots, so kinder than one tuned beforehand."""
+        return float(self.tpr[within_goal(self.fpr)].max())
 
 
 def roc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Roc:
@@ -81,6 +89,11 @@ def peaks(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Peaks:
 def count_above(peak: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """For each threshold, the number of peaks strictly above it."""
     return len(peak) - np.sort(peak).searchsorted(thresholds, side="right")
+
+
+def within_goal(fpr: np.ndarray) -> np.ndarray:
+    """Whether each false-alarm rate is at most 5%, rounding forgiven."""
+    return fpr <= GOAL_FPR + 1e-6
 
 
 def _peak_ahead(shot: ScoredShot, disruption: float, warning: float) -> float:

@@ -7,6 +7,8 @@ from statistics import NormalDist, median
 from typing import Any
 
 from frnn.evaluate.alarms import AlarmSettings, Outcome, outcomes
+from frnn.evaluate.areas import auc_by_warning, frnn_auc
+from frnn.evaluate.bootstrap import FIGURES, Ranking, replicate, with_intervals
 from frnn.evaluate.curves import roc
 from frnn.evaluate.wording import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot
@@ -14,15 +16,15 @@ from frnn.primitives.shot import ScoredShot
 
 def judge(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> dict[str, Any]:
     """One split's figures as plain JSON values. The keys are a stored format."""
-    curve = roc(shots, alarm)
     results = outcomes(shots, threshold, alarm)
     counts = Counter(result.outcome for result in results)
     disruptive = sum(result.label.disruptive for result in results)
     clean = len(results) - disruptive
     warnings = [r.warning_time for r in results if r.outcome.warned and r.warning_time is not None]
     return {
-        "auc": curve.auc,
-        "strict_auc": curve.strict_auc,
+        **_curve_figures(shots, alarm),
+        "frnn_auc": frnn_auc(shots, alarm),
+        "auc_by_warning": auc_by_warning(shots),
         "tpr": len(warnings) / disruptive,
         "tpr_interval": list(wilson_interval(len(warnings), disruptive)),
         "strict_tpr": counts[Outcome.CAUGHT] / disruptive,
@@ -56,3 +58,10 @@ def wilson_interval(count: int, total: int) -> tuple[float, float]:
     centre = (count + z**2 / 2) / (total + z**2)
     half = z * math.sqrt(count * (total - count) / total + z**2 / 4) / (total + z**2)
     return (centre - half if count else 0.0, centre + half if count < total else 1.0)
+
+
+def _curve_figures(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> dict[str, Any]:
+    curve = roc(shots, alarm)
+    in_order = sorted(shots, key=lambda shot: shot.id)
+    (replicates,) = replicate([Ranking.of(in_order, range(len(shots)), alarm)], len(shots))
+    return with_intervals((getattr(curve, name) for name in FIGURES), replicates)

@@ -9,13 +9,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from frnn.evaluate import style
 from frnn.evaluate.alarms import AlarmSettings, outcomes
-from frnn.evaluate.curves import roc
+from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
 from frnn.evaluate.metrics import judge
 from frnn.evaluate.wording import milliseconds, percent
 from frnn.primitives.shot import ScoredShot
-
-GOAL_TPR = 0.95
-GOAL_FPR = 0.05
 
 History = Sequence[Mapping[str, float]]
 

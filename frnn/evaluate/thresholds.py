@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frnn.evaluate.alarms import AlarmSettings
+from frnn.evaluate.alarms import UNARMED, AlarmSettings
 from frnn.evaluate.curves import Peaks, count_above, peaks
+from frnn.evaluate.guarantee import false_alarms_allowed
 from frnn.evaluate.wording import milliseconds, percent
+from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,12 @@ def tune_threshold(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
             chosen = _reaching_target(choices, alarm)
         case "balance":
             chosen = _balanced(choices)
+        case "guaranteed":
+            chosen = _guaranteed(choices, alarm)
+        case "f2":
+            chosen = _best_f2(choices)
+        case "cost":
+            chosen = _cheapest(choices, alarm)
     if not choices.warned[chosen]:
         log.warning("the threshold warns of none of the disruptions that it was tuned on")
     return float(choices.thresholds[chosen])
@@ -56,11 +64,19 @@ def _choices(peak: Peaks) -> _Choices:
 
 
 def _midpoints(peak: np.ndarray) -> np.ndarray:
-    """Between neighbouring peaks, highest first, and half a mean spacing beyond either end."""
-    levels = np.unique(peak[np.isfinite(peak)])[::-1]
+    """Between neighbouring peaks, highest first, and half a mean spacing beyond either end.
+
+    A shot that is never armed has no peak to lie beside, and alarms at none of these.
+    """
+    levels = np.unique(peak[peak > UNARMED])[::-1]
+    if not len(levels):
+        raise InputError(
+            "no shot could raise an alarm in time, so there is no threshold to tune; "
+            "check alarm.arm_time, alarm.arm_level and alarm.persistence"
+        )
     spacing = np.ptp(levels) / (len(levels) - 1) if len(levels) > 1 else max(abs(levels[0]), 1.0)
     levels = np.concatenate([[levels[0] + spacing], levels, [levels[-1] - spacing]])
-    return (levels[:-1] + levels[1:]) / 2
+    return np.maximum((levels[:-1] + levels[1:]) / 2, UNARMED)
 
 
 def _within_budget(choices: _Choices, alarm: AlarmSettings) -> int:
@@ -96,3 +112,19 @@ def _balanced(choices: _Choices) -> int:
     unwarned = (choices.disruptive - choices.warned) * choices.clean
     false_alarms = choices.false_alarms * choices.disruptive
     return int(np.lexsort((unwarned + false_alarms, np.maximum(unwarned, false_alarms)))[0])
+
+
+def _guaranteed(choices: _Choices, alarm: AlarmSettings) -> int:
+    allowed = false_alarms_allowed(choices.clean, alarm)
+    return int(np.flatnonzero(choices.false_alarms <= allowed)[-1])
+
+
+def _best_f2(choices: _Choices) -> int:
+    """The harmonic mean of recall and precision, with recall weighing four times as much."""
+    alarms = choices.warned + choices.false_alarms
+    return int(np.argmax(5 * choices.warned / (4 * choices.disruptive + alarms)))
+
+
+def _cheapest(choices: _Choices, alarm: AlarmSettings) -> int:
+    unwarned = choices.disruptive - choices.warned
+    return int(np.argmin(alarm.miss_cost * unwarned + choices.false_alarms))

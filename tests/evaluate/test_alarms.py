@@ -80,7 +80,19 @@ def test_shots_that_cannot_be_judged_are_refused_with_the_cause(spiking, functio
 
 @pytest.mark.parametrize(
     "settings",
-    [{"min_warning": -0.01}, {"max_warning": 0.03}, {"false_alarms": 5}, {"detection": 95}],
+    [
+        {"min_warning": -0.01},
+        {"max_warning": 0.03},
+        {"false_alarms": 5},
+        {"detection": 95},
+        {"confidence": 1},
+        {"miss_cost": 0},
+        {"persistence": -1},
+        {"hysteresis": 0.1},
+        {"arm_signal": "ip"},
+        {"arm_level": 1e5},
+        {"false_alarms": 0, "tune": "guaranteed"},
+    ],
 )
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(ValidationError, match=next(iter(settings))):

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from frnn.evaluate import AlarmSettings, judge, roc
+from frnn.evaluate import AlarmSettings, outcomes, roc
 
 ALARM = AlarmSettings()
 tied_scores = st.integers(-3, 3) | st.floats(-1e6, 1e6, width=32)
@@ -27,9 +28,11 @@ def test_agrees_with_scikit_learn(peaking, disruptive, clean):
 def test_every_point_is_what_sounding_the_alarms_gives(spiking, disruptive, clean):
     shots = [spiking(s) for s in disruptive] + [spiking(s, disruptive=False) for s in clean]
     curve = roc(shots, ALARM)
-    judged = [judge(shots, threshold, ALARM) for threshold in curve.thresholds]
-    for rate in ("fpr", "tpr", "strict_tpr"):
-        assert getattr(curve, rate).tolist() == [metrics[rate] for metrics in judged]
+    for point, threshold in enumerate(curve.thresholds):
+        count = Counter(result.outcome for result in outcomes(shots, threshold, ALARM))
+        assert curve.fpr[point] == count["false_alarm"] / len(clean)
+        assert curve.tpr[point] == (count["caught"] + count["early"]) / len(disruptive)
+        assert curve.strict_tpr[point] == count["caught"] / len(disruptive)
 
 
 def test_an_early_peak_worked_out_on_paper(spiking):

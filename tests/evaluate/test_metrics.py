@@ -17,7 +17,17 @@ def shots(spiking):
 
 
 def test_the_stored_format(shots):
-    assert json.loads(json.dumps(judge(shots, 0.5, ALARM), allow_nan=False)) == {
+    stored = json.loads(json.dumps(judge(shots, 0.5, ALARM), allow_nan=False))
+    for name in ("auc", "strict_auc", "tpr_at_5pct_fpr"):
+        low, high = stored.pop(f"{name}_interval")
+        assert 0 <= low <= stored[name] < high <= 1
+    assert stored == {
+        "tpr_at_5pct_fpr": 0,
+        "frnn_auc": pytest.approx(0.25 * 0.3),
+        "auc_by_warning": [
+            {"min_warning": warning, "auc": pytest.approx(0.375 + 0.1 * in_time)}
+            for warning, in_time in [(0.03, 3), (0.07, 2), (0.2, 2), (0.5, 1), (1.0, 1)]
+        ],
         "auc": pytest.approx(0.25 * 0.3 + 0.75 * 0.8),
         "strict_auc": pytest.approx(0.25 * 0.2 + 0.75 * 0.2),
         "tpr": 0.6,

@@ -5,16 +5,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.evaluate import AlarmSettings, judge, roc, tune_threshold
+from frnn.evaluate import (
+    UNARMED,
+    AlarmSettings,
+    clean_shots_needed,
+    judge,
+    outcomes,
+    roc,
+    tune_threshold,
+)
+from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label
 
-scores = st.integers(-3, 3) | st.floats(width=32, allow_nan=False, allow_infinity=False)
+scores = st.integers(-3, 3) | st.floats(UNARMED, -UNARMED, width=32, exclude_min=True)
 peaks = st.lists(scores, min_size=1, max_size=20)
 settings = st.builds(
     AlarmSettings,
-    tune=st.sampled_from(["false_alarms", "detection", "balance"]),
+    tune=st.sampled_from(["false_alarms", "detection", "balance", "f2", "cost"]),
     false_alarms=st.sampled_from([0, 0.05, 0.3]),
     detection=st.sampled_from([0.5, 0.95, 1]),
+    miss_cost=st.sampled_from([0.5, 1, 10]),
 )
 
 
@@ -31,6 +41,13 @@ def test_meets_its_aim_and_wastes_nothing(peaking, disruptive, clean, alarm):
     elif alarm.tune == "detection":
         assert tpr >= alarm.detection
         assert fpr == curve.fpr[curve.tpr >= alarm.detection].min()
+    elif alarm.tune == "f2":
+        warned, alarms = curve.tpr * len(disruptive), curve.fpr * len(clean)
+        f2 = 5 * warned / (5 * warned + 4 * (len(disruptive) - warned) + alarms)
+        assert f2[curve.tpr == tpr][0] == pytest.approx(f2.max())
+    elif alarm.tune == "cost":
+        cost = alarm.miss_cost * (1 - curve.tpr) * len(disruptive) + curve.fpr * len(clean)
+        assert cost[curve.tpr == tpr][0] == pytest.approx(cost.min())
     else:
         assert max(1 - tpr, fpr) == pytest.approx(np.maximum(1 - curve.tpr, curve.fpr).min())
 
@@ -74,3 +91,47 @@ def test_says_when_the_detection_target_is_out_of_reach(peaking, caplog):
     shots = [reachable, replace(brief, label=Label(0.01)), clean]
     assert tune_threshold(shots, AlarmSettings(tune="detection")) == 2
     assert "95% cannot be met: only 1 of 2" in caplog.text
+
+
+def test_shots_that_are_never_armed_neither_alarm_nor_move_the_threshold(peaking):
+    shots = peaking([5, 1, UNARMED], [3, UNARMED])
+    threshold = tune_threshold(shots, AlarmSettings(tune="detection", detection=1))
+    assert threshold == 0
+    sounded = [r.alarm_time is not None for r in outcomes(shots, threshold, AlarmSettings())]
+    assert sounded == [True, True, False, True, False]
+
+
+def test_an_alarm_that_is_never_armed_cannot_be_tuned(peaking):
+    with pytest.raises(InputError, match=r"alarm\.arm_level"):
+        tune_threshold(peaking([UNARMED], [UNARMED]), AlarmSettings())
+
+
+@pytest.mark.parametrize(("clean", "allowed"), [(59, 0), (92, 0), (93, 1), (124, 2), (1000, 38)])
+def test_the_guarantee_allows_what_wilks_tolerance_limits_do(peaking, clean, allowed):
+    shots = peaking(np.arange(clean) + 0.5, range(clean))
+    threshold = tune_threshold(shots, AlarmSettings(tune="guaranteed"))
+    assert (np.arange(clean) > threshold).sum() == allowed
+
+
+def test_the_guarantee_fails_as_rarely_as_it_says_and_a_plain_budget_does_not(peaking):
+    # With uniform clean peaks, the true false-alarm rate is one minus the threshold.
+    rng = np.random.default_rng(0)
+    trials = [peaking(rng.uniform(0.5, 1, 30), rng.uniform(size=40)) for _ in range(200)]
+
+    def exceeded(tune):
+        alarm = AlarmSettings(tune=tune, false_alarms=0.2, confidence=0.9)
+        return np.mean([1 - tune_threshold(shots, alarm) > 0.2 for shots in trials])
+
+    assert 0.01 < exceeded("guaranteed") <= 0.1
+    assert exceeded("false_alarms") > 0.3
+
+
+@pytest.mark.parametrize(
+    ("budget", "confidence", "needed"), [(0.05, 0.95, 59), (0.01, 0.99, 459), (0.5, 0.75, 2)]
+)
+def test_the_guarantee_says_how_many_clean_shots_it_needs(peaking, budget, confidence, needed):
+    alarm = AlarmSettings(tune="guaranteed", false_alarms=budget, confidence=confidence)
+    assert clean_shots_needed(alarm) == needed
+    assert tune_threshold(peaking([1], [0] * needed), alarm) == 0.5
+    with pytest.raises(InputError, match=f"at least {needed} clean .* there are {needed - 1};"):
+        tune_threshold(peaking([1], [0] * (needed - 1)), alarm)

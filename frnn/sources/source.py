@@ -10,6 +10,9 @@ from frnn.primitives.settings import InputPath, Settings
 from frnn.primitives.shot import RawShot, ShotId
 from frnn.sources.quench import QuenchRule
 
+UNLABELLED = "The shots are unlabelled"
+"""How a reader's note to that effect begins, so that whatever labels them can withdraw it."""
+
 
 class Columns(Settings):
     """Names of a table's bookkeeping columns, matched whatever their case. None is an input."""
@@ -37,6 +40,8 @@ class ReadOptions(Settings):
     """What a shot without one is, in a format that leaves this open."""
     quench: QuenchRule | None = None
     """Label shots from their plasma current."""
+    unreadable: Literal["refuse", "skip"] = "refuse"
+    """What becomes of a file that cannot be read, among others that can."""
 
     @field_validator("labels", mode="before")
     @classmethod

@@ -23,23 +23,26 @@ SAMPLE_LINES = 200
 SAMPLE_BYTES = 2**18
 SCAN_BYTES = 2**24
 
+Finder = Callable[[list[str]], Layout]
 
-def read_delimited(path: Path, decimal: str | None) -> Table:
+
+def read_delimited(path: Path, decimal: str | None, find: Finder = find_layout) -> Table:
     lines, numbers = _split_lines(path, read_text(path))
     filled, comment = _classify(lines)
     sample = _sample(lines, filled, comment)
-    layout = find_layout([lines[i].as_py().rstrip("\n") for i in sample])
+    layout = find([lines[i].as_py().rstrip("\n") for i in sample])
     if not layout.headers:
         raise InputError(f"{path}: has no header line that names its columns")
     limits.check_limit(str(path), layout.width, limits.COLUMNS, "columns")
 
-    # Files joined end to end repeat the header.
-    header = lines[sample[layout.header_line]]
-    keep = filled & ~comment & pc.not_equal(lines, header).to_numpy(zero_copy_only=False)
-    keep[: sample[layout.first_row - 1] + 1] = False
+    keep = filled & ~comment
+    if layout.header_line is not None:  # files joined end to end repeat the header
+        keep &= np.asarray(pc.not_equal(lines, lines[sample[layout.header_line]]))
+    if layout.first_row:
+        keep[: sample[layout.first_row - 1] + 1] = False
     numbers = numbers[keep]
     columns = _split_cells(path, _select(lines, keep), numbers, layout)
-    del lines, header
+    del lines
 
     named = len(layout.headers)
     table = Table(str(path), "CSV table", layout.headers, columns[:named], numbers, "line")

@@ -6,8 +6,9 @@ import pandas as pd
 
 from frnn.primitives.errors import InputError
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables.delimited import read_delimited
+from frnn.sources.tables.delimited import Finder, read_delimited
 from frnn.sources.tables.frame import read_frame
+from frnn.sources.tables.layout import find_layout
 from frnn.sources.tables.long_table import LongTable
 from frnn.sources.tables.parquet import read_parquet
 from frnn.sources.tables.repeats import merge_columns
@@ -32,7 +33,7 @@ NOT_TABLES = {
 
 def open_table(path: Path, options: ReadOptions) -> Source:
     """The shots in a long table."""
-    return LongTable(_load_table(path, options.decimal), options)
+    return LongTable(load_table(path, options.decimal), options)
 
 
 def open_frame(frame: pd.DataFrame, options: ReadOptions, name: str = "the data frame") -> Source:
@@ -46,18 +47,20 @@ def read_table(path: Path, decimal: str | None = None) -> pd.DataFrame:
     The index is named "line" (text, from 1) or "row" (Parquet, from 0), so that a message can
     say `f"{frame.index.name} {label}"`. Headers keep their case and unit; see `find_column`.
     """
-    table, _ = merge_columns(_load_table(path, decimal))
+    table, _ = merge_columns(load_table(path, decimal))
     return table.to_frame()
 
 
-def _load_table(path: Path, decimal: str | None) -> Table:
+def load_table(path: Path, decimal: str | None, find: Finder = find_layout) -> Table:
+    """`find` decides the delimiter and the header, if the file is text."""
     try:
         start = _first_bytes(path)
         for signature, kind in NOT_TABLES.items():
             if start.startswith(signature):
                 raise InputError(f"{path}: is {kind}; tables are read from CSV or Parquet")
-        reader = read_parquet if start.startswith(b"PAR1") else read_delimited
-        return reader(path, decimal)
+        if start.startswith(b"PAR1"):
+            return read_parquet(path, decimal)
+        return read_delimited(path, decimal, find)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
 

@@ -21,7 +21,7 @@ def read_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:
     named += frame.items()
     headers = [str(header) for header, _ in named]
     try:
-        columns = [_to_arrow(column) for _, column in named]
+        columns = [to_arrow(column) for _, column in named]
     except UnicodeError as error:
         raise InputError(f"{name}: holds text that is not valid Unicode: {error}") from error
     return typed_table(name, "data frame", headers, columns, decimal)
@@ -39,7 +39,7 @@ def typed_table(
     )
 
 
-def _to_arrow(column: pd.Series | pd.Index) -> pa.ChunkedArray:
+def to_arrow(column: pd.Series | pd.Index) -> pa.ChunkedArray:
     if isinstance(column.dtype, pd.SparseDtype):
         column = pd.Series(np.asarray(column))
     elif isinstance(column.dtype, np.dtype) and not column.dtype.isnative:

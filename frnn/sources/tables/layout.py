@@ -23,7 +23,7 @@ class Layout:
     delimiter: str
     headers: list[str]
     """Up to the last that is not blank; none if the table has no header."""
-    header_line: int
+    header_line: int | None
     first_row: int
     """Positions among the lines given."""
     width: int
@@ -44,20 +44,20 @@ def find_layout(lines: list[str]) -> Layout:
 
 
 def _reading(texts: list[str], delimiter: str) -> tuple[tuple[int, ...], Layout]:
-    lines = [_split(text, delimiter) for text in texts]
+    lines = [split_line(text, delimiter) for text in texts]
     rows = [line for line in lines if not line.comment]
     numbers = sum(row.numbers for row in rows)
-    at = _header_line(lines, _usual_width([row for row in rows if row.numbers] or rows))
+    at = _header_line(lines, usual_width([row for row in rows if row.numbers] or rows))
     if at is None:
         return (False, False, False, numbers), Layout(delimiter, [], 0, 0, 0)
 
     headers, first_row = lines[at].cells, at + 1
-    if first_row < len(lines) and _holds_units(lines[first_row]):
-        headers, first_row = _with_units(headers, lines[first_row].cells), first_row + 1
+    if first_row < len(lines) and holds_units(lines[first_row]):
+        headers, first_row = with_units(headers, lines[first_row].cells), first_row + 1
     while headers and not headers[-1]:
         headers = headers[:-1]
     body = [line for line in lines[first_row:] if not line.comment]
-    width = _usual_width(body, preferred=len(headers))
+    width = usual_width(body, preferred=len(headers))
     several = len(headers) > 1
     may_trail = delimiter != WHITESPACE and width > len(headers)
     fits = several and (width == len(headers) or may_trail or not body)
@@ -67,7 +67,7 @@ def _reading(texts: list[str], delimiter: str) -> tuple[tuple[int, ...], Layout]
     return merit, Layout(delimiter, headers, at, first_row, max(width, len(headers)))
 
 
-def _split(text: str, delimiter: str) -> Line:
+def split_line(text: str, delimiter: str) -> Line:
     mark = None if re.match(SPREADSHEET_ERROR, text) else re.match(COMMENT, text)
     if mark:
         text = ('"' if '"' in mark[0] else "") + text[mark.end() :]
@@ -84,7 +84,7 @@ def _split(text: str, delimiter: str) -> Line:
     return Line(cells, bool(mark), numbers, filled - numbers)
 
 
-def _usual_width(rows: list[Line], preferred: int = 0) -> int:
+def usual_width(rows: list[Line], preferred: int = 0) -> int:
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: (counts[width], width == preferred), default=0)
 
@@ -101,7 +101,7 @@ def _header_line(lines: list[Line], width: int) -> int | None:
     words = {i: min(lines[i].words, width) for i in rows}
     best = max(rows, key=words.__getitem__)
     for i in rows[rows.index(best) + 1 :]:
-        if (lines[i].numbers and len(lines[i].cells) >= width) or _holds_units(lines[i]):
+        if (lines[i].numbers and len(lines[i].cells) >= width) or holds_units(lines[i]):
             break
         if words[i] == words[best] and not re.search(r"\d", lines[i].cells[0]):
             best = i
@@ -110,14 +110,14 @@ def _header_line(lines: list[Line], width: int) -> int | None:
         return best
     # That was a row of data. NumPy writes the header as a comment.
     above = [i for i in range(data[0]) if lines[i].comment and len(lines[i].cells) == width]
-    return next((i for i in reversed(above) if not _holds_units(lines[i])), None)
+    return next((i for i in reversed(above) if not holds_units(lines[i])), None)
 
 
-def _holds_units(line: Line) -> bool:
+def holds_units(line: Line) -> bool:
     return not line.numbers and any(cell.strip("[]()") in PER_SECOND for cell in line.cells)
 
 
-def _with_units(headers: list[str], cells: list[str]) -> list[str]:
+def with_units(headers: list[str], cells: list[str]) -> list[str]:
     units = [cell.strip("[]()-") and cell.strip("[]()") for cell in cells] + [""] * len(headers)
     return [
         f"{name} [{unit}]" if name and unit else name

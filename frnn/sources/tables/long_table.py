@@ -1,6 +1,6 @@
 """Shots from a long table, which has one row for each shot and time."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import RawShot, Series, ShotId
-from frnn.sources.source import Columns, ReadOptions
+from frnn.sources.source import UNLABELLED, Columns, ReadOptions
 from frnn.sources.tables import identity, limits, timing
 from frnn.sources.tables.headers import Header, bare, find_column
 from frnn.sources.tables.repeats import merge_columns, merge_rows
@@ -40,7 +40,14 @@ class SortedRows(NamedTuple):
 class LongTable:
     """Sorts the table once, so that reading a shot is taking a slice."""
 
-    def __init__(self, table: Table, options: ReadOptions) -> None:
+    def __init__(
+        self,
+        table: Table,
+        options: ReadOptions,
+        coordinates: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """`coordinates` are the (channels,) radial positions of profiles, by name."""
+        self._coordinates = coordinates or {}
         table, notes = merge_columns(table)
         self.format = table.format
         self.notes: Sequence[str] = notes
@@ -81,7 +88,9 @@ class LongTable:
             label = timing.label_from_countdown(time, countdown, where)
         time = self._time[merged].copy()
         series = {
-            header.name: Series(time, values[merged].copy(), header.unit)
+            header.name: Series(
+                time, values[merged].copy(), header.unit, self._coordinates.get(header.name)
+            )
             for header, values in self._signals.items()
             if wanted is None or header.key in wanted
         }
@@ -132,7 +141,7 @@ def _unlabelled(table: Table, columns: Columns) -> str:
     names = [Header.parse(header).name for header in table.headers]
     hint = suggest(columns.label, names)
     cure = f"{hint} Set columns.label to name it." if hint else "."
-    return f"The shots are unlabelled, as there is no column {columns.label!r}{cure}"
+    return f"{UNLABELLED}, as there is no column {columns.label!r}{cure}"
 
 
 def _dates(table: Table, columns: Columns, rows: SortedRows) -> tuple[dict[ShotId, str], list[str]]:

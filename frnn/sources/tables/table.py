@@ -1,5 +1,6 @@
 """A table from any format, which remembers where each row came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,6 +25,14 @@ class Table:
 
     def __getitem__(self, header: str) -> pa.ChunkedArray:
         return self.columns[self.headers.index(header)]
+
+    def with_column(self, header: str, value: int) -> "Table":
+        """The table with one more column, which holds the same value in every row."""
+        column = pa.chunked_array([np.full(len(self.places), value)])
+        return replace(self, headers=[*self.headers, header], columns=[*self.columns, column])
+
+    def renamed(self, headers: list[str]) -> "Table":
+        return replace(self, headers=headers)
 
     def place(self, row: int) -> str:
         return f"{self.place_word} {self.places[row]}"
@@ -53,3 +62,8 @@ def first(mask: np.ndarray) -> int:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(str, names[:most])) + (", ..." if len(names) > most else "")

@@ -23,8 +23,15 @@ BLOCK_BYTES = 2**24
 
 def read_text(path: Path) -> bytes:
     """The file's text, in which every line ends with a line feed."""
+    return plain_text(path, read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
     limits.check_limit(str(path), path.stat().st_size, limits.TEXT_BYTES, "bytes of text")
-    data = path.read_bytes()
+    return path.read_bytes()
+
+
+def plain_text(path: Path, data: bytes) -> bytes:
     if data.startswith(b"\x1f\x8b"):
         data = _decompress(path, data)
     data = _as_utf8(path, data)

@@ -30,15 +30,18 @@ def stated_unit(table: Table, header: str, declared: str | None) -> str | None:
     """The unit that a column's type or header gives, else the declared one."""
     if pa.types.is_duration(table[header].type):
         return "s"
+    return header_unit(table.name, header, declared)
+
+
+def header_unit(name: str, header: str, declared: str | None) -> str | None:
     unit = Header.parse(header).unit.casefold()
     if unit in PER_SECOND:
         if declared and PER_SECOND[declared] != PER_SECOND[unit]:
-            raise InputError(f"{table.name}: column {header!r} contradicts time_unit={declared}")
+            raise InputError(f"{name}: column {header!r} contradicts time_unit={declared}")
         return unit
     if unit and not declared:
         raise InputError(
-            f"{table.name}: column {header!r} is in no known unit of time; "
-            "declare time_unit=s, ms or us"
+            f"{name}: column {header!r} is in no known unit of time; declare time_unit=s, ms or us"
         )
     return declared
 

@@ -1,0 +1,85 @@
+"""Several tables as one source. A shot's rows or signals may be spread over them."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+
+import numpy as np
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import RawShot, Series, ShotId
+from frnn.sources.labels.labelled import agree, describe
+from frnn.sources.signal_files import in_order
+from frnn.sources.source import Source
+from frnn.sources.tables.headers import bare
+from frnn.sources.tables.timing import LABEL_ROUNDING
+
+_MOST_NOTES = 12
+
+
+class Combined:
+    def __init__(self, format: str, parts: Mapping[str, Source], notes: Sequence[str] = ()) -> None:
+        """`parts` by what messages call them."""
+        self.format, self._parts = format, parts
+        machines = sorted({shot.machine for part in parts.values() for shot in part.shots})
+        spelling = {bare(machine): machine for machine in reversed(machines)}
+        self._holders: dict[ShotId, dict[str, ShotId]] = defaultdict(dict)
+        for name, part in parts.items():
+            for shot in part.shots:
+                self._holders[ShotId(spelling[bare(shot.machine)], shot.number)][name] = shot
+        self.shots: Sequence[ShotId] = sorted(self._holders)
+        self.notes: Sequence[str] = [*notes, *_distinct_notes(parts)]
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        if shot not in self._holders:
+            raise InputError(f"the {self.format} does not hold {shot}")
+        holders = self._holders[shot].items()
+        return join(shot, {name: self._parts[name].read(own, wanted) for name, own in holders})
+
+
+def join(shot: ShotId, pieces: Mapping[str, RawShot]) -> RawShot:
+    """One shot from its pieces, which are keyed by what messages call them."""
+    labels = [(name, piece.label) for name, piece in pieces.items() if piece.label]
+    for name, label in labels[1:]:
+        if not agree(labels[0][1], label, LABEL_ROUNDING):
+            raise InputError(
+                f"{labels[0][0]} says that {shot} {describe(labels[0][1])}, "
+                f"but {name} says that it {describe(label)}"
+            )
+    spelling: dict[str, str] = {}
+    signals: dict[str, dict[str, Series]] = defaultdict(dict)
+    for place, piece in pieces.items():
+        for name, series in piece.series.items():
+            signals[spelling.setdefault(name.casefold(), name)][place] = series
+    series_by_name = {name: _join_series(shot, name, parts) for name, parts in signals.items()}
+    date = min((piece.date for piece in pieces.values() if piece.date), default="")
+    return RawShot(shot, labels[0][1] if labels else None, series_by_name, date)
+
+
+def _join_series(shot: ShotId, name: str, parts: Mapping[str, Series]) -> Series:
+    (place, series), *others = parts.items()
+    for other_place, other in others:
+        if (other.unit, other.values.shape[1:]) != (series.unit, series.values.shape[1:]):
+            raise InputError(
+                f"{place} and {other_place} both hold {name!r} of {shot}, "
+                "with different units or channels"
+            )
+    if not others:
+        return series
+    time = np.concatenate([part.time for part in parts.values()])
+    values = np.concatenate([part.values for part in parts.values()])
+    return in_order(Series(time, values, series.unit))
+
+
+def _distinct_notes(parts: Mapping[str, Source]) -> list[str]:
+    """Each once, saying where unless it is true of every part."""
+    places = defaultdict(list)
+    for name, part in parts.items():
+        for note in part.notes:
+            places[note].append(name)
+    notes = []
+    for note, names in places.items():
+        others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+        notes.append(note if len(names) == len(parts) else f"{names[0]}{others}: {note}")
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more such notes."]
+    return notes

@@ -1,0 +1,137 @@
+"""A folder of tables: one for each shot, read in its turn, or long ones, read at once."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
+from frnn.sources.combined import Combined, join
+from frnn.sources.folders.naming import has_number, shot_numbers
+from frnn.sources.listing import data_files, listing
+from frnn.sources.shot_index import ShotIndex, position
+from frnn.sources.source import UNLABELLED, ReadOptions, Source
+from frnn.sources.tables import find_column
+from frnn.sources.tables.files import load_table
+from frnn.sources.tables.long_table import LongTable
+from frnn.sources.tables.table import Table, count, some
+
+_TRIALS = 8
+
+
+class ShotTables:
+    """The file's name gives the shot. A shot column, if there is one, must agree."""
+
+    format = "table for each shot"
+    per_shot = True
+
+    def __init__(self, root: Path, numbers: Mapping[str, int], options: ReadOptions) -> None:
+        self._root = root.absolute()
+        self._options = ReadOptions(**{k: getattr(options, k) for k in ReadOptions.model_fields})
+        names = defaultdict(list)
+        for name, number in numbers.items():
+            names[number].append(name)
+        machine = options.machine or UNNAMED_MACHINE
+        self.shots: Sequence[ShotId] = ShotIndex(ShotId(machine, number) for number in names)
+        self._names = np.array(["/".join(names[shot.number]) for shot in self.shots])
+        self.notes: Sequence[str] = ()
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        at = position(self.shots, shot)
+        if at is None:
+            raise InputError(f"{self._root}: does not hold {shot}")
+        pieces = {}
+        for path in (self._root / name for name in self._names[at].split("/")):
+            table = _one_shot(load_table(path, self._options.decimal), shot.number, self._options)
+            if list(table.shots) != [shot]:
+                raise InputError(f"{path}: is named for {shot}, but holds {some(table.shots)}")
+            pieces[str(path)] = table.read(table.shots[0], wanted)
+        return join(shot, pieces)
+
+
+def open_table_folder(root: Path, options: ReadOptions) -> Source | None:
+    lists = {path.resolve() for path in options.labels}
+    names = [name for name in data_files(listing(root).files) if _real(root, name) not in lists]
+    if not names:
+        return None
+    numbered = list(filter(has_number, names))
+    example = _example(root, numbered, options)
+    if example is None or not _is_one_shot(*example, options):
+        return _long_tables(root, names, options)
+
+    source = ShotTables(root, shot_numbers(root, numbered), options)
+    notes = []
+    if not find_column(example[0].headers, options.columns.label):
+        notes.append(f"{UNLABELLED}, as there is no column {options.columns.label!r}; set labels.")
+    if others := [name for name in names if not has_number(name)]:
+        notes.append(
+            f"Passed over {count(len(others), 'file')} without a shot number: {some(others)}."
+        )
+    source.notes = notes
+    return source
+
+
+def _real(root: Path, name: str) -> Path:
+    return (root / name).resolve()
+
+
+def _example(root: Path, names: Sequence[str], options: ReadOptions) -> tuple[Table, str] | None:
+    """The first of these tables that can be read, and its name."""
+    for name in names[:: len(names) // _TRIALS + 1]:
+        try:
+            table = load_table(root / name, options.decimal)
+        except InputError:
+            continue  # reported in its turn
+        if len(table.places) and find_column(table.headers, options.columns.time):
+            return table, name
+    return None
+
+
+def _is_one_shot(table: Table, name: str, options: ReadOptions) -> bool:
+    """Whether the name alone identifies the table's shot, as it must if files are to wait."""
+    if find_column(table.headers, options.columns.machine):
+        return False
+    header = find_column(table.headers, options.columns.shot)
+    if header is None:
+        return True
+    shots = table[header].unique().to_pylist()
+    return len(shots) == 1 and str(shots[0]).removesuffix(".0") in name
+
+
+def _one_shot(table: Table, number: int, options: ReadOptions) -> LongTable:
+    if not find_column(table.headers, options.columns.shot):
+        table = table.with_column(options.columns.shot, number)
+    return LongTable(table, options)
+
+
+def _long_tables(root: Path, names: Sequence[str], options: ReadOptions) -> Source:
+    """A table without shots and times, such as a label list, is passed over."""
+    parts: dict[str, Source] = {}
+    others: dict[str, Table] = {}
+    problems = []
+    for name in names:
+        try:
+            table = load_table(root / name, options.decimal)
+            if not find_column(table.headers, options.columns.time):
+                others[name] = table
+            elif find_column(table.headers, options.columns.shot) or not has_number(name):
+                parts[table.name] = LongTable(table, options)
+            else:
+                parts[table.name] = _one_shot(table, shot_numbers(root, [name])[name], options)
+        except InputError as error:
+            if options.unreadable == "refuse":
+                raise InputError(f"{error} (unreadable=skip would leave this file out)") from error
+            problems.append(str(error))
+    if not parts and others:
+        return _one_shot(next(iter(others.values())), 0, options)  # says which column is lacking
+    if not parts:
+        raise InputError(problems[0])
+    notes = [f"Left out an unreadable file: {problem}" for problem in problems]
+    if others:
+        notes.append(
+            f"Passed over {count(len(others), 'table')} without a column "
+            f"{options.columns.time!r}: {some(list(others))}."
+        )
+    return Combined("folder of tables", parts, notes)

@@ -1,0 +1,115 @@
+"""A source with labels from lists, which must agree with each other and with its own."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import Label, RawShot, ShotId
+from frnn.sources.labels.lists import Row, ShotList, read_list
+from frnn.sources.labels.matching import Matcher
+from frnn.sources.shot_index import position
+from frnn.sources.source import UNLABELLED, ReadOptions, Source
+from frnn.sources.tables.table import count, some
+from frnn.sources.tables.timing import LABEL_ROUNDING
+
+_SAME_TIME = 1e-5
+"""Seconds: what float32 makes of a time late in a JET shot."""
+
+
+class Labelled:
+    """Labels are kept in arrays, in the order of the shots, so that it stays small."""
+
+    def __init__(
+        self,
+        source: Source,
+        labels: Mapping[ShotId, tuple[Label, int]],
+        lists: Sequence[Path],
+        notes: Iterable[str],
+    ) -> None:
+        self._source, self._lists = source, lists
+        self.format, self.shots = source.format, source.shots
+        self.per_shot = getattr(source, "per_shot", False)
+        kept = (note for note in source.notes if not note.startswith(UNLABELLED))
+        self.notes: Sequence[str] = [*kept, *notes]
+        listed = [labels.get(shot, (Label(), -1)) for shot in self.shots]
+        self._disruption = np.array([label.disruption for label, _ in listed], np.float64)
+        self._list = np.array([origin for _, origin in listed], np.int32)
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        raw, at = self._source.read(shot, wanted), position(self.shots, shot)
+        if at is None or self._list[at] < 0:
+            return raw
+        label = Label() if np.isnan(self._disruption[at]) else Label(float(self._disruption[at]))
+        if raw.label is None:
+            return replace(raw, label=label)
+        if not agree(label, raw.label, LABEL_ROUNDING):
+            raise InputError(
+                f"{self._lists[self._list[at]]}: says that {shot} {describe(label)}, "
+                f"but the {self.format} says that it {describe(raw.label)}"
+            )
+        return raw
+
+
+def label_from_lists(source: Source, options: ReadOptions, found: Sequence[Path] = ()) -> Source:
+    """The source labelled by `options.labels`, or else by the lists that were `found` with it."""
+    if not (options.labels or found):
+        return source
+    matcher, held = Matcher(source.shots), set(source.shots)
+    paths = options.labels or [path for path in found if not matcher.is_foreign(path)]
+    try:
+        lists = [read_list(path, options) for path in paths]
+        labels, absent = _gather(lists, matcher, held)
+    except InputError as error:
+        if options.labels:
+            raise
+        raise InputError(f"{error} (labels=[...] chooses the lists)") from error
+    if options.labels and held and not labels:
+        raise InputError(
+            f"{some(paths)}: no shot of the source, such as {source.shots[0]}, is labelled there; "
+            "check the shot numbers and the machine"
+        )
+    notes = [note for listed in lists for note in listed.notes]
+    if labels:
+        used = [paths[origin].name for origin in sorted({at for _, at in labels.values()})]
+        notes.insert(0, f"Labels of {count(len(labels), 'shot')} come from {some(used, 8)}.")
+    if absent:
+        kinds = Counter(label.disruptive for label in absent.values())
+        notes.append(
+            f"The source lacks {count(len(absent), 'listed shot')} "
+            f"({kinds[True]:,} disruptive, {kinds[False]:,} clean), such as {min(absent)}."
+        )
+    return Labelled(source, labels, paths, notes)
+
+
+def _gather(
+    lists: Sequence[ShotList], matcher: Matcher, held: Container[ShotId]
+) -> tuple[dict[ShotId, tuple[Label, int]], dict[ShotId, Label]]:
+    """Labels of the shots that are held, each with the list that gave it, and of the rest."""
+    rows: dict[ShotId, tuple[Row, int]] = {}
+    absent = {}
+    for origin, listed in enumerate(lists):
+        for shot, row in matcher.match(listed):
+            if shot not in held:
+                absent[shot] = row.label
+                continue
+            earlier, _ = rows.setdefault(shot, (row, origin))
+            if not agree(earlier.label, row.label, _SAME_TIME):
+                raise InputError(
+                    f"{earlier.place} says that {shot} {describe(earlier.label)}, "
+                    f"but {row.place} says that it {describe(row.label)}"
+                )
+    return {shot: (row.label, origin) for shot, (row, origin) in rows.items()}, absent
+
+
+def agree(one: Label, other: Label, tolerance: float) -> bool:
+    if one.disruption is None or other.disruption is None:
+        return one.disruptive == other.disruptive
+    return abs(one.disruption - other.disruption) <= tolerance
+
+
+def describe(label: Label) -> str:
+    return f"disrupts at {label.disruption:.7g} s" if label.disruptive else "is clean"

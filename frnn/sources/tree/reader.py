@@ -1,0 +1,126 @@
+"""Shots from FRNN's files. They hold FRNN's causal shifts already, so none is added."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import RawShot, Series, ShotId
+from frnn.sources.shot_index import ShotIndex
+from frnn.sources.signal_files import check_times, in_order, seconds
+from frnn.sources.source import ReadOptions
+from frnn.sources.tables.matrix import read_matrix
+from frnn.sources.tables.table import count, some
+from frnn.sources.tree.catalogue import catalogue
+from frnn.sources.tree.search import machine_folders, shot_lists, signal_folders
+
+MISSING = -1.0
+
+
+class SignalFolder(NamedTuple):
+    name: str
+    """The catalogue's, or else the path."""
+    path: str
+    unit: str
+    folder: Path
+
+
+class SignalTree:
+    format = "FRNN signal tree"
+    per_shot = True
+
+    def __init__(self, machines: Mapping[str, Path], options: ReadOptions) -> None:
+        self._time_unit, self._decimal = options.time_unit, options.decimal
+        self._signals: dict[str, list[SignalFolder]] = {}
+        shots: list[ShotId] = []
+        for machine, folder in machines.items():
+            paths, numbers = [], set()
+            for path, found in signal_folders(folder):
+                paths.append(path)
+                numbers.update(found)
+            if paths:
+                self._signals[machine] = _name_signals(machine, folder.absolute(), paths)
+                shots += (ShotId(machine, number) for number in numbers)
+        self.shots: Sequence[ShotId] = ShotIndex(shots)
+        self.notes: Sequence[str] = self._drop_unshared_units()
+        self.lists = shot_lists(next(iter(machines.values()))) if shots else []
+        """Those that label the shots unless others are named."""
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        if shot not in self.shots:
+            raise InputError(f"the signal tree does not hold {shot}")
+        found: dict[str, Series] = {}
+        times = {}
+        for signal in self._signals[shot.machine]:
+            names = [name for name in _asked_for(signal, wanted) if name not in found]
+            if not names or not (path := signal.folder / f"{shot.number}.txt").exists():
+                continue
+            if series := self._read_file(path, signal.unit):
+                found |= dict.fromkeys(names, series)
+                times[path] = series.time
+        check_times(times, self._time_unit)
+        return RawShot(shot, None, found)
+
+    def _read_file(self, path: Path, unit: str) -> Series | None:
+        """None for FRNN's mark of a signal that it could not download."""
+        matrix = read_matrix(path, self._decimal)
+        rows, columns = matrix.values.shape
+        if (matrix.values[:1] == MISSING).all() and (matrix.values == MISSING).all():
+            return None
+        if columns < 2:
+            raise InputError(f"{path}: has one column, where a time and a value are expected")
+        time = seconds(path, matrix, self._time_unit)
+        if columns == 2:
+            return in_order(Series(time, matrix.values[:, 1].copy(), unit))
+        if not np.array_equal(time[: rows // 2], time[rows // 2 :]):
+            raise InputError(
+                f"{path}: a profile's rows should give coordinates and then values, at the same "
+                f"times, and these {rows:,} do not; is the file truncated?"
+            )
+        coordinates, values = np.split(matrix.values[:, 1:].copy(), 2)
+        return in_order(Series(time[: rows // 2], values, unit, coordinates))
+
+    def _drop_unshared_units(self) -> list[str]:
+        """A unit is true of a signal only if every machine's values can be converted to it."""
+        everywhere = [signal for signals in self._signals.values() for signal in signals]
+        doubtful = {signal.name for signal in everywhere if not signal.unit}
+        doubtful |= set(catalogue().unlike) if len(self._signals) > 1 else set()
+        dropped = sorted({signal.name for signal in everywhere if signal.unit} & doubtful)
+        for signals in self._signals.values():
+            signals[:] = [s._replace(unit="") if s.name in dropped else s for s in signals]
+        if not dropped:
+            return []
+        return [f"No one unit is known for {', '.join(dropped)}; values are as each was recorded."]
+
+
+def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
+    """None if the folder is no signal tree. `options.machine` picks one machine of several."""
+    machines, key = machine_folders(path, options.machine), catalogue().key
+    chosen = {name: at for name, at in machines.items() if key(name) == key(options.machine or "")}
+    tree = SignalTree(chosen or machines, options)
+    if chosen and (others := [name for name in machines if name not in chosen]):
+        note = f"Passed over {count(len(others), 'other machine')}: {some(others)}."
+        tree.notes = [*tree.notes, note]
+    return tree if tree.shots else None
+
+
+def _name_signals(machine: str, folder: Path, paths: Iterable[str]) -> list[SignalFolder]:
+    """In the catalogue's order, then the rest. Older trees repeat the machine: d3d/d3d/efsli."""
+    known = catalogue().of(machine).signals
+    names = {entry.path.casefold(): name for name, entry in known.items()}
+    signals = []
+    for path in paths:
+        short = path.removeprefix(f"{catalogue().key(machine)}/")
+        name = names.get(short.casefold())
+        unit = known[name].unit if name else ""
+        signals.append(SignalFolder(name or short, short, unit, folder / path))
+    rank = {name: place for place, name in enumerate(known)}
+    return sorted(signals, key=lambda signal: (rank.get(signal.name, len(rank)), signal.name))
+
+
+def _asked_for(signal: SignalFolder, wanted: Container[str] | None) -> list[str]:
+    if wanted is None:
+        return [signal.name]
+    return [name for name in (signal.name, signal.path) if name.casefold() in wanted]

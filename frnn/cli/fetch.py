@@ -87,8 +87,12 @@ def _follow(outcomes: Iterable[Outcome], total: int) -> list[Outcome]:
 
 
 def _next_command(out: Path, wanted: Wanted, known: Mapping[str, object]) -> str:
-    """With the recipe where it covers what was fetched; labelling needs the current."""
-    chosen = [name.casefold() for name in wanted]
+    """With the recipe where it covers what some shot has; labelling needs the current."""
+    chosen = [
+        name.casefold()
+        for name, places in wanted.items()
+        if any(any(out.glob(f"*.zarr/{place}")) for place in places)
+    ]
     if "ip" not in chosen or not set(chosen) <= set(known):
         return shlex.join(["frnn", "inspect", str(out)])
     some = [f"signals={','.join(chosen)}"] if set(chosen) != set(known) else []

@@ -93,18 +93,21 @@ def _format_2(url: str, files: Mapping[str, Any]) -> Catalogue:
     for key, document in files.items():
         path, _, name = key.rpartition("/")
         if name in (".zgroup", ".zarray", ".zattrs"):
-            nodes.setdefault(path, {})[name] = document
+            nodes.setdefault(path, {})[name] = _own(document)
     groups = {path: node for path, node in nodes.items() if ".zgroup" in node}
     return Catalogue(url, groups, {path: node for path, node in nodes.items() if ".zarray" in node})
 
 
 def _format_3(url: str, root: Mapping[str, Any]) -> Catalogue:
-    """Groups lose their lists of members, since only some of those will be fetched."""
     kinds: dict[str, dict[str, Documents]] = {"group": {}, "array": {}}
     for path, node in {**root["consolidated_metadata"]["metadata"], "": root}.items():
-        own = {key: value for key, value in node.items() if key != "consolidated_metadata"}
-        kinds[node["node_type"]][path] = {"zarr.json": own}
+        kinds[node["node_type"]][path] = {"zarr.json": _own(node)}
     return Catalogue(url, kinds["group"], kinds["array"])
+
+
+def _own(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Without a group's list of members, since only some of those will be fetched."""
+    return {key: value for key, value in document.items() if key != "consolidated_metadata"}
 
 
 def _describe_2(documents: Documents) -> tuple[tuple[str, ...], tuple[str, ...]]:

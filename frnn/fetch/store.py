@@ -8,7 +8,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Executor, wait
+from concurrent.futures import FIRST_EXCEPTION, Executor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,8 +41,9 @@ def copy_arrays(
         for array in needed
         for key in array.chunks
     }
-    wait(jobs)
-    sizes = {job: job.result() for job in jobs}
+    _, unfinished = wait(jobs, return_when=FIRST_EXCEPTION)
+    wait([job for job in unfinished if not job.cancel()])
+    sizes = {job: job.result() for job in jobs if not job.cancelled()}  # raises the failure
     groups = dict.fromkeys(array.path.partition("/")[0] for array in needed)
     for array in needed:
         _write(staging / array.path, array.documents)

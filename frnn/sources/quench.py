@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,7 +22,7 @@ CURRENTS = (
 )
 FLAT_TOP_QUENCH = "flat-top quench, by rule"
 RAMP_DOWN_QUENCH = "ramp-down quench, by rule"
-NO_QUENCH = "no quench, by rule"
+NO_QUENCH = "no hard quench, by rule"
 
 _LEVEL_QUANTILE = 0.75
 _ROUNDING = 1.001
@@ -76,7 +76,9 @@ def judge(current: Series, rule: QuenchRule) -> Verdict | None:
     end = float(time[last])
     gone = last + np.flatnonzero(share[last:] < rule.lost)
     if len(gone) and time[gone[0]] - end <= span * _ROUNDING:
-        return Verdict(Label(end, FLAT_TOP_QUENCH), end)
+        # The current often dips and then spikes; the quench starts from the spike.
+        start = float(time[np.flatnonzero(share[: gone[0]] >= rule.flat)[-1]])
+        return Verdict(Label(start, FLAT_TOP_QUENCH), start)
     # Clean needs proof: a sample a whole span later, or the last before the loss, with current.
     alive = time[: gone[0]] if len(gone) else time
     if alive[-1] == end or (not len(gone) and (alive[-1] - end) * _ROUNDING < span):
@@ -107,6 +109,21 @@ def _last_flat(time: np.ndarray, high: np.ndarray, covers: np.ndarray, span: flo
     spent = np.concatenate([[0], np.cumsum(covers * high)])
     flat = np.flatnonzero(high & (spent[:-1] - spent[since] > span * _ROUNDING / 2))
     return int(flat[-1]) if len(flat) else None
+
+
+def until(end: float, series: Mapping[str, Series]) -> dict[str, Series]:
+    """Each series up to and including the time `end`, if it had begun by then."""
+    cut = {}
+    for name, whole in series.items():
+        rows = slice(np.searchsorted(whole.time, end, side="right"))
+        coordinates = whole.coordinates
+        if coordinates is not None and coordinates.ndim == 2:
+            coordinates = coordinates[rows]
+        if rows.stop:
+            cut[name] = replace(
+                whole, time=whole.time[rows], values=whole.values[rows], coordinates=coordinates
+            )
+    return cut
 
 
 def label_by_quench(source: Source, rule: QuenchRule) -> Source:
@@ -140,8 +157,6 @@ class _Labelled:
         self._require_a_current()
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
-        from frnn.sources.archives.recordings import until
-
         raw = self._source.read(shot, None if wanted is None else _Either(wanted, self._names))
         series = {
             name: one

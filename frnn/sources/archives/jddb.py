@@ -7,9 +7,10 @@ import numpy as np
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
 from frnn.sources.archives.archive import Format, number_in_name
 from frnn.sources.archives.containers import MAX_VALUES, Group, Variable, text
-from frnn.sources.archives.recordings import Recording, is_wanted, load, passed_over, until
+from frnn.sources.archives.recordings import Recording, is_wanted, load, passed_over
+from frnn.sources.quench import until
 from frnn.sources.source import ReadOptions
-from frnn.sources.tables.timing import PER_SECOND
+from frnn.sources.tables.timing import PER_SECOND, SUSPECT_TIME
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -35,6 +36,11 @@ def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: Read
         return RawShot(shot, None, series)
     if disrupts not in (0, 1):
         raise ValueError(f"IsDisrupt is {disrupts:g}, which is neither true nor false")
+    if down >= SUSPECT_TIME and not options.time_unit:
+        raise ValueError(
+            f"DownTime is {down:g}, which may be in milliseconds; set time_unit=ms if it and "
+            "the tags' times are, or time_unit=s if these are seconds"
+        )
     if not disrupts:
         return RawShot(shot, Label(), until(down, series) if down > 0 else series)
     if not 0 < down < np.inf:

@@ -1,7 +1,7 @@
 """From the arrays that a file offers to a shot's series."""
 
-from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -85,21 +85,6 @@ def seconds(time: Variable, declared: str | None) -> np.ndarray:
     if unit not in PER_SECOND and not declared:
         raise ValueError(f"'{time.name}' is in '{time.unit}'; declare time_unit=s, ms or us")
     return time.values().astype(np.float64) / PER_SECOND.get(unit, PER_SECOND[declared or "s"])
-
-
-def until(end: float, series: Mapping[str, Series]) -> dict[str, Series]:
-    """Each series up to and including the time `end`, if it had begun by then."""
-    cut = {}
-    for name, whole in series.items():
-        rows = slice(np.searchsorted(whole.time, end, side="right"))
-        coordinates = whole.coordinates
-        if coordinates is not None and coordinates.ndim == 2:
-            coordinates = coordinates[rows]
-        if rows.stop:
-            cut[name] = replace(
-                whole, time=whole.time[rows], values=whole.values[rows], coordinates=coordinates
-            )
-    return cut
 
 
 def _in_order(time: np.ndarray) -> np.ndarray | slice:

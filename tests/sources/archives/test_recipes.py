@@ -1,0 +1,70 @@
+"""The recipes that come with frnn, from a file to shots on the grid."""
+
+import numpy as np
+import pytest
+
+import frnn
+from frnn.preprocess.pipeline import open_shots
+from frnn.preprocess.recipe_files import recipe_for
+from tests.sources.archives import mast_files
+
+
+def prepared(path, *overrides):
+    """Each shot, with its values by the names of the signals."""
+    with open_shots(recipe_for(path, overrides)) as opened:
+        layout = opened.recipe.layout
+        return [
+            (shot, {signal.name: values for signal, values, _ in shot.by_signal(layout)})
+            for shot in opened.shots
+        ]
+
+
+def test_both_mast_schemas_give_the_same_shot(tmp_path):
+    for number, schema in enumerate(["today", "2024"]):
+        mast_files.write(tmp_path / f"{number}.nc", mast_files.groups(schema=schema), "netcdf")
+    (today, values), (earlier, _) = prepared(tmp_path, "recipe=mast", "quench=true")
+    np.testing.assert_allclose(today.values, earlier.values, rtol=1e-6)
+    assert today.label == earlier.label
+    assert (today.label.disruption, today.time[-1]) == (0.2, 0.2)
+    assert (values["ip"][-1], values["p_nbi"][-1], values["wmhd"][-1]) == (6e5, 2e6, 8e4)
+
+
+def test_without_a_recipe_a_folder_is_read_whole_by_any_number_of_workers(tmp_path):
+    for number in range(2):
+        mast_files.write(tmp_path / f"{number}.nc", mast_files.groups(bool(number)), "netcdf")
+    summary = frnn.inspect(tmp_path)
+    assert (summary["unlabelled"], summary["dt"]) == (2, 0.005)
+    assert summary["profiles"] == {"thomson_scattering/t_e": 5}
+    alone, together = (prepared(tmp_path, "quench={}", f"workers={n}") for n in (1, 2))
+    assert [shot.label.disruptive for shot, _ in together] == [False, True]
+    for (one, _), (other, _) in zip(alone, together, strict=True):
+        np.testing.assert_array_equal(one.values, other.values)
+
+
+def test_the_real_mast_shot_is_within_the_range_of_the_real_table(real_data):
+    table = [values for _, values in prepared(real_data / "mast/shots.parquet", "recipe=mast")]
+    ((shot, values),) = prepared(real_data / "fair-mast", "recipe=mast", "quench=true")
+    assert len(table) == 661
+    assert not shot.label.disruptive
+    for name in ("ip", "n_e", "p_nbi", "beta_n", "beta_t", "q95", "wmhd", "a_minor"):
+        low, high = np.nanpercentile(np.concatenate([one[name] for one in table]), [1, 99])
+        assert low < np.nanmedian(values[name]) < high, name
+
+
+def test_the_real_jtext_shot_obeys_physics_in_the_units_of_its_recipe(real_data):
+    ((shot, values),) = prepared(real_data / "jddb", "recipe=jtext")
+    assert (shot.id.machine, shot.time[-1]) == ("jtext", 0.462)
+    greenwald = 1e14 * values["ip"] / (np.pi * 0.255**2)
+    assert np.median(values["n_e"] / greenwald / values["greenwald_fraction"]) == pytest.approx(
+        1, abs=0.05
+    )
+    ohmic = values["ip"] * values["v_loop"]
+    assert np.nanmedian(values["p_input"] / ohmic) == pytest.approx(1, abs=0.05)
+
+
+def test_the_real_cmod_shots_keep_their_labels_and_their_ordinary_step(real_data):
+    shots = prepared(real_data / "cmod/random100.csv", "recipe=cmod")
+    assert (len(shots), sum(shot.label.disruptive for shot, _ in shots)) == (100, 45)
+    for shot, values in shots:
+        np.testing.assert_allclose(np.diff(shot.time), 0.02)
+        assert 1e5 < np.nanmedian(values["ip"]) < 1.5e6

@@ -38,9 +38,10 @@ def open_file(format: Format, path: Path, options: ReadOptions) -> Archive:
 
 def open_folder(folder: Path, options: ReadOptions) -> Archive | None:
     """The shots of a folder and of those within it, which must all be in one format."""
-    format = _first_format(folder)
-    if format is None:
+    first = _first_recognised(folder)
+    if first is None:
         return None
+    example, format = first
     files: dict[ShotId, Path] = {}
     others = []
     for path in _walk(folder):
@@ -49,6 +50,8 @@ def open_folder(folder: Path, options: ReadOptions) -> Archive | None:
             _add(files, shot, path)
         if not shots:
             others.append(path)
+    if not files:
+        open_file(format, example, options)  # raises the reason
     damaged = _damaged(others, files, options)
     for path, shot in damaged.items():
         _add(files, shot, path)
@@ -84,12 +87,12 @@ def _walk(folder: Path, within: tuple[Path, ...] = ()) -> Iterator[Path]:
         yield from _walk(path, (*within, real))
 
 
-def _first_format(folder: Path) -> Format | None:
+def _first_recognised(folder: Path) -> tuple[Path, Format] | None:
     with suppress(InputError):
         for path in itertools.islice(_walk(folder), _GLANCE):
             with suppress(InputError):
                 if found := format_of(path):
-                    return found
+                    return path, found
     return None
 
 

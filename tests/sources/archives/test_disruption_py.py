@@ -83,9 +83,8 @@ def test_a_truncated_file_in_a_folder_is_named_when_its_shot_is_read(tmp_path):
 def test_a_folder_in_milliseconds_is_questioned_and_then_converted(tmp_path):
     dataset = shot(CLEAN)
     dataset.assign_coords(time=("idx", [100.0, 120, 140, 160])).to_netcdf(tmp_path / "1.nc")
-    source = open_archive(tmp_path, ReadOptions())
     with pytest.raises(InputError, match="may be in milliseconds"):
-        source.read(source.shots[0])
+        open_archive(tmp_path, ReadOptions())
     raw = open_archive(tmp_path, ReadOptions(time_unit="ms")).read(ShotId("cmod", CLEAN))
     assert raw.series["ip"].time.tolist() == [0.1, 0.12, 0.14, 0.16]
 

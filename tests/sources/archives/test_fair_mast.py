@@ -92,7 +92,7 @@ def test_a_pickled_array_is_never_loaded(tmp_path):
     codecs = {"compressor": {"id": "pickle"}}
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | codecs))
     (store / "summary/ip/0").write_bytes(pickle.dumps(np.ones(128)))
-    with pytest.raises(InputError, match="is a pickle"):
+    with pytest.raises(InputError, match=r"cannot be read: .*pickle"):
         open_archive(store, ReadOptions()).read(SHOT)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
@@ -11,6 +12,7 @@ from frnn.evaluate import style
 from frnn.evaluate.alarms import AlarmSettings, outcomes
 from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
 from frnn.evaluate.metrics import judge
+from frnn.evaluate.reliability import calibration
 from frnn.evaluate.wording import milliseconds, percent
 from frnn.primitives.shot import ScoredShot
 
@@ -21,7 +23,6 @@ def roc_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettin
     """Both ROC curves, the operating point with its 95% intervals, and the field's goal."""
     curve, metrics = roc(shots, alarm), judge(shots, threshold, alarm)
     figure, axes = style.panel("Clean shots with a false alarm", "Disruptions", height=4.4)
-    axes.plot([0, 1], [0, 1], color=style.RULE, linewidth=0.8, linestyle=":")
     label = f"warned (auc {curve.auc:.3f})"
     axes.plot(curve.fpr, curve.tpr, color=style.BLUE, linewidth=2.2, label=label)
     label = f"caught (strict_auc {curve.strict_auc:.3f})"
@@ -31,17 +32,18 @@ def roc_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettin
     axes.plot(metrics["fpr_interval"], [tpr, tpr], color=style.INK, linewidth=0.9)
     axes.plot([fpr, fpr], metrics["tpr_interval"], color=style.INK, linewidth=0.9)
     axes.plot(fpr, tpr, "o", color=style.INK, markeredgecolor="white", label="operating point")
+    frame_roc(axes)
+    style.add_legend(axes)
+    return figure
 
+
+def frame_roc(axes: Axes) -> None:
+    """Mark the field's goal and the line of chance, on axes of shares."""
     goal = Rectangle((0, GOAL_TPR), GOAL_FPR, 1 - GOAL_TPR)
     goal.set(facecolor=style.PALE_GREEN, edgecolor=style.GREEN)
     goal.set_label(f"goal: {percent(GOAL_TPR)} at {percent(GOAL_FPR)}")
     axes.add_patch(goal)
-
-    axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    style.add_legend(axes)
-    return figure
+    _share_against_share(axes)
 
 
 def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> Figure:
@@ -69,6 +71,26 @@ def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSe
     return figure
 
 
+def reliability_figure(shots: Sequence[ScoredShot], horizon: float) -> Figure:
+    """How often a disruption followed within `horizon` seconds, against the probability given."""
+    found = calibration(shots, horizon)
+    ylabel = f"Steps within {milliseconds(horizon)} of a disruption"
+    figure, axes = style.panel("Predicted probability", ylabel, height=4.4)
+    axes.plot(
+        [row["predicted"] for row in found["reliability"]],
+        [row["observed"] for row in found["reliability"]],
+        marker="o",
+        markersize=4,
+        color=style.BLUE,
+        linewidth=2.2,
+        label=f"Brier score {found['brier']:.3f}, "
+        f"calibration error {found['expected_calibration_error']:.3f}",
+    )
+    _share_against_share(axes)
+    style.add_legend(axes)
+    return figure
+
+
 def loss_figure(history: History, best_epoch: int | None) -> Figure:
     """Training and validation loss by epoch."""
     curves = [
@@ -85,6 +107,13 @@ def area_figure(history: History, best_epoch: int | None) -> Figure:
         ("validation_strict_auc", "strict_auc", style.ORANGE),
     ]
     return _learning_figure(history, best_epoch, "Area on validation shots", curves)
+
+
+def _share_against_share(axes: Axes) -> None:
+    axes.plot([0, 1], [0, 1], color=style.RULE, linewidth=0.8, linestyle=":", zorder=1)
+    axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _learning_figure(

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,13 @@ from matplotlib.figure import Figure
 
 from frnn.evaluate import plots, shot_plot, wording
 from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
+from frnn.evaluate.comparison import paired_difference
+from frnn.evaluate.comparison_plots import comparison_figure, warning_area_figure
+from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
 from frnn.evaluate.examples import typical_shots
 from frnn.evaluate.metrics import headline, judge
+from frnn.evaluate.reliability import calibration
+from frnn.evaluate.rules import describe_rule
 from frnn.evaluate.style import inline_svg
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
@@ -42,6 +47,10 @@ class Report:
     """How the run was made."""
     configuration: str
     """YAML."""
+    horizon: float | None = None
+    """Seconds, where a score is the probability of a disruption within that time."""
+    others: Mapping[str, Sequence[ScoredShot]] = field(default_factory=dict)
+    """Other predictors' scores on the headline shots, by name."""
 
 
 def write_report(path: Path, report: Report) -> None:
@@ -74,6 +83,8 @@ def _contents(report: Report) -> dict[str, Any]:
     split = list(report.splits)[-1]
     shots, threshold, alarm = report.splits[split], report.threshold, report.alarm
     results = outcomes(shots, threshold, alarm)
+    others = {name: _compare(report, shots, name) for name in report.others}
+    predictors = {"this run": shots, **report.others}
     return {
         "report": report,
         "alarm": alarm,
@@ -84,7 +95,12 @@ def _contents(report: Report) -> dict[str, Any]:
         "outcomes": list(Outcome),
         "by_cause": _tally([r for r in results if r.label.disruptive], lambda r: r.label.cause),
         "by_machine": _tally(results, lambda r: r.id.machine),
-        "goal": {"tpr": plots.GOAL_TPR, "fpr": plots.GOAL_FPR},
+        "goal": {"tpr": GOAL_TPR, "fpr": GOAL_FPR},
+        "rule": describe_rule(alarm, report.signals),
+        "others": others,
+        "comparison_figure": comparison_figure(predictors, alarm) if others else None,
+        "warning_area_figure": warning_area_figure(predictors),
+        "calibration": _calibration(shots, report.horizon),
         "roc_figure": plots.roc_figure(shots, threshold, alarm),
         "warning_figure": plots.warning_figure(shots, threshold, alarm),
         "learning_figures": {
@@ -105,6 +121,21 @@ def _judge_split(report: Report, name: str) -> dict[str, Any]:
         return judge(report.splits[name], report.threshold, report.alarm)
     except InputError as error:
         raise InputError(f"{name} shots: {error}") from error
+
+
+def _compare(report: Report, shots: Sequence[ScoredShot], name: str) -> dict[str, Any]:
+    other = report.others[name]
+    try:
+        difference = paired_difference([shots], [other], report.alarm)
+    except InputError as error:
+        raise InputError(f"this run against {name}: {error}") from error
+    return {"curve": roc(other, report.alarm), "difference": difference}
+
+
+def _calibration(shots: Sequence[ScoredShot], horizon: float | None) -> dict[str, Any] | None:
+    if horizon is None:
+        return None
+    return calibration(shots, horizon) | {"figure": plots.reliability_figure(shots, horizon)}
 
 
 def _example_figure(report: Report, scored: ScoredShot) -> Figure:

@@ -11,7 +11,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from frnn.evaluate import style, traces
-from frnn.evaluate.alarms import AlarmSettings, ShotOutcome, outcomes
+from frnn.evaluate.alarms import UNARMED, AlarmSettings, ShotOutcome, outcomes
+from frnn.evaluate.wording import shortened
 from frnn.primitives.shot import ScoredShot, Shot, Signal
 
 MAX_ROWS = 16
@@ -19,7 +20,6 @@ MAX_ROWS = 16
 
 _TRACE_BINS = 240
 _IMAGE_STEPS, _IMAGE_CHANNELS = 120, 32
-_NAME_LENGTH = 36
 _HELD_COLOUR, _HELD_ALPHA = "#8a93a0", 0.35
 # Inches. Laid out by rule, since a layout engine takes seconds over this many plots.
 _LEGEND, _SCORE, _GAP, _TIME_AXIS = 0.65, 1.1, 0.21, 0.5
@@ -94,7 +94,7 @@ def _those_that_fit(every: list[_Trace], recent: slice) -> list[_Trace]:
 def _stack(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
     """Plots of the given heights in inches, top to bottom, over one time axis."""
     total = _LEGEND + sum(heights) + _GAP * (len(heights) - 1) + _TIME_AXIS
-    figure = Figure(figsize=(style.WIDTH, total))
+    figure = style.NotebookFigure(figsize=(style.WIDTH, total))
     top = total - _LEGEND
     for height in heights:
         axes = figure.add_axes((0.13, (top - height) / total, 0.85, height / total))
@@ -110,8 +110,14 @@ def _stack(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
 
 
 def _draw_score(axes: Axes, scored: ScoredShot, threshold: float) -> None:
-    steps = traces.extreme_steps(scored.score, _TRACE_BINS)
-    axes.plot(scored.time[steps], scored.score[steps], color=style.BLUE, linewidth=1.4)
+    score = np.where(scored.score > UNARMED, scored.score, np.nan)
+    steps = traces.extreme_steps(score, _TRACE_BINS)
+    time, score = scored.time[steps], score[steps]
+    axes.plot(time, score, color=style.BLUE, linewidth=1.4)
+    if np.isnan(score).any():
+        foot = np.where(np.isnan(score), 0.02, np.nan)
+        along = axes.get_xaxis_transform()
+        axes.plot(time, foot, color=style.MUTED, linewidth=3, transform=along, label="not armed")
     axes.axhline(threshold, color=style.RED, linewidth=0.9, linestyle="--", label="threshold")
     axes.margins(y=0.1)
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5]))
@@ -119,9 +125,7 @@ def _draw_score(axes: Axes, scored: ScoredShot, threshold: float) -> None:
 
 
 def _draw_signal(axes: Axes, time: np.ndarray, trace: _Trace) -> None:
-    name = " ".join(trace.signal.name.split())
-    if len(name) > _NAME_LENGTH:
-        name = f"{name[: _NAME_LENGTH // 2]}…{name[-_NAME_LENGTH // 2 :]}"
+    name = shortened(trace.signal.name)
     unit = " ".join(trace.signal.unit.split())
     _caption(axes, f"{name} ({unit})" if unit else name)
     if np.isnan(trace.values).all():

@@ -16,6 +16,7 @@ BLUE = "#1f63b5"
 ORANGE = "#d97a12"
 RED = "#c23030"
 GREEN = "#1e7d55"
+PURPLE = "#8a4bb0"
 PALE_GREEN = "#dcf0e5"
 
 WIDTH = 5.0
@@ -24,10 +25,23 @@ TEXT_SIZE = 10
 SMALL_TEXT_SIZE = 9
 
 
-def panel(xlabel: str, ylabel: str, height: float) -> tuple[Figure, Axes]:
-    """A figure of one plot, with room above it for `add_legend`; `height` is in inches."""
-    figure = Figure(figsize=(WIDTH, height))
-    axes = figure.add_axes((0.13, 0.5 / height, 0.83, 1 - 1.05 / height))
+class NotebookFigure(Figure):
+    """Shows itself in a notebook, which a plain Figure does only once pyplot has drawn one."""
+
+    def _repr_png_(self) -> bytes:
+        written = io.BytesIO()
+        self.savefig(written, format="png", dpi=110)
+        return written.getvalue()
+
+
+def panel(xlabel: str, ylabel: str, height: float, legend_rows: int = 2) -> tuple[Figure, Axes]:
+    """A figure of one plot, with room above it for `add_legend`.
+
+    `height` is in inches, and grows for a legend of more than two rows.
+    """
+    total = height + 0.2 * max(legend_rows - 2, 0)
+    figure = NotebookFigure(figsize=(WIDTH, total))
+    axes = figure.add_axes((0.13, 0.5 / total, 0.83, (height - 1.05) / total))
     tidy(axes)
     axes.grid(color=GRID)
     axes.set_xlabel(xlabel, color=INK, size=TEXT_SIZE)
@@ -43,8 +57,8 @@ def tidy(axes: Axes) -> None:
 
 
 def add_legend(axes: Axes, columns: int = 2) -> None:
-    """Above the plot, where it can hide no data."""
-    axes.legend(
+    """Above the plot, where it can hide no data. A name with dollar signs is not a formula."""
+    legend = axes.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=columns,
@@ -56,6 +70,8 @@ def add_legend(axes: Axes, columns: int = 2) -> None:
         handletextpad=0.5,
         columnspacing=1.0,
     )
+    for text in legend.get_texts():
+        text.set(parse_math=False, usetex=False)
 
 
 def inline_svg(figure: Figure, name: str) -> str:

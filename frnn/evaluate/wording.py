@@ -1,4 +1,4 @@
-"""Numbers as the terminal, the figures and the report all write them."""
+"""Numbers and names as the terminal, the figures and the report all write them."""
 
 
 def percent(share: float) -> str:
@@ -12,6 +12,12 @@ def percent(share: float) -> str:
 def milliseconds(seconds: float) -> str:
     # Adding zero turns the -0.0 of an alarm on the disruption's own step into 0.0.
     return f"{round(1000 * seconds, 2) + 0.0:g} ms"
+
+
+def shortened(name: str, length: int = 36) -> str:
+    """On one line, and cut in the middle, since names of a family differ at either end."""
+    name = " ".join(name.split())
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[-length // 2 :]}"
 
 
 def counted(number: int, noun: str) -> str:

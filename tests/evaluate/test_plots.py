@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.evaluate import AlarmSettings, traces
+from frnn.evaluate import UNARMED, AlarmSettings, traces
+from frnn.evaluate.comparison_plots import comparison_figure
 from frnn.evaluate.examples import typical_shots
 from frnn.evaluate.plots import warning_figure
 from frnn.evaluate.shot_plot import MAX_ROWS, shot_figure
@@ -68,3 +69,23 @@ def test_of_many_signals_those_that_moved_before_the_alarm_are_shown(spiking):
     figure = shot_figure(shot, scored, signals, 0.5, ALARM)
     assert len(figure.axes) == 1 + MAX_ROWS
     assert figure.axes[-1].texts[0].get_text() == "probe 85"
+
+
+def test_unarmed_steps_leave_the_scale_of_the_score_alone(spiking):
+    scored = spiking({100: 1} | dict.fromkeys(range(1500, 2001), UNARMED))
+    nothing = np.zeros((2001, 1), np.float32)
+    shot = Shot(scored.id, scored.label, scored.time, nothing, nothing.astype(bool))
+    figure = shot_figure(shot, scored, [Signal("ip")], 0.5, ALARM)
+    assert figure.axes[0].get_ylim() == pytest.approx((-0.1, 1.1))
+
+
+def test_many_predictors_share_a_figure_that_saves_and_shows(spiking, tmp_path):
+    shots = [spiking({1500: 2}), spiking({0: 1}, disruptive=False)]
+    figure = comparison_figure({f"$run^$ {n}": shots for n in range(9)}, ALARM, strict=True)
+    for suffix, opening in (("pdf", b"%PDF"), ("svg", b"<?xml")):
+        figure.savefig(tmp_path / f"roc.{suffix}")
+        assert (tmp_path / f"roc.{suffix}").read_bytes().startswith(opening)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    legend = figure.axes[0].get_legend()
+    assert legend.get_texts()[8].get_text() == "$run^$ 8 (strict_auc 0.000)"
+    assert legend.get_window_extent().y1 <= figure.bbox.y1

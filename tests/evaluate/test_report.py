@@ -5,7 +5,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from frnn.evaluate import AlarmSettings, headline, judge
+from frnn.evaluate import UNARMED, AlarmSettings, describe_rule, headline, judge
 from frnn.evaluate.report import Report, write_report
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Shot, Signal
@@ -50,12 +50,15 @@ def unruly_shot(shot_id):
 def report(spiking):
     named = {"machine": f"machine {AWKWARD}", "cause": f"cause {AWKWARD}"}
     test = [spiking(spikes, **named) for spikes in ({100: 1}, {1500: 1}, {10: 1}, {})]
-    test += [spiking(spikes, disruptive=False) for spikes in ({700: 1}, {})]
+    never_armed = dict.fromkeys(range(2001), UNARMED)
+    test += [spiking(spikes, disruptive=False) for spikes in ({700: 1}, never_armed)]
+    test = [replace(shot, id=shot.id._replace(number=n)) for n, shot in enumerate(test)]
+    constant = [replace(shot, score=np.zeros_like(shot.score)) for shot in test]
     columns = ["epoch", "train_loss", "validation_loss", "validation_auc", "validation_strict_auc"]
     rows = [(1, 0.9, np.nan, 0.6, 0.4), (2, 0.5, 0.6, 0.7, 0.5)]
     return Report(
         title=f"title {AWKWARD}",
-        alarm=AlarmSettings(),
+        alarm=AlarmSettings(persistence=0.01, arm_signal=f"电流 {AWKWARD}", arm_level=1),
         threshold=0.5,
         splits={"validation": [test[0], test[-1]], "test": test},
         signals=[Signal(f"电流 {AWKWARD}", f"unit {AWKWARD}"), Signal("te", "eV", 8), Signal("li")],
@@ -66,6 +69,8 @@ def report(spiking):
         cautions=[f"caution {AWKWARD}"],
         facts={f"name {AWKWARD}": f"fact {AWKWARD}"},
         configuration=f"out: {AWKWARD}",
+        horizon=0.2,
+        others={f"_rival {AWKWARD}": constant},
     )
 
 
@@ -78,11 +83,29 @@ def test_leads_with_the_last_split_and_shows_every_outcome(report, page):
     result = headline(judge(report.splits["test"], 0.5, report.alarm), report.alarm)
     assert f"On test shots: {result}" in page.text
     assert "tuned on 2 validation shots" in page.text
-    assert page.tags.count("svg") == 4 + 6
+    assert page.tags.count("svg") == 7 + 6
     for expected in ("kept: epoch 2", "off scale, to 3e38", "no data", "held or missing"):
         assert expected in page.text
     assert "optimistic" not in page.text
     assert "simulated" not in page.text
+
+
+def test_shows_intervals_the_rule_calibration_and_the_lead_over_others(report, page):
+    metrics = judge(report.splits["test"], 0.5, report.alarm)
+    low, high = metrics["auc_interval"]
+    assert page.source.startswith("<!DOCTYPE html>")
+    assert f"{metrics['auc']:.3f} {low:.3f} to {high:.3f}" in page.text
+    assert f"auc0.500 {metrics['auc'] - 0.5:+.3f}" in page.text
+    assert f"_rival {AWKWARD} (auc 0.500)" in page.text
+    assert describe_rule(report.alarm, report.signals) in page.text
+    for expected in ("Steps within 200 ms of a disruption", "not armed"):
+        assert expected in page.text
+
+
+def test_a_predictor_on_other_shots_is_refused_by_name(report, tmp_path):
+    others = {"forest": report.splits["validation"]}
+    with pytest.raises(InputError, match=r"against forest: .* same shots"):
+        write_report(tmp_path / "report.html", replace(report, others=others))
 
 
 def test_users_text_stays_text(page):
@@ -103,7 +126,10 @@ def test_is_small_and_needs_nothing_outside_itself(page):
 
 def test_simulated_and_optimistic_results_say_so(report, tmp_path):
     splits = {"validation": report.splits["validation"]}
-    page = Page(tmp_path / "report.html", replace(report, splits=splits, simulated=True))
+    alarm = AlarmSettings(tune="guaranteed")
+    changed = replace(report, splits=splits, simulated=True, alarm=alarm, others={}, history=[])
+    page = Page(tmp_path / "report.html", changed)
+    assert "within 5%, with 95% confidence" in page.text
     assert "On simulated validation shots: Warned" in page.text
     assert "optimistic" in page.text
 
@@ -116,6 +142,8 @@ def test_a_silent_predictor_gives_one_page_whatever_the_matplotlib_settings(repo
         splits={"evaluated": report.splits["validation"]},
         history=[],
         best_epoch=None,
+        horizon=None,
+        others={},
     )
     first = Page(tmp_path / "first.html", bare)
     with matplotlib.rc_context({"text.usetex": True, "svg.image_inline": False}):
@@ -123,7 +151,8 @@ def test_a_silent_predictor_gives_one_page_whatever_the_matplotlib_settings(repo
         assert matplotlib.rcParams["text.usetex"]
     assert first.source == second.source
     assert "Warned of 0 of 1 disruption " in first.text
-    assert "Learning" not in first.text
+    for section in ("Learning", "Calibration", "other predictors"):
+        assert section not in first.text
 
 
 def test_a_split_of_one_class_is_named_and_the_old_page_kept(report, tmp_path):

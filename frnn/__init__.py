@@ -1,15 +1,19 @@
 """Predict tokamak disruptions. What is named here is the public API; all else is private."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from frnn.api import audit_source, fit, inspect, load_run, make_store, simulate
 from frnn.primitives.errors import InputError
 
 if TYPE_CHECKING:
+    from frnn.models.network import Network, NetworkSpec
     from frnn.run.run import Run
 
 __all__ = [
     "InputError",
+    "Network",
+    "NetworkSpec",
     "Run",
     "audit_source",
     "fit",
@@ -19,10 +23,11 @@ __all__ = [
     "simulate",
 ]
 
+# Loaded on demand, since they bring JAX.
+_HEAVY = {"Network": "models.network", "NetworkSpec": "models.network", "Run": "run.run"}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "Run":  # on demand, since it brings JAX
-        from frnn.run.run import Run
-
-        return Run
+    if name in _HEAVY:
+        return getattr(import_module(f"frnn.{_HEAVY[name]}"), name)
     raise AttributeError(f"module 'frnn' has no attribute '{name}'")

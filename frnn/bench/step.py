@@ -14,8 +14,11 @@ from frnn.config.schema import TrainingSettings
 from frnn.kernels import Loop, choose_loop
 from frnn.models.blueprint import Blueprint
 from frnn.models.settings import ModelSettings, TargetSettings
+from frnn.models.targets import Objective
 from frnn.parallel.devices import first_replica, replicate
 from frnn.primitives.errors import InputError
+from frnn.train.augment import Augmentation
+from frnn.train.emphasis import Emphasis
 from frnn.train.optimiser import descent_direction
 from frnn.train.precision import DTYPES, LossScale, resolve_precision
 from frnn.train.step import Epoch, Learner, Progress, make_step
@@ -64,15 +67,17 @@ def bench_step(
 
 def time_product(work: Workload, loop: Loop, device: jax.Device) -> float:
     """Calls the step as an epoch does: the tape is on the device, and each patch is sent to it."""
-    blueprint = Blueprint(work.model, FEATURES, loop)
+    blueprint = Blueprint(work.model, (1,) * FEATURES, 1, loop)
     direction = descent_direction(work.optimiser)
-    train = make_step(blueprint, TargetSettings(warning=WARNING), direction, [device])
+    objective = Objective(TargetSettings(warning=WARNING))
+    train = make_step(blueprint, objective, Augmentation(), direction, [device])
     weights = blueprint.initial_weights(seed=0)
-    lanes = blueprint.network(weights).init_state(work.rows.shape[1])
+    lanes = blueprint.init_state(weights, work.rows.shape[1])
     learner = replicate(Learner(weights, direction.init(weights), LossScale()), [device])
     progress = replicate(Progress(lanes), [device])
     epoch = Epoch(
         work.tape._replace(inputs=work.tape.inputs.astype(loop.dtype)),
+        Emphasis.plain(work.tape.shot[-1] + 1, FEATURES),
         rate=np.array(work.optimiser.learning_rate, np.float32),
         weight=np.array(1 / work.rows.size, np.float32),
         seed=np.array(0, np.uint32),

@@ -33,10 +33,12 @@ class Workload:
     @classmethod
     def draw(cls, model: ModelSettings, batch: int, length: int) -> "Workload":
         random, size = np.random.default_rng(0), batch * length
+        first = random.random(size) < 1 / _MEAN_SHOT_LENGTH
         tape = Tape(
             inputs=random.standard_normal((size, FEATURES), np.float32),
             lead=random.uniform(0, 4 * WARNING, size).astype(np.float32),
-            first=random.random(size) < 1 / _MEAN_SHOT_LENGTH,
+            first=first,
+            shot=np.cumsum(first, dtype=np.int32),
         )
         rows = np.arange(size, dtype=np.int32).reshape(batch, length).T.copy()
         rows[random.random(rows.shape) < _MASKED_SHARE] = -1

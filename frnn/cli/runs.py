@@ -54,7 +54,7 @@ def predict(
     _check_replaceable(out)
     table = frnn.load_run(run).predict(source, overrides or ())
     write_table(out, table)
-    alarms = table.groupby(list(table.columns[:-3])).alarm.any()
+    alarms = table.groupby([name for name in ("machine", "shot") if name in table]).alarm.any()
     typer.echo(f"alarms in {alarms.sum():,} of {len(alarms):,} shots\nscores: {out}")
 
 
@@ -92,5 +92,10 @@ def _check_replaceable(out: Path) -> None:
             )
         except ValueError:
             columns = []
-        if [name for name in columns if name != "machine"] != ["shot", "time", "score", "alarm"]:
+        if [name for name in columns if name != "machine"][:4] != [
+            "shot",
+            "time",
+            "score",
+            "alarm",
+        ]:
             raise InputError(f"{out}: exists and does not hold predictions; it was left alone")

@@ -11,12 +11,14 @@ from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.preprocess.normalise import NormaliserSettings
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.splits import SplitSettings
-from frnn.primitives.settings import Settings
+from frnn.primitives.settings import InputPath, InputPaths, Settings
 
 
 class DataSettings(Recipe):
     """A recipe, and what training does with the shots that it yields."""
 
+    others: InputPaths = ()
+    """Further sources, such as other machines, of the same signals."""
     profiles: bool = True
     split: SplitSettings = SplitSettings()
     normaliser: NormaliserSettings = NormaliserSettings()
@@ -35,11 +37,16 @@ class OptimiserSettings(Settings):
 class TrainingSettings(Settings):
     epochs: int = Field(40, ge=1)
     patience: int | None = Field(8, ge=1)
-    monitor: Literal["both", "auc", "strict_auc", "loss"] = "both"
-    batch: int = Field(128, ge=1, le=65536)
+    monitor: Literal["both", "auc", "strict_auc", "loss", "last"] = "both"
+    batch: int | None = Field(None, ge=1, le=65536)
     length: int = Field(128, ge=1, le=1_000_000)
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     loop: Literal["auto", "fused", "scan"] = "auto"
+    start_from: InputPath | None = None
+    balance: bool = False
+    hard_shots: float = Field(1.0, ge=1)
+    noise: float = Field(0.0, ge=0)
+    signal_dropout: float = Field(0.0, ge=0, lt=1)
 
 
 class ParallelSettings(Settings):

@@ -1,1 +1,1 @@
-"""Networks, one file each behind the contract in `network`, and what they are trained to say."""
+"""Networks and baselines, one file each, and what networks are trained to say."""

@@ -1,52 +1,101 @@
-"""A network as a pure function of named weights, the form that is trained and stored."""
+"""A whole model as pure functions of named weights, the form that is trained and stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from frnn.kernels import Loop
-from frnn.models.lstm import Lstm
-from frnn.models.network import Network
+from frnn.models.encoder import ProfileEncoder
+from frnn.models.network import NetworkSpec, State
+from frnn.models.networks import network_class
 from frnn.models.settings import ModelSettings
 
-_NETWORKS = {"lstm": Lstm}
-
 Weights = Mapping[str, np.ndarray | jax.Array]
-"""float32 parameters by their path in the network, such as "layers.0.hidden".
+"""Arrays by name. A network's are float32, with the members of the ensemble along the first axis,
+and are named by their path, such as "network.layers.0.hidden".
 
-Runs store these names, so renaming a network's attributes needs a migration.
+Runs store these names, so renaming a module's attributes needs a migration.
 """
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that makes a network but its weights. Hashable, so that it can be static under jit."""
+    """All that makes a model but its weights. Hashable, so that it can be static under jit."""
 
     settings: ModelSettings
-    features: int
+    channels: tuple[int, ...]
+    """The width of each input, in order."""
+    outputs: int
     loop: Loop
 
     def initial_weights(self, seed: int) -> Weights:
         """The same on every rank, since only the seed decides them."""
 
-        @jax.jit
         def draw(key: jax.Array) -> Weights:
-            params = nnx.to_flat_state(nnx.state(self._build(key)))
+            params = nnx.to_flat_state(nnx.state(_Member(self, nnx.Rngs(key))))
             return {_name(path): param[...] for path, param in params}
 
-        return jax.device_get(draw(jax.random.key(seed)))
+        keys = jax.random.split(jax.random.key(seed), self.settings.ensemble)
+        return jax.device_get(jax.jit(jax.vmap(draw))(keys))
 
-    def network(self, weights: Weights) -> Network:
-        structure, shapes = nnx.split(nnx.eval_shape(lambda: self._build(0)))
+    def init_state(self, weights: Weights, batch: int) -> State:
+        """With the members along the first axis, and the batch along the second."""
+        return self._each(lambda own: self._member(own).network.init_state(batch), weights)
+
+    def apply(
+        self, weights: Weights, state: State, x: jax.Array, reset: jax.Array, key: Any = None
+    ) -> tuple[State, jax.Array]:
+        """From x (time, batch, features) to float32 (members, time, batch, outputs)."""
+
+        def one(own: Weights, state: State, key: jax.Array | None) -> tuple[State, jax.Array]:
+            return self._member(own)(state, x, reset, key)
+
+        keys = None if key is None else jax.random.split(key, self.settings.ensemble)
+        return self._each(one, weights, state, keys)
+
+    def _each(self, function: Any, *by_member: Any) -> Any:
+        if self.settings.ensemble > 1:
+            return jax.vmap(function)(*by_member)
+        # Under vmap even a single member would make the fused kernel a loop.
+        result = function(*jax.tree.map(lambda leaf: leaf[0], by_member))
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    def _member(self, weights: Weights) -> "_Member":
+        structure, shapes = self._skeleton
         params = nnx.map_state(lambda path, param: param.replace(weights[_name(path)]), shapes)
         return nnx.merge(structure, params)
 
-    def _build(self, key: jax.Array | int) -> Network:
-        network = _NETWORKS[self.settings.type]
-        return network(self.settings, self.features, self.loop, nnx.Rngs(key))
+    @cached_property
+    def _skeleton(self) -> Any:
+        return nnx.split(nnx.eval_shape(lambda: _Member(self, nnx.Rngs(0))))
+
+
+class _Member(nnx.Module):
+    """The profile encoder, the network and a linear read-out."""
+
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        model, loop = blueprint.settings, blueprint.loop
+        self.encoder = ProfileEncoder(blueprint.channels, model.encoder, loop.dtype, rngs)
+        features = self.encoder.features
+        spec = NetworkSpec(features, model.width, model.layers, model.dropout, model.options, loop)
+        self.network = network_class(model.type)(spec, rngs)
+        shape = (blueprint.outputs, model.width)
+        self.readout = nnx.Param(jax.random.normal(rngs.params(), shape) * model.width**-0.5)
+        self.offset = nnx.Param(jnp.zeros(blueprint.outputs))
+
+    def __call__(
+        self, state: State, x: jax.Array, reset: jax.Array, key: jax.Array | None
+    ) -> tuple[State, jax.Array]:
+        state, hidden = self.network(state, self.encoder(x), reset, key)
+        # A sum rather than a matrix product, so that XLA fuses it with the dropout.
+        weighted = hidden.astype(jnp.float32)[:, :, None] * self.readout[...][None, None]
+        return state, weighted.sum(axis=-1) + self.offset[...][None, None]
 
 
 def _name(path: tuple[object, ...]) -> str:

@@ -1,26 +1,79 @@
 """The `model` and `target` sections of a configuration."""
 
-from typing import Literal
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from frnn.models.baselines.settings import BASELINES, BaselineSettings
 from frnn.primitives.settings import Settings
+
+NETWORKS = ("lstm", "gru", "tcn", "lru")
+
+_Scalar = Annotated[int | float | bool | str, Field(union_mode="left_to_right")]
+_USUAL_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
+
+
+class EncoderSettings(Settings):
+    """Of profiles. FRNN's has 128 filters."""
+
+    blocks: int = Field(3, ge=0, le=16)
+    """Zero feeds a profile's channels to the network as they are."""
+    filters: int = Field(32, ge=1, le=4096)
+    width: int = Field(32, ge=1, le=4096)
 
 
 class ModelSettings(Settings):
     """The defaults are FRNN's network."""
 
-    type: Literal["lstm"] = "lstm"
+    type: str = "lstm"
     layers: int = Field(2, ge=1, le=64)
     width: int = Field(200, ge=1, le=16384)
     dropout: float = Field(0.1, ge=0, lt=1)
+    ensemble: int = Field(1, ge=1, le=256)
+    encoder: EncoderSettings = EncoderSettings()
+    options: dict[str, _Scalar] = Field(default_factory=dict)
+    """For a user's own network."""
+    baseline: BaselineSettings = BaselineSettings()
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.type in BASELINES
+
+    @model_validator(mode="before")
+    @classmethod
+    def _deeper_if_convolutional(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("type") == "tcn":
+            return {"layers": _USUAL_TCN_LAYERS} | keys
+        return keys
+
+    @field_validator("type")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in (*NETWORKS, *BASELINES) and not re.fullmatch(r"\w[\w.]*:\w+", name):
+            raise ValueError(f"should be {', '.join((*NETWORKS, *BASELINES))} or module:Class")
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.type == "tcn" and self.layers > _MOST_TCN_LAYERS:
+            raise ValueError(
+                f"a tcn's memory doubles with each layer; use up to {_MOST_TCN_LAYERS}"
+            )
+        if self.options and ":" not in self.type:
+            raise ValueError("options are for a network of your own")
+        return self
 
 
 class TargetSettings(Settings):
-    type: Literal["hinge", "binary"] = "binary"
+    type: Literal["binary", "hinge", "maxhinge", "ttd", "ttdinv", "ttdlinear", "hazard"] = "binary"
     warning: float | None = Field(None, gt=0)
     """Steps less than this many seconds before a disruption are positive.
 
     None means `alarm.max_warning`.
     """
+    horizons: tuple[PositiveFloat, ...] = Field((), max_length=64)
+    """Of the hazard, in seconds, beside `warning`. None given means 1/4, 1/2 and 2 times that."""
     positive_weight: float = Field(1.0, gt=0)
+    cause_weight: float = Field(0.0, ge=0)
+    """Of a second head that names the cause; zero leaves it out."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from frnn.preprocess.normalise import Normaliser
-from frnn.primitives.shot import Shot
+from frnn.primitives.shot import Shot, lead_of
 
 MASKED = -1
 
@@ -28,6 +28,8 @@ class Tape(NamedTuple):
     """(rows,) float32 seconds to the disruption; infinite where none comes."""
     first: np.ndarray
     """(rows,) bool: a shot begins here."""
+    shot: np.ndarray
+    """(rows,) int32: which, by its position among all the lanes' shots."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class Lanes:
         return cls(lengths, shots, workers, patch_length)
 
     @property
+    def batch(self) -> int:
+        return len(self.shots) // self.workers
+
+    @property
     def patches(self) -> int:
         """In an epoch, and the same for every worker."""
         return -(-max(self._load(lane) for lane in self.shots) // self.patch_length)
@@ -75,13 +81,12 @@ class Lanes:
     ) -> Tape:
         """A worker's shots, normalised before they are cast down. All tapes are equally long."""
         size = max(self.steps(other) for other in range(self.workers))
-        inputs = np.zeros((size, normaliser.features), dtype)
-        tape = Tape(inputs, np.full(size, np.inf, np.float32), np.zeros(size, bool))
+        inputs, lead = np.zeros((size, normaliser.features), dtype), np.zeros(size, np.float32)
+        tape = Tape(inputs, lead, np.zeros(size, bool), np.zeros(size, np.int32))
         for index, start in self.starts(worker).items():
             shot, rows = read(index), slice(start, start + self.lengths[index])
-            tape.inputs[rows], tape.first[start] = normaliser(shot), True
-            if shot.label and shot.label.disruption is not None:
-                tape.lead[rows] = shot.label.disruption - shot.time
+            tape.inputs[rows], tape.lead[rows] = normaliser(shot), lead_of(shot.time, shot.label)
+            tape.first[start], tape.shot[rows] = True, index
         return tape
 
     def rows(self, worker: int, shuffle: Sequence[int] | None = None) -> np.ndarray:

@@ -46,8 +46,13 @@ class Normaliser(Settings):
     """Over all machines, for one that training never saw."""
 
     @property
+    def inputs(self) -> tuple[int, ...]:
+        """The width of each of a network's inputs: the signals, then any flags."""
+        return self.channels + (1,) * len(self.channels) * self.settings.mark_missing
+
+    @property
     def features(self) -> int:
-        return sum(self.channels) + self.settings.mark_missing * len(self.channels)
+        return sum(self.inputs)
 
     def __call__(self, shot: Shot) -> np.ndarray:
         """(steps, features) float32, all finite. A row depends on no later row."""

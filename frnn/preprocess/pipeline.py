@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
-from frnn.preprocess.recipe_files import Data, expand
+from frnn.preprocess.recipe_files import Data, adapt, expand
 from frnn.preprocess.starter import write_starting_recipe
 from frnn.preprocess.store import STORE, Provenance, Store, write_store
 from frnn.preprocess.store_source import StoreSource, holds, overall, remaining
@@ -19,7 +19,7 @@ from frnn.preprocess.summary import summarise, summarise_store
 from frnn.preprocess.survey import resolve
 from frnn.preprocess.workers import prepare_all
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import RawShot, Shot
+from frnn.primitives.shot import RawShot, Shot, ShotId
 from frnn.sources import open_memory, open_source
 from frnn.sources.memory import MemorySource
 from frnn.sources.source import Source
@@ -49,6 +49,37 @@ def open_shots(recipe: Recipe, data: Data | None = None) -> Iterator[Prepared]:
             yield _from_store(store, recipe)
     else:
         yield _from_source(*_open(recipe, data), recipe)
+
+
+@contextlib.contextmanager
+def open_joined(recipe: Recipe, others: Sequence[Path]) -> Iterator[Prepared]:
+    """The recipe's shots, then those of other sources made into the same signals."""
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(open_shots(recipe))
+        # Nothing that is particular to the first machine carries over to the others.
+        common = ResolvedRecipe(dt=first.recipe.dt, signals=first.recipe.signals)
+        adapted = (adapt(common, expand(Recipe(source=other))) for other in others)
+        parts = [first, *(stack.enter_context(open_shots(other)) for other in adapted)]
+        origins = [part.provenance for part in parts]
+        provenance = Provenance(
+            source=" and ".join(origin.source for origin in origins),
+            format=" and ".join(origin.format for origin in origins),
+            simulated=any(origin.simulated for origin in origins),
+            notes=[note for origin in origins for note in origin.notes],
+        )
+        yield Prepared(first.recipe, provenance, _each_once(parts))
+
+
+def _each_once(parts: Sequence[Prepared]) -> Iterator[Shot | Exclusion]:
+    homes: dict[ShotId, Prepared] = {}
+    for part in parts:
+        for shot in part.shots:
+            if (home := homes.setdefault(shot.id, part)) is not part:
+                raise InputError(
+                    f"{part.provenance.source}: holds {shot.id}, as does {home.provenance.source}; "
+                    "name each source's machine in a recipe"
+                )
+            yield shot
 
 
 @contextlib.contextmanager

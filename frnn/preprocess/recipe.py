@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from frnn.primitives.settings import InputPath, Settings
+from frnn.primitives.settings import InputPath, Names, Settings
 from frnn.primitives.shot import Signal
 from frnn.sources.source import ReadOptions
 
@@ -22,15 +22,10 @@ class Grid(Settings):
 
 class Derivation(Settings):
     op: Literal["ratio", "product", "difference", "mean", "deviation"]
-    of: tuple[str, ...]
+    of: Names
     """Names of signals: two for a ratio or product, else one."""
     over: float | None = Field(None, gt=0)
     """Seconds that a difference, mean or deviation looks back."""
-
-    @field_validator("of", mode="before")
-    @classmethod
-    def _one_name_suffices(cls, names: Any) -> Any:
-        return [names] if isinstance(names, str) else names
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -45,7 +40,7 @@ class Derivation(Settings):
 class SignalRecipe(Settings):
     """One signal. A unit, max_age or channels left open is filled in from the source."""
 
-    aliases: tuple[str, ...] = ()
+    aliases: Names = ()
     """Other names that sources use. Case never matters."""
     derive: Derivation | None = None
     channel: int | None = Field(None, ge=0)
@@ -66,11 +61,6 @@ class SignalRecipe(Settings):
     channels: int | None = Field(None, ge=1, le=MAX_CHANNELS)
     keep: bool = True
     """False for a signal that only serves the window or a derivation."""
-
-    @field_validator("aliases", mode="before")
-    @classmethod
-    def _one_name_suffices(cls, names: Any) -> Any:
-        return [names] if isinstance(names, str) else names
 
     @field_validator("valid")
     @classmethod
@@ -155,6 +145,14 @@ class ResolvedRecipe(Recipe):
         """The signals that are kept, in the order of a shot's columns."""
         kept = ((name, how) for name, how in self.signals.items() if how.keep)
         return [Signal(name, how.unit or "", how.channels or 1) for name, how in kept]
+
+    def origins(self, name: str) -> list[str]:
+        """The measured signals that a signal comes from: itself, unless it is derived."""
+        names = [name]
+        for known in names:
+            if derive := self.signals[known].derive:
+                names += [operand for operand in derive.of if operand not in names]
+        return [known for known in names if not self.signals[known].derive]
 
     def keeping(self, names: Iterable[str]) -> Self:
         """The recipe of just these signals, in this order."""

@@ -57,13 +57,16 @@ def adapt(trained: ResolvedRecipe, given: Recipe) -> Recipe:
         with Store(given.source) as store:
             made = store.recipe.signals
         theirs = {name: how for name, how in made.items() if is_transformed(how)} | theirs
+    foreign = given.machine not in (None, trained.machine)
     signals = {name: how.model_copy(update={"keep": False}) for name, how in theirs.items()}
     for name, ours in trained.signals.items():
-        how = theirs[name] if name in theirs and theirs[name] != SignalRecipe() else ours
+        inherited = ours.model_copy(update={"max_age": None}) if foreign else ours
+        how = theirs[name] if theirs.get(name, SignalRecipe()) != SignalRecipe() else inherited
         fixed = {"unit": ours.unit or how.unit, "channels": ours.channels, "keep": ours.keep}
         signals[name] = how.model_copy(update=fixed)
-    # The labels that training used are those of its own shots.
-    recipe = trained.model_copy(update={"source": None, "labels": ()}).updated(given)
+    # Labels are those of the shots that training used, and ways of reading those of their machine.
+    base = Recipe() if foreign else trained.model_copy(update={"source": None, "labels": ()})
+    recipe = base.updated(given)
     whole = recipe.model_copy(update={"signals": signals, "dt": trained.dt})
     return whole.updated(Recipe(signals=trained.kept))
 

@@ -29,6 +29,10 @@ class SplitSettings(Settings):
     """A table of shots with a `split` or a `fold` column."""
     fold: int | None = None
     """Which of the file's folds is the test set."""
+    test_machine: str | None = None
+    """Test on this machine's shots, and on no others."""
+    few_shots: int = Field(0, ge=0)
+    """So many of its first shots join the training shots instead."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -36,6 +40,10 @@ class SplitSettings(Settings):
             raise ValueError("validation and test leave no shots to train on")
         if self.file is None and self.fold is not None:
             raise ValueError("fold needs a file of folds")
+        if self.file and self.test_machine:
+            raise ValueError("give a file or a test_machine, not both")
+        if self.few_shots and not self.test_machine:
+            raise ValueError("few_shots needs a test_machine")
         return self
 
 
@@ -48,7 +56,9 @@ def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) ->
             "training needs a time_until_disrupt column"
         )
     rng = np.random.default_rng(seed if settings.seed is None else settings.seed)
-    if settings.file is None:
+    if settings.test_machine:
+        names = _across_machines(labelled, settings, rng)
+    elif settings.file is None:
         names = _divide(labelled, settings, settings.validation, settings.test, rng)
     else:
         given = read_split_file(settings.file, settings.fold, [entry.id for entry in labelled])
@@ -58,11 +68,26 @@ def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) ->
             share = settings.validation * len(names) / len(rest)
             names |= _divide(rest, settings, share, 0, rng)
     splits = {name: [entry for entry in labelled if names.get(entry) == name] for name in SPLITS}
-    if not splits["test"] and (settings.file is not None or not settings.test):
+    if not splits["test"] and not settings.test_machine and (settings.file or not settings.test):
         del splits["test"]
     for name, members in splits.items():
         _require_both_classes(name, members)
     return splits
+
+
+def _across_machines(
+    entries: Sequence[Entry], settings: SplitSettings, rng: np.random.Generator
+) -> dict[Entry, str]:
+    machines = sorted({entry.id.machine for entry in entries})
+    if settings.test_machine not in machines or len(machines) < 2:
+        raise InputError(
+            f"data.split.test_machine should be one of several machines, and the labelled shots "
+            f"are of {', '.join(machines)}"
+        )
+    home = [entry for entry in entries if entry.id.machine != settings.test_machine]
+    names = _divide(home, settings, settings.validation, 0, rng)
+    away = sorted((entry for entry in entries if entry not in names), key=lambda entry: entry.id)
+    return names | {e: "train" if k < settings.few_shots else "test" for k, e in enumerate(away)}
 
 
 def _divide(

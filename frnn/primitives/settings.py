@@ -3,10 +3,18 @@
 import copy
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+)
 from pydantic_core import ErrorDetails
 
 from frnn.primitives.errors import InputError, suggest
@@ -23,6 +31,9 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # some sections hold dicts
+
 
 def _locate(path: Path, info: ValidationInfo) -> Path:
     beside = (info.context or {}).get(str(path))
@@ -31,6 +42,15 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
 
 InputPath = Annotated[Path, AfterValidator(_locate)]
 """Written in a file, it is looked for beside that file first, then in the working folder."""
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | PathLike) else value
+
+
+InputPaths = Annotated[tuple[InputPath, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+"""A list, or a single one without brackets."""
 
 S = TypeVar("S", bound=Settings)
 
@@ -56,6 +76,15 @@ def load_settings(
     except ValidationError as error:
         problems = [_explain(problem, schema, document) for problem in error.errors()]
         raise InputError("\n".join(problems[:_MOST_PROBLEMS])) from None
+
+
+def with_absolute_paths(value: Any) -> Any:
+    """Settings, or a part of them, with every path made absolute."""
+    if isinstance(value, Settings):
+        return value.model_copy(update={key: with_absolute_paths(field) for key, field in value})
+    if isinstance(value, tuple):
+        return tuple(map(with_absolute_paths, value))
+    return value.resolve() if isinstance(value, Path) else value
 
 
 def as_changes(overrides: Overrides) -> dict[str, Any]:

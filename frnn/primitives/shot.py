@@ -102,3 +102,14 @@ class ScoredShot:
     """(steps,) float64 seconds."""
     score: np.ndarray
     """(steps,) float32."""
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What else the predictor says at each step, by the name of its column."""
+
+    @property
+    def lead(self) -> np.ndarray:
+        return lead_of(self.time, self.label)
+
+
+def lead_of(time: np.ndarray, label: Label | None) -> np.ndarray:
+    """Seconds from each time to the disruption; infinite where none is known to come."""
+    return (np.inf if label is None or label.disruption is None else label.disruption) - time

@@ -17,7 +17,7 @@ from frnn.primitives.files import atomic, check_version, write_text
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 from frnn.primitives.tables import unescape, write_table
-from frnn.run.predictor import Design
+from frnn.run.design import Design
 from frnn.run.score_table import score_table
 
 VERSION = 1

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from frnn.config.schema import Config
+from frnn.models.blueprint import Weights
 from frnn.preprocess.splits import Splits
 
 # Paths and reading options act through the data, which is compared by content.
@@ -12,6 +13,7 @@ _FREE = {
     "out",
     "data.source",
     "data.recipe",
+    "data.others",
     "data.split.file",
     "data.columns",
     "data.decimal",
@@ -20,11 +22,15 @@ _FREE = {
     "data.workers",
     "training.epochs",
     "training.loop",
+    "training.start_from",
 }
 
 
-def digest(splits: Splits) -> str:
+def digest(splits: Splits, start: Weights | None) -> str:
+    """Of the shots with their labels and splits, and of any weights that training starts from."""
     content = hashlib.sha256()
+    for _, weight in sorted((start or {}).items()):
+        content.update(weight.tobytes())
     for name, entries in splits.items():
         for entry in entries:
             disruption = entry.label and entry.label.disruption

@@ -53,7 +53,7 @@ def caution(finding: Mapping[str, str]) -> str:
 def _facts(
     config: Config, folder: RunFolder, metrics: Mapping[str, Any], store: Store
 ) -> dict[str, str]:
-    summary, model, target = summarise_store(store), config.model, config.target
+    summary = summarise_store(store)
     sizes = Counter(split for split, _ in folder.read_splits().values())
     counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
     facts = {
@@ -64,12 +64,22 @@ def _facts(
         "Left out": describe_exclusions(summary["excluded"]) or "none",
         "Where shots end": _ending(store.recipe),
         "Split": f"{counts}; {_split_rule(config)}",
-        "Model": f"{model.layers} x {model.width} {model.type.upper()}, {target.type} target "
-        f"on the last {target.warning:g} s, {config.data.normaliser.type} normaliser",
+        "Started from": config.training.start_from.name if config.training.start_from else "",
+        "Model": _model(config),
         "Training": f"epoch {metrics['best_epoch']} of {metrics['epochs']} kept; "
+        * bool(metrics["epochs"])
         + metrics["hardware"],
     }
     return {name: fact for name, fact in facts.items() if fact}
+
+
+def _model(config: Config) -> str:
+    model, target = config.model, config.target
+    inputs = f"on the last {target.warning:g} s, {config.data.normaliser.type} normaliser"
+    if model.is_baseline:
+        return f"{model.type} baseline, trained {inputs}"
+    members = f"{model.ensemble} seeds of " * (model.ensemble > 1)
+    return f"{members}{model.layers} x {model.width} {model.type}, {target.type} target {inputs}"
 
 
 def _ending(recipe: Recipe) -> str:
@@ -85,6 +95,9 @@ def _ending(recipe: Recipe) -> str:
 
 def _split_rule(config: Config) -> str:
     split = config.data.split
+    if split.test_machine:
+        used = f"few-shot: its first {split.few_shots} shots" if split.few_shots else "none of them"
+        return f"tested on the shots of {split.test_machine}; {used} went into training"
     if split.file:
         return f"as in {split.file.name}" + f", fold {split.fold}" * (split.fold is not None)
     return "the newest shots held out" if split.by == "date" else "neighbouring shots kept together"

@@ -25,6 +25,7 @@ from frnn.run.folder import RunFolder
 from frnn.run.predictor import Predictor
 from frnn.run.reporting import write_run_report
 from frnn.run.score_table import score_table
+from frnn.run.scoring import score_shots
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,8 @@ class Run:
             scored = self._score(_kept(prepared.shots))
         table = score_table(scored).to_pandas().astype({"machine": str})
         table["alarm"] = np.concatenate([alarmed(shot.score, self.threshold) for shot in scored])
+        for name in scored[0].extras:
+            table[name] = np.concatenate([shot.extras[name] for shot in scored])
         several = len({shot.id.machine for shot in scored}) > 1
         return table if several else table.drop(columns="machine")
 
@@ -117,7 +120,7 @@ class Run:
         return adapt(trained, given)
 
     def _score(self, shots: Iterable[Shot]) -> list[ScoredShot]:
-        scored = self._design.score(self._weights, shots, jax.local_devices())
+        scored = score_shots(self._design, self._weights, shots, jax.local_devices())
         if not scored:
             raise InputError("no shot could be scored")
         known = self._design.normaliser.machines

@@ -7,21 +7,23 @@ from dataclasses import asdict
 import jax
 
 from frnn.audit import audit_store
-from frnn.config.schema import Config
-from frnn.kernels import choose_loop
-from frnn.models.blueprint import Blueprint
+from frnn.config.schema import Config, TrainingSettings
+from frnn.kernels import Loop, choose_loop
+from frnn.models.baselines.task import Example
+from frnn.models.settings import ModelSettings
 from frnn.parallel.binding import claim_devices
 from frnn.parallel.world import World
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
+from frnn.primitives.shot import lead_of
 from frnn.run.folder import RunFolder
 from frnn.run.reporting import caution
 from frnn.train.checkpoints import Checkpoint, latest_checkpoint
-from frnn.train.conclude import conclude
+from frnn.train.conclude import Learnt, conclude
 from frnn.train.loop import train_epochs
 from frnn.train.plan import Plan, make_plan
 from frnn.train.precision import DTYPES, resolve_precision
-from frnn.train.stopping import is_over
+from frnn.train.stopping import best_epoch, is_over
 
 log = logging.getLogger(__name__)
 
@@ -35,24 +37,45 @@ def run_job(config: Config, world: World) -> None:
         if world.on_root(lambda: _is_finished(plan.config, folder)):
             log.info("%s has already finished", folder.path)
             return
-        checkpoint = world.on_root(lambda: _resume(folder))
-        blueprint, hardware = _choose_computation(plan, world, devices)
         with plan.open_store() as store:
             findings = _audit(plan, store) if world.is_root else []
-            checkpoint = train_epochs(plan, store, blueprint, world, devices, checkpoint)
-            conclude(
-                plan,
-                store,
-                checkpoint,
-                world,
-                devices,
-                {"hardware": hardware, "findings": findings},
-            )
+            learn = _fit_baseline if config.model.is_baseline else _train_network
+            conclude(plan, store, learn(plan, store, world, devices), findings, world, devices)
+
+
+def _train_network(plan: Plan, store: Store, world: World, devices: list[jax.Device]) -> Learnt:
+    model, training, device = plan.config.model, plan.config.training, devices[0]
+    precision = resolve_precision(training.precision, device)
+    loop = _choose_loop(model, training, precision, device)
+    hardware = f"{_workers(world, devices)}, {precision}, {loop.kind} loop ({loop.reason})"
+    log.info("compute: %s", hardware)
+    checkpoint = world.on_root(lambda: _resume(RunFolder(plan.config.out)))
+    last = train_epochs(plan, store, loop, world, devices, checkpoint)
+    best = best_epoch(last.history, training)
+    log.info("keeping epoch %d of %d", best, len(last.history))
+    return Learnt(last.best_weights, hardware, last.history, best)
+
+
+def _fit_baseline(plan: Plan, store: Store, world: World, devices: list[jax.Device]) -> Learnt:
+    """On the root alone; the other ranks join in the scoring."""
+    from frnn.models.baselines.fitting import fit_baseline  # loads scikit-learn
+
+    design = plan.design
+    examples = (
+        Example(shot.id, shot.time, design.normaliser(shot), lead_of(shot.time, shot.label))
+        for shot in map(store.read, plan.splits["train"])
+    )
+    log.info("fitting the %s baseline", design.model.type)
+    steps = sum(entry.steps for entry in plan.splits["train"])
+    weights = world.on_root(lambda: fit_baseline(design.task, examples, steps, plan.config.seed))
+    return Learnt(weights, _workers(world, devices))
 
 
 def _is_finished(config: Config, folder: RunFolder) -> bool:
     metrics = folder.read_metrics()
-    return bool(metrics and is_over(metrics["epochs"], metrics["best_epoch"], config.training))
+    if metrics is None or config.model.is_baseline:
+        return metrics is not None
+    return is_over(metrics["epochs"], metrics["best_epoch"], config.training)
 
 
 def _resume(folder: RunFolder) -> Checkpoint | None:
@@ -73,16 +96,16 @@ def _audit(plan: Plan, store: Store) -> list[dict[str, str]]:
     return [asdict(finding) for finding in findings]
 
 
-def _choose_computation(
-    plan: Plan, world: World, devices: list[jax.Device]
-) -> tuple[Blueprint, str]:
-    """The network as this rank will compute it, and that choice in words."""
-    model, training, device = plan.config.model, plan.config.training, devices[0]
-    precision = resolve_precision(training.precision, device)
-    loop = choose_loop(training.loop, model.width, DTYPES[precision], device)
-    hardware = (
-        f"{world.size} rank{'s' * (world.size > 1)} x {len(devices)} {device.device_kind}, "
-        f"{precision}, {loop.kind} loop ({loop.reason})"
-    )
-    log.info("compute: %s", hardware)
-    return Blueprint(model, plan.design.normaliser.features, loop), hardware
+def _choose_loop(
+    model: ModelSettings, training: TrainingSettings, precision: str, device: jax.Device
+) -> Loop:
+    if model.type == "lstm":
+        return choose_loop(training.loop, model.width, DTYPES[precision], device)
+    reason = "the fused kernel is for the LSTM"
+    if training.loop == "fused":
+        raise InputError(f"training.loop is fused and model.type {model.type}, but {reason}")
+    return Loop("scan", DTYPES[precision], reason, device.platform)
+
+
+def _workers(world: World, devices: list[jax.Device]) -> str:
+    return f"{world.size} rank{'s' * (world.size > 1)} x {len(devices)} {devices[0].device_kind}"

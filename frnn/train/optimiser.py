@@ -7,20 +7,25 @@ from frnn.config.schema import OptimiserSettings
 _SCALING_POWER = {"none": 0.0, "sqrt": 0.5, "linear": 1.0}
 
 
-def descent_direction(settings: OptimiserSettings) -> optax.GradientTransformation:
+def descent_direction(
+    settings: OptimiserSettings, members: int = 1
+) -> optax.GradientTransformation:
     """From gradients to the change that a learning rate of one would subtract.
 
     The rate is applied by the step, so that it can change without recompiling. Weight decay is
-    decoupled, as in AdamW, and spares biases.
+    decoupled, as in AdamW, and spares all but matrices, which with the members' axis have three.
     """
+    # The members of an ensemble share one norm, which grows as the root of their number.
     return optax.chain(
-        optax.clip_by_global_norm(settings.clip) if settings.clip else optax.identity(),
+        optax.clip_by_global_norm(settings.clip * members**0.5)
+        if settings.clip
+        else optax.identity(),
         optax.scale_by_adam(settings.momentum)
         if settings.type == "adam"
         else optax.trace(settings.momentum),
         optax.add_decayed_weights(
             settings.weight_decay,
-            mask=lambda weights: {name: value.ndim > 1 for name, value in weights.items()},
+            mask=lambda weights: {name: value.ndim > 2 for name, value in weights.items()},
         ),
     )
 

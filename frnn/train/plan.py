@@ -1,14 +1,16 @@
 """Before the first epoch, on one rank: find the data, split it, and open or resume the run."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from frnn.config.schema import Config
+from frnn.evaluate import check_rule, clean_shots_needed
+from frnn.models.blueprint import Weights
 from frnn.preprocess.normalise import fit_normaliser
-from frnn.preprocess.pipeline import open_shots, ready_store
+from frnn.preprocess.pipeline import open_joined, ready_store
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.recipe_files import expand
 from frnn.preprocess.splits import Splits, split_shots
@@ -16,9 +18,11 @@ from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
+from frnn.primitives.settings import with_absolute_paths
+from frnn.run.design import Design
 from frnn.run.folder import Record, RunFolder
 from frnn.run.identity import changes, digest
-from frnn.run.predictor import Design
+from frnn.train.fine_tune import inherit, load_start
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,8 @@ class Plan:
     design: Design
     store: Path
     splits: Splits
+    start: Weights | None
+    """Of the run that this one fine-tunes."""
 
     def open_store(self) -> Store:
         return Store(self.store, self.design.recipe.kept)
@@ -41,34 +47,43 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
     """Nothing in the folder changes until the job has proved to be the same run, or a new one."""
     earlier = folder.read_record() if folder.record.exists() else None
     recipe = expand(config.data)
-    with _as_store(recipe, folder) as path, Store(path, _inputs(path, recipe, config)) as store:
+    with (
+        _as_store(recipe, config.data.others, folder) as path,
+        Store(path, _inputs(path, recipe, config)) as store,
+    ):
         _announce(store)
         recipe = store.recipe.model_copy(update={"source": recipe.source})
         config = _resolved(config, recipe)
         splits = split_shots(store.entries, config.data.split, config.seed)
+        log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
+        _check_alarm(config, recipe, splits)
+        parent = config.training.start_from
+        start = load_start(parent, splits) if parent else None
+        weights = start.weights if start else None
+        data = digest(splits, weights)
         if earlier:
-            _require_same_run(earlier, config, splits, folder)
+            _require_same_run(earlier, config, data, folder)
         design = earlier.design if earlier else _design(config, recipe, store, splits)
-        record = Record(config=config, data=digest(splits), design=design)
-        write_text(folder.record, record.model_dump_json(indent=1))
+        if parent and start and not earlier:
+            design = inherit(design, start.design, parent)
+        write_text(folder.record, Record(config=config, data=data, design=design).model_dump_json())
         write_text(folder.config, config.as_yaml())
         folder.write_splits(splits)
         kept = path if path == recipe.source else path.replace(folder.store)
-    log.info("split: %s", ", ".join(f"{len(shots):,} {name}" for name, shots in splits.items()))
-    return Plan(config, design, kept, splits)
+    return Plan(config, design, kept, splits, weights)
 
 
 @contextmanager
-def _as_store(recipe: Recipe, folder: RunFolder) -> Iterator[Path]:
+def _as_store(recipe: Recipe, others: Sequence[Path], folder: RunFolder) -> Iterator[Path]:
     """The source itself if it is a store that already follows the recipe, else a new store."""
-    if ready := ready_store(recipe):
+    if not others and (ready := ready_store(recipe)):
         yield ready
         return
     if recipe.source == folder.store.resolve():
         raise InputError(f"{folder.store}: was made by another recipe, so this is another run")
     candidate = folder.path.absolute() / ".candidate.h5"
     try:
-        with open_shots(recipe) as prepared:
+        with open_joined(recipe, others) as prepared:
             prepared.save(candidate)
         yield candidate
     finally:
@@ -94,16 +109,26 @@ def _announce(store: Store) -> None:
 
 
 def _resolved(config: Config, recipe: ResolvedRecipe) -> Config:
-    split = config.data.split
-    split = split.model_copy(update={"file": split.file and split.file.absolute()})
-    data = config.data.model_copy(update=dict(recipe) | {"split": split})
-    return config.model_copy(update={"data": data, "out": config.out.absolute()})
+    """With the recipe spelt out, and paths that hold from any working folder."""
+    data = config.data.model_copy(update=dict(recipe))
+    return with_absolute_paths(config.model_copy(update={"data": data}))
 
 
-def _require_same_run(earlier: Record, config: Config, splits: Splits, folder: RunFolder) -> None:
+def _check_alarm(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
+    """What would otherwise fail only after the last epoch."""
+    check_rule(config.alarm, recipe.layout)
+    clean = sum(not (shot.label and shot.label.disruptive) for shot in splits["validation"])
+    if clean < (needed := clean_shots_needed(config.alarm)):
+        raise InputError(
+            f"alarm.tune={config.alarm.tune} needs {needed:,} clean validation shots and there are "
+            f"{clean:,}; raise data.split.validation or alarm.false_alarms"
+        )
+
+
+def _require_same_run(earlier: Record, config: Config, data: str, folder: RunFolder) -> None:
     differences = changes(earlier.config, config)
-    if not differences and earlier.data != digest(splits):
-        differences = ["the shots, their labels or their splits have changed"]
+    if not differences and earlier.data != data:
+        differences = ["the shots, their labels or splits, or the starting weights have changed"]
     if differences:
         raise InputError(
             f"{folder.path}: holds another run: {'; '.join(differences[:5])}. "
@@ -118,6 +143,15 @@ def _design(config: Config, recipe: ResolvedRecipe, store: Store, splits: Splits
         normaliser=fit_normaliser(config.data.normaliser, recipe.layout, training_shots),
         model=config.model,
         target=config.target,
+        causes=_causes(splits) if config.target.cause_weight else (),
         alarm=config.alarm,
         simulated=store.provenance.simulated,
     )
+
+
+def _causes(splits: Splits) -> tuple[str, ...]:
+    labels = (entry.label for entry in splits["train"])
+    causes = sorted({label.cause for label in labels if label and label.disruptive} - {""})
+    if len(causes) < 2:
+        raise InputError("target.cause_weight needs training shots labelled with several causes")
+    return tuple(causes)

@@ -10,10 +10,11 @@ import optax
 
 from frnn.models.blueprint import Blueprint, Weights
 from frnn.models.network import State
-from frnn.models.settings import TargetSettings
-from frnn.models.targets import step_losses
+from frnn.models.targets import Objective, Truth
 from frnn.parallel.devices import AXIS
 from frnn.preprocess.lanes import Tape
+from frnn.train.augment import Augmentation
+from frnn.train.emphasis import Emphasis
 from frnn.train.precision import LossScale
 
 
@@ -39,6 +40,7 @@ class Epoch(NamedTuple):
     """What one device holds fixed through an epoch."""
 
     tape: Tape
+    emphasis: Emphasis
     rate: np.ndarray
     weight: np.ndarray
     """Of one time step's loss: one over the rank's mean number of unmasked steps in a patch.
@@ -54,7 +56,8 @@ Step = Callable[[Learner, Progress, Epoch, np.ndarray], tuple[Learner, Progress]
 
 def make_step(
     blueprint: Blueprint,
-    target: TargetSettings,
+    objective: Objective,
+    augment: Augmentation,
     direction: optax.GradientTransformation,
     devices: list[jax.Device],
 ) -> Step:
@@ -66,14 +69,18 @@ def make_step(
     def step(
         learner: Learner, progress: Progress, epoch: Epoch, rows: jax.Array
     ) -> tuple[Learner, Progress]:
-        x, lead, reset = (column[jnp.maximum(rows, 0)] for column in epoch.tape)
-        key = jax.random.fold_in(jax.random.key(epoch.seed), progress.steps)
-        scale = learner.scale.value
+        x, lead, first, shot = (column[jnp.maximum(rows, 0)] for column in epoch.tape)
+        weight, cause, dead = (column[shot] for column in epoch.emphasis)
+        truth = Truth(lead, first, weight * (rows >= 0), cause)
+        noise, key = jax.random.split(
+            jax.random.fold_in(jax.random.key(epoch.seed), progress.steps)
+        )
+        x, scale = augment(x, dead, noise), learner.scale.value
 
         def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
-            lanes, output = blueprint.network(weights)(progress.lanes, x, reset, key)
-            loss = jnp.sum(step_losses(output, lead, target), where=rows >= 0)
-            return loss * epoch.weight * scale, (loss, lanes)
+            lanes, outputs = blueprint.apply(weights, progress.lanes, x, first, key)
+            losses = jax.vmap(objective.loss, (0, None))(outputs, truth)
+            return losses.sum() * epoch.weight * scale, (losses.mean(), lanes)
 
         gradients, (loss, lanes) = jax.grad(scaled_loss, has_aux=True)(learner.weights)
         gradients = jax.tree.map(lambda g: g / scale, jax.lax.psum(gradients, AXIS))

@@ -13,7 +13,7 @@ def best_epoch(history: History, settings: TrainingSettings) -> int:
     def merit(row: Mapping[str, float]) -> tuple[float, float]:
         auc, strict, loss = (row[f"validation_{name}"] for name in ("auc", "strict_auc", "loss"))
         monitored = {"both": auc + strict, "auc": auc, "strict_auc": strict, "loss": -loss}
-        return monitored[settings.monitor], -loss
+        return monitored.get(settings.monitor, row["epoch"]), -loss
 
     return int(max(history, key=merit)["epoch"])
 

@@ -1,6 +1,6 @@
 """One rank's part of an epoch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -8,11 +8,14 @@ import numpy as np
 
 from frnn.config.schema import Config
 from frnn.models.blueprint import Blueprint, Weights
+from frnn.models.targets import Objective
 from frnn.parallel.average import Averager
 from frnn.parallel.devices import first_replica, replicate, shard
 from frnn.parallel.world import World
 from frnn.preprocess.lanes import Lanes, Tape
-from frnn.train.checkpoints import Checkpoint, by_name, from_names
+from frnn.train.augment import Augmentation
+from frnn.train.checkpoints import by_name, from_names
+from frnn.train.emphasis import Emphasis
 from frnn.train.optimiser import descent_direction, learning_rate
 from frnn.train.precision import LossScale
 from frnn.train.step import Epoch, Learner, Progress, make_step
@@ -33,26 +36,28 @@ class Trainer:
         self,
         config: Config,
         blueprint: Blueprint,
+        objective: Objective,
+        augment: Augmentation,
         world: World,
         devices: list[jax.Device],
         lanes: Lanes,
         tape_of: Callable[[int], Tape],
-        resume: Checkpoint | None = None,
+        weights: Weights,
+        optimisers: Sequence[dict[str, np.ndarray]] = (),
     ) -> None:
+        """Starts from `weights`, and from a checkpoint's `optimisers` if there are any."""
         self._config, self._world, self._devices, self._lanes = config, world, devices, lanes
         self._workers = range(world.rank * len(devices), (world.rank + 1) * len(devices))
         self._tape = shard([tape_of(worker) for worker in self._workers], devices)
         self._own_steps = sum(map(lanes.steps, self._workers))
 
-        direction = descent_direction(config.optimiser)
-        self._step = make_step(blueprint, config.target, direction, devices)
-        weights = resume.weights if resume else blueprint.initial_weights(config.seed)
-        optimiser = {"moments": direction.init(weights), "scale": LossScale()}
-        if resume:  # on another number of ranks, each takes over some earlier rank's
-            saved = resume.optimisers[world.rank % len(resume.optimisers)]
-            optimiser = from_names(saved, like=optimiser)
+        direction = descent_direction(config.optimiser, config.model.ensemble)
+        self._step = make_step(blueprint, objective, augment, direction, devices)
+        optimiser = {"moments": jax.jit(direction.init)(weights), "scale": LossScale()}
+        if optimisers:  # on another number of ranks, each takes over some earlier rank's
+            optimiser = from_names(optimisers[world.rank % len(optimisers)], like=optimiser)
         self._learner = replicate(Learner(weights, **optimiser), devices)
-        self._fresh_lanes = blueprint.network(weights).init_state(config.training.batch)
+        self._fresh_lanes = blueprint.init_state(weights, lanes.batch)
         share = self._own_steps / sum(lanes.lengths)
         self._average = Averager(world, devices, weights, share) if world.size > 1 else None
 
@@ -67,11 +72,13 @@ class Trainer:
         learner = self._learner
         return by_name(first_replica({"moments": learner.moments, "scale": learner.scale}))
 
-    def run_epoch(self, number: int, after_step: Callable[[], None] = lambda: None) -> EpochResult:
+    def run_epoch(
+        self, number: int, emphasis: Emphasis, after_step: Callable[[], None] = lambda: None
+    ) -> EpochResult:
         """Every rank takes equally many steps, so they meet to average at the same ones."""
         config, lanes = self._config, self._lanes
         rate = learning_rate(config.optimiser, number, lanes.workers)
-        epoch = self._constants(number, rate)
+        epoch = self._constants(number, rate, emphasis)
         patches = np.stack([lanes.rows(w, [config.seed, number]) for w in self._workers], axis=1)
         every = lanes.patches if config.parallel.every == "epoch" else config.parallel.every
         progress = replicate(Progress(self._fresh_lanes), self._devices)
@@ -85,10 +92,10 @@ class Trainer:
         scale = float(first_replica(self._learner.scale.value))
         return EpochResult(float(loss / sum(lanes.lengths)), rate, scale, int(skipped))
 
-    def _constants(self, number: int, rate: float) -> Epoch:
+    def _constants(self, number: int, rate: float, emphasis: Emphasis) -> Epoch:
         def seed(worker: int) -> np.ndarray:
             return np.random.SeedSequence([self._config.seed, number, worker]).generate_state(1)[0]
 
         weight = self._lanes.patches / max(self._own_steps, 1)
         own = [(np.float32(rate), np.float32(weight), seed(worker)) for worker in self._workers]
-        return Epoch(self._tape, *shard(own, self._devices))
+        return Epoch(self._tape, replicate(emphasis, self._devices), *shard(own, self._devices))

@@ -97,3 +97,15 @@ def test_a_number_that_two_machines_have_needs_the_machine_named(tmp_path):
 def test_shots_that_cannot_be_judged_are_refused(label, cause):
     with pytest.raises(InputError, match=cause):
         numbers([replace(entry, label=label) for entry in entries()])
+
+
+def test_across_machines_only_the_first_few_target_shots_are_trained_on():
+    settings = SplitSettings(test_machine="d3d", few_shots=4)
+    splits = split_shots(entries() + entries(40, "d3d"), settings, 0)
+    of_d3d = {
+        name: [e.id.number for e in some if e.id.machine == "d3d"] for name, some in splits.items()
+    }
+    assert of_d3d == {"train": [0, 1, 2, 3], "validation": [], "test": list(range(4, 40))}
+    assert len(splits["test"]) == 36
+    with pytest.raises(InputError, match="are of jet"):
+        numbers(entries(), test_machine="d3d")

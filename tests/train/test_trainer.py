@@ -7,9 +7,11 @@ import pytest
 from frnn.config.schema import Config, OptimiserSettings, TrainingSettings
 from frnn.kernels import Loop
 from frnn.models.blueprint import Blueprint
+from frnn.models.targets import Objective
 from frnn.parallel.world import World
 from frnn.preprocess.lanes import Lanes, Tape
-from frnn.train.checkpoints import Checkpoint
+from frnn.train.augment import Augmentation
+from frnn.train.emphasis import Emphasis
 from frnn.train.optimiser import descent_direction, learning_rate
 from frnn.train.precision import DTYPES, LossScale, resolve_precision
 from frnn.train.stopping import best_epoch, is_over
@@ -17,6 +19,7 @@ from frnn.train.trainer import Trainer
 
 LENGTHS = [31, 7, 22, 15, 40, 9, 12, 18, 26]
 FEATURES = 3
+PLAIN = Emphasis.plain(len(LENGTHS), FEATURES)
 CONFIG = Config.model_validate(
     {
         "model": {"layers": 2, "width": 6, "dropout": 0},
@@ -26,13 +29,18 @@ CONFIG = Config.model_validate(
 )
 
 
-def trainer(precision="fp32", devices=1, resume=None):
+def trainer(precision="fp32", devices=1, optimisers=()):
     batch = 4 // devices
     lanes = Lanes.pack(LENGTHS, devices, batch, 8)
 
     def tape(worker):
         rows = max(map(lanes.steps, range(devices)))
-        tape = Tape(np.zeros((rows, FEATURES), "f4"), np.zeros(rows, "f4"), np.zeros(rows, bool))
+        tape = Tape(
+            np.zeros((rows, FEATURES), "f4"),
+            np.zeros(rows, "f4"),
+            np.zeros(rows, bool),
+            np.zeros(rows, "i4"),
+        )
         for shot, start in lanes.starts(worker).items():
             steps = slice(start, start + LENGTHS[shot])
             tape.inputs[steps] = np.random.default_rng(shot).normal(size=(LENGTHS[shot], FEATURES))
@@ -40,13 +48,14 @@ def trainer(precision="fp32", devices=1, resume=None):
         return tape._replace(inputs=tape.inputs.astype(DTYPES[precision]))
 
     config = CONFIG.model_copy(update={"training": TrainingSettings(batch=batch)})
-    blueprint = Blueprint(config.model, FEATURES, Loop(dtype=DTYPES[precision]))
-    return Trainer(config, blueprint, World(), jax.devices()[:devices], lanes, tape, resume)
+    blueprint = Blueprint(config.model, (1,) * FEATURES, 1, Loop(dtype=DTYPES[precision]))
+    parts = blueprint, Objective(config.target), Augmentation(), World(), jax.devices()[:devices]
+    return Trainer(config, *parts, lanes, tape, blueprint.initial_weights(0), optimisers)
 
 
 def change_in_an_epoch(trainer):
     before = trainer.weights
-    result = trainer.run_epoch(1)
+    result = trainer.run_epoch(1, PLAIN)
     after = trainer.weights
     assert {weight.dtype for weight in after.values()} == {np.dtype("f4")}
     return result, np.concatenate([(after[name] - before[name]).ravel() for name in before])
@@ -73,10 +82,10 @@ def test_half_precision_and_two_devices_follow_float32_on_one(
 def test_an_overflow_skips_the_step_on_all_devices_and_training_recovers():
     fresh = trainer("fp16", devices=2)
     huge = fresh.optimiser | {"scale.value": np.float32(2**40)}
-    forced = trainer("fp16", 2, Checkpoint([], fresh.weights, fresh.weights, [huge]))
+    forced = trainer("fp16", 2, [huge])
     seen = []
     results = [
-        forced.run_epoch(epoch, lambda: seen.append((forced.weights, forced.optimiser)))
+        forced.run_epoch(epoch, PLAIN, lambda: seen.append((forced.weights, forced.optimiser)))
         for epoch in range(1, 5)
     ]
     weights, optimiser = seen[0]
@@ -118,8 +127,8 @@ def test_clipping_momentum_and_decay_match_a_case_worked_by_hand():
     direction = descent_direction(
         OptimiserSettings(type="sgd", momentum=0.5, clip=5, weight_decay=0.1)
     )
-    weights = {"matrix": np.ones((1, 1)), "bias": np.ones(1)}
-    gradients = {"matrix": np.full((1, 1), 30, "f4"), "bias": np.full(1, 40, "f4")}
+    weights = {"matrix": np.ones((1, 1, 1)), "bias": np.ones((1, 1))}
+    gradients = {"matrix": np.full((1, 1, 1), 30, "f4"), "bias": np.full((1, 1), 40, "f4")}
     _, moments = direction.update(gradients, direction.init(weights), weights)
     change, _ = direction.update(gradients, moments, weights)
     assert (change["matrix"].item(), change["bias"].item()) == pytest.approx((4.5 + 0.1, 6))

@@ -1,12 +1,11 @@
-"""Stacked LSTM layers under a linear read-out."""
+"""Stacked LSTM layers."""
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.kernels import Loop, LstmState, LstmWeights, drop, lstm_layer
-from frnn.models.network import Network
-from frnn.models.settings import ModelSettings
+from frnn.kernels import LstmState, LstmWeights, lstm_layer
+from frnn.models.network import Network, NetworkSpec
 
 
 class Layer(nnx.Module):
@@ -26,15 +25,13 @@ class Layer(nnx.Module):
 
 
 class Lstm(Network):
-    def __init__(self, settings: ModelSettings, features: int, loop: Loop, rngs: nnx.Rngs) -> None:
-        self.width, self.dropout, self.loop = settings.width, settings.dropout, loop
-        inputs = [features] + [settings.width] * (settings.layers - 1)
-        self.layers = nnx.List([Layer(size, settings.width, rngs) for size in inputs])
-        self.readout = nnx.Param(jax.random.normal(rngs.params(), (self.width,)) * self.width**-0.5)
-        self.offset = nnx.Param(jnp.zeros(()))
+    def __init__(self, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
+        self.spec = spec
+        inputs = [spec.features] + [spec.width] * (spec.layers - 1)
+        self.layers = nnx.List([Layer(size, spec.width, rngs) for size in inputs])
 
     def init_state(self, batch: int) -> list[LstmState]:
-        shape = (batch, self.width)
+        shape = (batch, self.spec.width)
         return [LstmState(jnp.zeros(shape), jnp.zeros(shape)) for _ in self.layers]
 
     def __call__(
@@ -42,10 +39,7 @@ class Lstm(Network):
     ) -> tuple[list[LstmState], jax.Array]:
         carried = []
         for depth, (layer, before) in enumerate(zip(self.layers, state, strict=True)):
-            after, x = lstm_layer(layer.weights(), before, x, reset, self.loop)
+            after, x = lstm_layer(layer.weights(), before, x, reset, self.spec.loop)
             carried.append(after)
-            if key is not None and self.dropout:
-                x = drop(x, self.dropout, jax.random.fold_in(key, depth))
-        # A sum rather than a matrix product, so that XLA fuses it with the dropout.
-        weighted = x.astype(jnp.float32) * self.readout[...][None, None]
-        return carried, weighted.sum(axis=-1) + self.offset[...]
+            x = self.spec.drop(x, key, depth)
+        return carried, x

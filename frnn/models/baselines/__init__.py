@@ -1,0 +1,1 @@
+"""Predictors that are no networks, to measure the networks against."""

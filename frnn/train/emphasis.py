@@ -1,0 +1,65 @@
+"""What differs from shot to shot in an epoch: its weight, and which diagnostics play dead."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from frnn.config.schema import TrainingSettings
+from frnn.models.targets import ROUNDING, UNKNOWN_CAUSE
+from frnn.preprocess.recipe import ResolvedRecipe
+from frnn.primitives.shot import Label, ScoredShot
+from frnn.run.design import Design
+
+
+class Emphasis(NamedTuple):
+    """One row for each training shot."""
+
+    weight: np.ndarray
+    """(shots,) float32, one on average."""
+    cause: np.ndarray
+    """(shots,) int32."""
+    dead: np.ndarray
+    """(shots, signals) bool: the signal is withheld, as if the shot lacked it."""
+
+    @classmethod
+    def plain(cls, shots: int, signals: int) -> "Emphasis":
+        causes = np.full(shots, UNKNOWN_CAUSE, np.int32)
+        return cls(np.ones(shots, np.float32), causes, np.zeros((shots, signals), bool))
+
+
+def emphasise(
+    labels: Sequence[Label],
+    peaks: np.ndarray | None,
+    settings: TrainingSettings,
+    design: Design,
+    seed: Sequence[int],
+) -> Emphasis:
+    """`peaks` are the shots' latest `timely_peak`s, where hard shots are to count for more."""
+    disruptive = np.array([label.disruptive for label in labels])
+    weight = np.ones(len(labels))
+    for members, sign in (disruptive, 1), (~disruptive, -1):
+        if peaks is not None:  # hardest first: the lowest disruptive peak, the highest clean one
+            rank = np.argsort(np.argsort(sign * peaks[members], kind="stable"))
+            weight[members] = np.linspace(settings.hard_shots, 1, members.sum())[rank]
+        total = len(labels) / 2 if settings.balance else members.sum()
+        weight[members] *= total / weight[members].sum()
+    numbers = {cause: number for number, cause in enumerate(design.causes)}
+    cause = [numbers.get(label.cause, UNKNOWN_CAUSE) for label in labels]
+    dead = _dead(design.recipe, len(labels), settings.signal_dropout, np.random.default_rng(seed))
+    return Emphasis(weight.astype(np.float32), np.array(cause, np.int32), dead)
+
+
+def timely_peak(shot: ScoredShot, min_warning: float) -> float:
+    return float(shot.score.max(where=shot.lead >= min_warning - ROUNDING, initial=-np.inf))
+
+
+def _dead(recipe: ResolvedRecipe, shots: int, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """A diagnostic takes with it every signal that derives from it."""
+    measured = {
+        name: rng.random(shots) < rate for name, how in recipe.signals.items() if not how.derive
+    }
+    return np.stack(
+        [np.any([measured[name] for name in recipe.origins(kept)], axis=0) for kept in recipe.kept],
+        axis=1,
+    )

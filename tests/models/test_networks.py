@@ -1,0 +1,155 @@
+"""Every network, behind the profile encoder, keeps the one contract."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from frnn.kernels import Loop
+from frnn.models.blueprint import Blueprint
+from frnn.models.settings import NETWORKS, ModelSettings
+from frnn.primitives.errors import InputError
+
+STEPS, BATCH, WIDTH = 12, 3, 5
+CHANNELS = (1, 9, 2, 9)
+SEEDS = st.integers(0, 999)
+
+each_network = pytest.mark.parametrize("kind", NETWORKS)
+
+
+class Model:
+    def __init__(self, kind, channels=CHANNELS, dtype=jnp.float32, ensemble=1):
+        encoder = {"filters": 4, "width": 6}
+        model = ModelSettings(
+            type=kind, layers=2, width=WIDTH, dropout=0.5, ensemble=ensemble, encoder=encoder
+        )
+        self.blueprint = Blueprint(model, channels, 1, Loop(dtype=dtype))
+        self.weights = self.blueprint.initial_weights(0)
+        self.fresh = self.blueprint.init_state(self.weights, BATCH)
+        self.apply = functools.partial(jax.jit(self.blueprint.apply), self.weights)
+
+    def __call__(self, x, reset, key=None):
+        return np.asarray(self.apply(self.fresh, x, reset, key)[1][0, ..., 0])
+
+
+model_of = functools.cache(Model)
+
+
+def inputs(seed, features=21):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(STEPS, BATCH, features)).astype("f4"), rng.random((STEPS, BATCH)) < 0.15
+
+
+@each_network
+@settings(max_examples=15)
+@given(seed=SEEDS, sizes=st.lists(st.sampled_from([1, 5]), min_size=STEPS, max_size=STEPS))
+def test_any_chunking_gives_the_same_outputs(kind, seed, sizes):
+    model, (x, reset) = model_of(kind), inputs(seed)
+    state, outputs, at = model.fresh, [], 0
+    while at < STEPS:
+        size = sizes[at] if at + sizes[at] <= STEPS else 1
+        state, output = model.apply(state, x[at : at + size], reset[at : at + size], None)
+        outputs.append(np.asarray(output)[0, ..., 0])
+        at += size
+    np.testing.assert_allclose(np.concatenate(outputs), model(x, reset), atol=1e-5)
+
+
+@each_network
+@given(seed=SEEDS, now=st.integers(1, STEPS - 1))
+def test_the_future_changes_nothing_earlier(kind, seed, now):
+    model, (x, reset), (other, _) = model_of(kind), inputs(seed), inputs(seed + 1)
+    before, after = model(x, reset), model(np.concatenate([x[:now], other[now:]]), reset)
+    np.testing.assert_array_equal(before[:now], after[:now])
+    assert not np.allclose(before[now], after[now])
+
+
+@each_network
+@given(seed=SEEDS, now=st.integers(1, STEPS - 1), earlier=st.sampled_from([3.0, np.nan]))
+def test_a_reset_lets_nothing_through_from_the_shot_before(kind, seed, now, earlier):
+    model, (x, reset) = model_of(kind), inputs(seed)
+    reset[now, 0] = True
+    changed = x.copy()
+    changed[:now, 0] = earlier
+    before, after = model(x, reset), model(changed, reset)
+    np.testing.assert_array_equal(before[now:, 0], after[now:, 0])
+    np.testing.assert_array_equal(before[:, 1:], after[:, 1:])
+    alone = model(np.roll(x, -now, axis=0), np.roll(reset, -now, axis=0))
+    np.testing.assert_allclose(before[now:, 0], alone[: STEPS - now, 0], atol=1e-5)
+
+
+@each_network
+def test_half_precision_follows_float32_and_no_gradient_crosses_a_reset(kind):
+    half, (x, reset) = Model(kind, dtype=jnp.float16), inputs(0)
+    reset[:] = np.arange(STEPS)[:, None] == 6
+
+    def last(x):
+        outputs = half.blueprint.apply(half.weights, half.fresh, x, reset)[1][0, ..., 0]
+        return outputs[-1].sum(), outputs
+
+    gradient, outputs = jax.jit(jax.grad(last, has_aux=True))(x)
+    np.testing.assert_allclose(outputs, model_of(kind)(x, reset), atol=2e-2)
+    assert not gradient[:6].any()
+    assert gradient[6].any()
+
+
+def test_the_lstm_and_gru_are_those_of_flax():
+    (x, reset), zeros = inputs(0, features=4), jnp.zeros((BATCH, WIDTH))
+    for kind in ("lstm", "gru"):
+        model, hidden = Model(kind, channels=(1,) * 4), jnp.asarray(x)
+        weights = {name: weight[0] for name, weight in model.weights.items()}
+        for depth in range(2):
+            layer = f"network.layers.{depth}"
+            if kind == "lstm":
+                cell, state = (
+                    nnx.OptimizedLSTMCell(hidden.shape[-1], WIDTH, rngs=nnx.Rngs(0)),
+                    (zeros,) * 2,
+                )
+                cell.dense_i.kernel[...] = weights[f"{layer}.input"]
+                cell.dense_h.kernel[...] = weights[f"{layer}.hidden"]
+                cell.dense_h.bias[...] = weights[f"{layer}.bias"]
+            else:
+                cell, state = nnx.GRUCell(hidden.shape[-1], WIDTH, rngs=nnx.Rngs(0)), zeros
+                cell.dense_i.kernel[...] = weights[f"{layer}.input.kernel"]
+                cell.dense_h.kernel[...] = weights[f"{layer}.hidden.kernel"]
+            _, hidden = jax.lax.scan(cell, state, hidden)
+        np.testing.assert_allclose(
+            model(x, reset & False), hidden @ weights["readout"][0], atol=1e-5
+        )
+
+
+def test_the_tcn_sees_exactly_its_receptive_field():
+    model, (x, reset) = model_of("tcn"), inputs(0)
+    changed = x.copy()
+    changed[0] += 5
+    differs = (model(x, reset & False) != model(changed, reset & False)).any(axis=1)
+    assert differs.tolist() == [True] * 7 + [False] * 5
+
+
+def test_the_members_of_an_ensemble_differ_and_each_is_a_network_of_its_own():
+    three, one, (x, reset) = Model("lstm", ensemble=3), model_of("lstm"), inputs(0)
+    outputs = three.apply(three.fresh, x, reset, None)[1]
+    last = {name: weight[2:] for name, weight in three.weights.items()}
+    alone = one.apply.func(last, one.fresh, x, reset, None)[1]
+    np.testing.assert_allclose(outputs[2], alone[0], atol=1e-6)
+    assert not np.allclose(outputs[0], outputs[2], atol=1e-2)
+
+
+def test_dropout_follows_its_key_and_is_off_without_one():
+    model, (x, reset) = model_of("lstm"), inputs(0)
+    one, again, two = (model(x, reset, jax.random.key(k)) for k in (1, 1, 2))
+    np.testing.assert_array_equal(one, again)
+    assert not np.allclose(one, two)
+    assert not np.allclose(one, model(x, reset))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("absent:Net", "PYTHONPATH"), ("os:getpid", "subclass")]
+)
+def test_only_a_network_can_be_plugged_in(name, cause):
+    with pytest.raises(InputError, match=cause):
+        Model(name)

@@ -100,6 +100,31 @@ def fit(
         return load_run(settings.out)
 
 
+def crossval(
+    config: str | PathLike[str] | Mapping[str, Any] | None = None,
+    overrides: Overrides = (),
+    *,
+    folds: int | None = None,
+    seeds: int = 1,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """`fit` a run for each fold and seed in subfolders of `out`, and give their summary.
+
+    There are 5 folds by default, or those that `data.split.file` names.
+    """
+    from frnn.config.schema import Config
+    from frnn.parallel.world import join_world
+    from frnn.primitives.narration import narrate
+    from frnn.primitives.settings import load_settings
+
+    base = config if config is None or isinstance(config, Mapping) else Path(config)
+    with join_world() as world, narrate(quiet or not world.is_root):
+        settings = world.on_root(lambda: load_settings(Config, base, overrides))
+        from frnn.analysis.crossval import cross_validate
+
+        return cross_validate(settings, folds, seeds, world)
+
+
 def load_run(path: str | PathLike[str]) -> Run:
     """Open a finished run. It needs nothing outside its folder."""
     from frnn.run.run import Run

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from frnn.cli import audit, bench, data, fetch, runs
+from frnn.cli import analysis, audit, bench, data, fetch, runs
 from frnn.primitives.errors import InputError
 from frnn.primitives.narration import narrate
 
@@ -26,6 +26,7 @@ for command in (
     runs.train,
     runs.predict,
     runs.evaluate,
+    analysis.crossval,
 ):
     app.command()(command)
 app.add_typer(fetch.app, name="fetch")

@@ -1,0 +1,1 @@
+"""Questions that take several runs, or many passes of one: folds, comparisons and explanations."""

@@ -115,6 +115,7 @@ def test_two_machines_get_a_split_and_a_window_each(tmp_path):
     ]
     assert new.data.window.threshold == {"d3d": 2e5, "jet": 1e5}
     assert new.data.signals["dens"].unit is None
+    assert "test machine" in result.changed["paths.data"]
 
 
 def test_chosen_signals_keep_their_order_with_profiles_last(tmp_path):

@@ -63,6 +63,10 @@ def signal_keys(old: OldConf, chosen: DataSet) -> dict[str, Any]:
     recipes = [expand(Recipe(recipe=Path(machine))) for machine in machines]
     names = _signal_names(old, chosen)
     if len(recipes) > 1:
+        old.changed["paths.data"] += (
+            ". FRNN scaled the test machine by its own statistics; here it gets the training "
+            "machine's, so give each signal one unit on both before trusting the score"
+        )
         windows = zip(machines, (recipe.window for recipe in recipes), strict=True)
         signals = {name: _in_common(name, recipes) for name in names}
         signals.setdefault("ip", _in_common("ip", recipes) | {"keep": False})

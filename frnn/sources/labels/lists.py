@@ -98,9 +98,9 @@ def _layout(lines: list[str], columns: Columns) -> Layout:
     if _any_column(headers, (*_time_names(columns), *FLAG_NAMES)):
         return named
     plain = find_numeric_layout(lines)
-    if plain.header_line is None:
-        return named if named.headers and not plain.first_row else plain
-    if re.match(COMMENT, lines[plain.header_line]):
+    if plain.first_row == len(lines) and named.headers:
+        return named
+    if plain.header_line is not None and re.match(COMMENT, lines[plain.header_line]):
         places = [str(i + 1) for i in range(len(plain.headers))]
         return replace(plain, headers=places, header_line=None)
     return plain

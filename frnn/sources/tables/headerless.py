@@ -1,7 +1,5 @@
 """Finding the layout of a file of numbers, which may have a header but seldom does."""
 
-import re
-
 from frnn.sources.tables.layout import (
     DELIMITERS,
     NUMBER,
@@ -13,8 +11,6 @@ from frnn.sources.tables.layout import (
     with_units,
 )
 
-_MISTYPED = re.compile(r"(?=.*[0-9])[-+.,0-9]*+[^0-9]?[-+.,0-9]*+")
-
 
 def find_numeric_layout(texts: list[str]) -> Layout:
     """The rows begin at the first line that begins with a number.
@@ -24,9 +20,11 @@ def find_numeric_layout(texts: list[str]) -> Layout:
     readings = {mark: [split_line(text, mark) for text in texts] for mark in DELIMITERS}
     delimiter = max(readings, key=lambda mark: _merit(readings[mark]))
     lines = readings[delimiter]
-    first_row = next((i for i, line in enumerate(lines) if _is_row(line)), 0)
+    first_row = next((i for i, line in enumerate(lines) if _is_row(line)), len(lines))
     rows = [line for line in lines[first_row:] if not line.comment]
     width = max(1, usual_width(rows))
+    while first_row and _is_mistyped(lines[first_row - 1], width):
+        first_row -= 1
     filled = max((_filled(row) for row in rows if len(row.cells) == width), default=0) or width
 
     at = first_row - 1
@@ -48,10 +46,16 @@ def _merit(lines: list[Line]) -> tuple[int, int]:
 
 
 def _is_row(line: Line) -> bool:
-    """Generously, so that a first row with a gap or a slip is not taken for a title."""
+    """A line of numbers and gaps counts too, so that a first row without its time is not lost."""
     if line.comment or not line.numbers:
         return False
-    return not line.words or bool(NUMBER.match(line.cells[0]) or _MISTYPED.fullmatch(line.cells[0]))
+    return not line.words or bool(NUMBER.match(line.cells[0]))
+
+
+def _is_mistyped(line: Line, width: int) -> bool:
+    """A digit in the first cell betrays a row, which must be refused and not taken for a title."""
+    fits = not line.comment and line.numbers > 0 and len(line.cells) == width
+    return fits and any(map(str.isdigit, line.cells[0]))
 
 
 def _filled(line: Line) -> int:

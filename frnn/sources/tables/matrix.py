@@ -1,6 +1,7 @@
 """A file of numbers as one array: quickly if a program wrote it, else as any other table."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 from frnn.sources.tables import limits
+from frnn.sources.tables.cells import is_text
 from frnn.sources.tables.files import load_table
 from frnn.sources.tables.headerless import find_numeric_layout
+from frnn.sources.tables.table import Table
 from frnn.sources.tables.text import read_bytes
-from frnn.sources.tables.values import numbers
+from frnn.sources.tables.values import numbers, signal
 
 # A last line that stops partway through a number, after a line that ends as 1.23456e+06 does.
 CUT_SHORT = re.compile(rb"\.\d{5,}e[-+]\d\d\r?\n[^\n]*[ \t,]-?\d(?:\.\d*(?:e[-+]?\d?)?)?\Z")
@@ -20,7 +23,7 @@ CUT_SHORT = re.compile(rb"\.\d{5,}e[-+]\d\d\r?\n[^\n]*[ \t,]-?\d(?:\.\d*(?:e[-+]
 
 class Matrix(NamedTuple):
     values: np.ndarray
-    """(rows, columns) float64, NaN for a gap."""
+    """(rows, columns) float64, NaN for a gap. Named columns of remarks are left out."""
     headers: list[str]
     """Empty if the file has none."""
     lines: np.ndarray | range
@@ -39,11 +42,24 @@ def read_matrix(path: Path, decimal: str | None) -> Matrix:
         return Matrix(values, [], range(1, len(values) + 1))
 
     table = load_table(path, decimal, find_numeric_layout)
-    places = [str(i + 1) for i in range(len(table.headers))]
-    headers = [] if table.headers == places else table.headers
-    table = table.renamed(places)  # headers may repeat
-    columns = [numbers(table, place) for place in places]
-    return Matrix(np.stack(columns, axis=1, dtype=np.float64), headers, table.places)
+    if not len(table.places):
+        raise InputError(f"{path}: has no rows of numbers")
+    headed = table.headers[0] != "1"
+    alone = (
+        replace(table, headers=[header], columns=[column])  # since headers may repeat
+        for header, column in zip(table.headers, table.columns, strict=True)
+    )
+    read = [(one.headers[0], _column(one, headed and at > 1)) for at, one in enumerate(alone)]
+    kept = [(header, column) for header, column in read if column is not None]
+    values = np.stack([column for _, column in kept], axis=1, dtype=np.float64)
+    return Matrix(values, [header for header, _ in kept if headed], table.places)
+
+
+def _column(table: Table, may_be_remarks: bool) -> np.ndarray | None:
+    (header,) = table.headers
+    if may_be_remarks and is_text(table[header]) and signal(table, header) is None:
+        return None
+    return numbers(table, header)
 
 
 def plain_numbers(data: bytes) -> np.ndarray | None:

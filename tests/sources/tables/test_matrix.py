@@ -26,6 +26,7 @@ SAVED = {
     "comments": f"# from the archive, on 3 May\n{CLEAN}% end\n",
     "header": f"time ip\n{CLEAN}",
     "units": f"time ip\ns kA\n{CLEAN}",
+    "remarks": "time,ip,note\n" + CLEAN.replace(" ", ",").replace("\n", ",checked\n"),
     "fortran": CLEAN.replace("1e20", "1.0D+20"),
     "utf-16": CLEAN.encode("utf-16"),
 }
@@ -50,6 +51,8 @@ def test_a_file_as_people_save_it_gives_the_same_numbers(tmp_path, way):
         ("0.1 O.5\n0.2 1\n0.3 2\n", "line 1: .*'O.5'"),
         ("O.1 0.5\n0.2 1\n0.3 2\n", "line 1: .*'O.1'"),
         ("1.00000e+00 1.25000e+06\n2.00000e+00 1.25000e+0", "partway through a number"),
+        ("time,ip\nabout 0.1,1\n0.2,1\n", "line 2: column 'time' holds 'about 0.1'"),
+        ("time,ip\n", "no rows"),
         ("", "is empty"),
         (b"\x00\x01\x02", "binary"),
     ],

@@ -15,3 +15,13 @@ signals:
   kappa: {valid: [0.8, 2.2]}
   # Early in a shot the reconstructed energy is often a little below zero.
   wmhd: {unit: J, valid: [-5.0e+4, 3.0e+5]}
+  # Taken where the export has them.
+  ip_error: {unit: A, optional: true}
+  greenwald_fraction: {valid: [0, 3], optional: true}
+  q95: {valid: [1, 50], optional: true}
+  beta_p: {valid: [-1, 3], optional: true}
+  n_equal_1_normalized: {valid: [0, 0.1], optional: true}
+  radiated_fraction: {valid: [0, 50], optional: true}
+  v_loop: {unit: V, valid: [-200, 200], optional: true}
+  lower_gap: {unit: m, valid: [0, 0.5], optional: true}
+  z_error: {unit: m, valid: [-1, 1], optional: true}

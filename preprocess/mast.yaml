@@ -18,6 +18,16 @@ signals:
     aliases: [summary/line_average_n_e, summary/line_averaged_density]
     unit: m^-3
     valid: [1.0e+17, 3.0e+20]
+  n_greenwald:
+    aliases: summary/greenwald_density
+    unit: m^-3
+    valid: [1.0e+18, 5.0e+20]
+    optional: true # not in the 2024 schema
+  p_rad:
+    aliases: summary/power_radiated
+    unit: W
+    valid: [-1.0e+5, 2.0e+7]
+    optional: true # not in the 2024 schema
   p_nbi:
     aliases: [summary/power_nbi, summary/total_power]
     unit: W
@@ -39,3 +49,16 @@ signals:
   a_minor: {aliases: equilibrium/minor_radius, unit: m, valid: [0.1, 1]}
   tritop: {aliases: equilibrium/triangularity_upper, valid: [-1, 1]}
   tribot: {aliases: equilibrium/triangularity_lower, valid: [-1, 1]}
+  # Thomson scattering, over major radius in metres.
+  te_profile:
+    aliases: [thomson_scattering/t_e, thomson_scattering/te]
+    unit: eV
+    valid: [0, 1.0e+4]
+    grid: {points: 24, start: 0.3, stop: 1.45}
+    optional: true
+  ne_profile:
+    aliases: [thomson_scattering/n_e, thomson_scattering/ne]
+    unit: m^-3
+    valid: [0, 3.0e+20]
+    grid: {points: 24, start: 0.3, stop: 1.45}
+    optional: true

@@ -21,15 +21,18 @@ class Grid(Settings):
 
 
 class Derivation(Settings):
-    op: Literal["ratio", "product", "difference", "mean", "deviation"]
-    of: Names
-    """Names of signals: two for a ratio or product, else one."""
+    op: Literal["ratio", "product", "difference", "mean", "deviation", "time"]
+    of: Names = ()
+    """Names of signals: two for a ratio or product, none for the time, else one."""
     over: float | None = Field(None, gt=0)
     """Seconds that a difference, mean or deviation looks back."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.op in ("ratio", "product"):
+        if self.op == "time":
+            if self.of or self.over is not None:
+                raise ValueError("the time takes neither `of` nor `over`")
+        elif self.op in ("ratio", "product"):
             if len(self.of) != 2 or self.over is not None:
                 raise ValueError(f"a {self.op} is of two signals, and takes no `over`")
         elif len(self.of) != 1 or self.over is None:
@@ -59,6 +62,8 @@ class SignalRecipe(Settings):
     max_age: float | None = Field(None, gt=0)
     """A held value is marked missing once it is this many seconds old."""
     channels: int | None = Field(None, ge=1, le=MAX_CHANNELS)
+    optional: bool = False
+    """Leave it out, rather than refuse, if no shot of the source has it."""
     keep: bool = True
     """False for a signal that only serves the window or a derivation."""
 
@@ -126,7 +131,9 @@ class Recipe(ReadOptions):
         if self.signals and other.signals:
             named = {
                 name: SignalRecipe(
-                    **_given(self.signals.get(name, how)) | {"keep": True} | _given(how)
+                    **_given(self.signals.get(name, how))
+                    | {"keep": True, "optional": False}
+                    | _given(how)
                 )
                 for name, how in other.signals.items()
             }

@@ -70,11 +70,14 @@ def remaining(recipe: Recipe, store: Store) -> Recipe:
 
 def overall(recipe: Recipe, rest: ResolvedRecipe) -> ResolvedRecipe:
     """`recipe` as from the store's own source, completed by what was inferred for the `rest`."""
-    signals = rest.signals | dict(recipe.signals or {})
-    for name, how in rest.signals.items():
-        signals[name] = signals[name].filled(
-            unit=how.unit, max_age=how.max_age, channels=how.channels
-        )
+    wanted = dict(recipe.signals or {})
+    signals = {
+        name: wanted.get(name, how)
+        .filled(unit=how.unit, max_age=how.max_age, channels=how.channels)
+        .model_copy(update={"optional": False})
+        for name, how in rest.signals.items()
+    }
+    signals = with_supports(signals, wanted, recipe.window)
     return rest.model_copy(update={"signals": signals, "window": recipe.window})
 
 

@@ -30,6 +30,7 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
             recipe.signals or dict.fromkeys(_names(sample), SignalRecipe()), recipe
         )
         seen = _examples(source, sample, signals)
+        signals = _available(signals, seen)
         steps = {name: _typical_step(examples) for name, examples in seen.items()}
         dt = recipe.dt or _middle([step for step in steps.values() if step])
         if dt is None:
@@ -96,12 +97,27 @@ def _examples(
         with contextlib.suppress(InputError):
             raw = source.read(shot, wanted_names(absent))
             seen |= {name: [s] for name, how in absent.items() if (s := find(raw, name, how))}
+    seen = {name: found for name, found in seen.items() if found or not signals[name].optional}
     if lacking := [name for name, examples in seen.items() if not examples]:
         hint = suggest(lacking[0], source.read(sample[0].id).series)
         raise InputError(f"has no signal named {', '.join(map(repr, lacking))}{hint}")
     if not seen:
         raise InputError("holds no signals")
     return seen
+
+
+def _available(signals: Signals, measured: Container[str]) -> Signals:
+    """Without the optional signals that the source lacks. Those that it has are now required."""
+    names = {name for name in signals if name in measured}
+    for name in _derivation_order(signals):
+        how = signals[name]
+        assert how.derive is not None
+        if not (lacking := set(how.derive.of) - names):
+            names.add(name)
+        elif not how.optional:
+            raise InputError(f"has no signal named '{min(lacking)}', from which '{name}' derives")
+    required = {"optional": False}
+    return {name: how.model_copy(update=required) for name, how in signals.items() if name in names}
 
 
 def _typical_step(examples: Sequence[Series]) -> float | None:
@@ -138,4 +154,4 @@ def _complete_derived(name: str, how: SignalRecipe, done: Signals, dt: float) ->
     channels = {done[operand].channels or 1 for operand in how.derive.of}
     if len(channels - {1}) > 1:
         raise InputError(f"'{name}' derives from profiles with different numbers of channels")
-    return how.filled(unit="", max_age=dt, channels=max(channels))
+    return how.filled(unit="", max_age=dt, channels=max(channels, default=1))

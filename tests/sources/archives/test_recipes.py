@@ -25,6 +25,7 @@ def test_both_mast_schemas_give_the_same_shot(tmp_path):
     (today, values), (earlier, _) = prepared(tmp_path, "recipe=mast", "quench=true")
     np.testing.assert_allclose(today.values, earlier.values, rtol=1e-6)
     assert today.label == earlier.label
+    assert (values["te_profile"].shape[1], "p_rad" in values) == (24, False)
     assert (today.label.disruption, today.time[-1]) == (0.2, 0.2)
     assert (values["ip"][-1], values["p_nbi"][-1], values["wmhd"][-1]) == (6e5, 2e6, 8e4)
 

@@ -9,6 +9,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export PYTHONUNBUFFERED=1
+export JAX_DISABLE_MOST_OPTIMIZATIONS=0 # test the programs that users run
 export XLA_PYTHON_CLIENT_PREALLOCATE=false # the GPU is shared with PyTorch, and between ranks
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

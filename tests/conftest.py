@@ -7,9 +7,19 @@ from hypothesis import settings
 # Set before JAX is imported: two virtual devices for pmap, and no silent broadcasting.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+# Tests spend their time compiling tiny programs, not running them. scripts/gpu.sh turns this off.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import jax
+
+        if jax.default_backend() != "gpu":
+            pytest.skip("needs an NVIDIA GPU; scripts/gpu.sh runs it")
 
 
 @pytest.fixture(scope="session")

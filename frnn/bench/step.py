@@ -66,17 +66,18 @@ def bench_step(
 
 
 def time_product(work: Workload, loop: Loop, device: jax.Device) -> float:
-    """Calls the step as an epoch does: the tape is on the device, and each patch is sent to it."""
+    """Calls the step as an epoch does: with the tape and the rows to play already on the device."""
     blueprint = Blueprint(work.model, (1,) * FEATURES, 1, loop)
     direction = descent_direction(work.optimiser)
     objective = Objective(TargetSettings(warning=WARNING))
-    train = make_step(blueprint, objective, Augmentation(), direction, [device])
+    train = make_step(blueprint, objective, direction, [device], Augmentation())
     weights = blueprint.initial_weights(seed=0)
     lanes = blueprint.init_state(weights, work.rows.shape[1])
     learner = replicate(Learner(weights, direction.init(weights), LossScale()), [device])
     progress = replicate(Progress(lanes), [device])
     epoch = Epoch(
         work.tape._replace(inputs=work.tape.inputs.astype(loop.dtype)),
+        work.rows.T[:, None],  # the one patch, on which steps beyond the last also land
         Emphasis.plain(work.tape.shot[-1] + 1, FEATURES),
         rate=np.array(work.optimiser.learning_rate, np.float32),
         weight=np.array(1 / work.rows.size, np.float32),
@@ -86,7 +87,7 @@ def time_product(work: Workload, loop: Loop, device: jax.Device) -> float:
 
     def step() -> None:
         nonlocal learner, progress
-        learner, progress = train(learner, progress, epoch, work.rows[None])
+        learner, progress = train(learner, progress, epoch)
 
     elapsed = milliseconds(step, lambda: jax.block_until_ready(learner))
     done = first_replica(progress)

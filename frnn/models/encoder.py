@@ -51,7 +51,8 @@ class ProfileEncoder(nnx.Module):
         self, channels: tuple[int, ...], settings: EncoderSettings, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
         """`channels` gives the width of each input, in order."""
-        grids, plain = defaultdict(list), []
+        grids: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        plain: list[tuple[int, int]] = []
         for size, end in zip(channels, np.cumsum(channels).tolist(), strict=True):
             encoded = size >= _FEWEST_POINTS and settings.blocks
             (grids[size] if encoded else plain).append((end - size, end))

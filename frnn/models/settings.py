@@ -75,5 +75,11 @@ class TargetSettings(Settings):
     horizons: tuple[PositiveFloat, ...] = Field((), max_length=64)
     """Of the hazard, in seconds, beside `warning`. None given means 1/4, 1/2 and 2 times that."""
     positive_weight: float = Field(1.0, gt=0)
+    ignore_last: float = Field(0.0, ge=0)
+    """Seconds before a disruption that teach nothing, since an alarm then is too late."""
+    ranking_weight: float = Field(0.0, ge=0)
+    """Of a loss that ranks the peaks of whole shots; zero leaves it out."""
+    early_weight: float = Field(0.6, ge=0)
+    """Within that loss, of peaks that come too early."""
     cause_weight: float = Field(0.0, ge=0)
     """Of a second head that names the cause; zero leaves it out."""

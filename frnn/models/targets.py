@@ -65,6 +65,10 @@ class Objective:
         """Whether a score is the chance of a disruption within the warning time."""
         return self.target.type in ("binary", "hazard")
 
+    def danger(self, outputs: jax.Array) -> jax.Array:
+        """The score before it is squashed to a probability, or nearly so under the hazard."""
+        return jax.nn.logsumexp(outputs[..., : self.horizons.index(self.warning) + 1], axis=-1)
+
     def readings(self, outputs: jax.Array) -> jax.Array:
         """Outputs as they are shown and averaged: one for each horizon, then for each cause."""
         risk, causes = jnp.split(outputs, [len(self.horizons)], axis=-1)
@@ -82,7 +86,8 @@ class Objective:
             named = jax.nn.one_hot(truth.cause, len(self.causes))  # all zero where unknown
             surprise = -jnp.sum(named * jax.nn.log_softmax(causes), axis=-1)
             losses += self.target.cause_weight * positive * surprise
-        return jnp.sum(truth.weight * losses, where=truth.weight > 0)
+        counted = (truth.weight > 0) & (truth.lead >= self.target.ignore_last - ROUNDING)
+        return jnp.sum(truth.weight * losses, where=counted)
 
     def _step_losses(self, risk: jax.Array, positive: jax.Array, truth: Truth) -> jax.Array:
         kind, output = self.target.type, risk[..., 0]
@@ -94,7 +99,7 @@ class Objective:
         return hinge * _peak_shares(output, truth) if kind == "maxhinge" else hinge
 
 
-def pieces(first: jax.Array) -> jax.Array:
+def _pieces(first: jax.Array) -> jax.Array:
     """Numbers, under `first.size`, that tell apart the shots of a patch (time, batch)."""
     length, batch = first.shape
     return jnp.cumsum(first.at[0].set(False), axis=0) + length * jnp.arange(batch)[None]
@@ -112,7 +117,7 @@ def _hazard_losses(logits: jax.Array, lead: jax.Array, horizons: tuple[float, ..
 
 def _peak_shares(output: jax.Array, truth: Truth) -> jax.Array:
     """Put the weight of all of a shot's steps in the patch on its highest one."""
-    piece, live = pieces(truth.first), truth.weight > 0
+    piece, live = _pieces(truth.first), truth.weight > 0
     output = jnp.where(live, jax.lax.stop_gradient(output), -jnp.inf)
     highest = live & (output == jnp.full(piece.size, -jnp.inf).at[piece].max(output)[piece])
     steps, peaks = (jnp.zeros(piece.size).at[piece].add(marks)[piece] for marks in (live, highest))

@@ -5,8 +5,9 @@ steps of every lane, and the network's state carries from one patch to the next,
 shot begins. Every step of every shot is seen once an epoch; only the lanes' tails are masked.
 """
 
+import bisect
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +33,13 @@ class Tape(NamedTuple):
     """(rows,) int32: which, by its position among all the lanes' shots."""
 
 
+class Track(NamedTuple):
+    """Shots that are played together, and the steps that they take up: usually just one."""
+
+    shots: Sequence[int]
+    span: int
+
+
 @dataclass(frozen=True)
 class Lanes:
     """Which shots each lane plays. A function of the lengths alone, so all ranks agree on it.
@@ -41,38 +49,58 @@ class Lanes:
 
     lengths: Sequence[int]
     """Steps of each shot; shots are named by their position here."""
-    shots: Sequence[Sequence[int]]
+    tracks: Sequence[Sequence[Track]]
     """Of each lane."""
     workers: int
     patch_length: int
 
     @classmethod
-    def pack(cls, lengths: Sequence[int], workers: int, batch: int, patch_length: int) -> "Lanes":
-        """Give each shot, longest first, to the shortest lane so far, so lanes end together."""
-        shots: list[list[int]] = [[] for _ in range(workers * batch)]
-        loads = [(0, lane) for lane in range(len(shots))]
-        for shot in sorted(range(len(lengths)), key=lambda shot: -lengths[shot]):
+    def pack(
+        cls,
+        lengths: Sequence[int],
+        workers: int,
+        batch: int,
+        patch_length: int,
+        whole: bool = False,
+    ) -> "Lanes":
+        """Give each shot, longest first, to the shortest lane so far, so lanes end together.
+
+        With `whole`, no shot crosses from one patch into the next, and so all must fit in one.
+        """
+        order = sorted(range(len(lengths)), key=lambda shot: -lengths[shot])
+        if whole:
+            tracks = _fill_patches(order, lengths, patch_length)
+        else:
+            tracks = [Track([shot], lengths[shot]) for shot in order]
+        lanes: list[list[Track]] = [[] for _ in range(workers * batch)]
+        loads = [(0, lane) for lane in range(len(lanes))]
+        for track in tracks:
             load, lane = loads[0]
-            shots[lane].append(shot)
-            heapq.heapreplace(loads, (load + lengths[shot], lane))
-        return cls(lengths, shots, workers, patch_length)
+            lanes[lane].append(track)
+            heapq.heapreplace(loads, (load + track.span, lane))
+        return cls(lengths, lanes, workers, patch_length)
 
     @property
     def batch(self) -> int:
-        return len(self.shots) // self.workers
+        return len(self.tracks) // self.workers
 
     @property
     def patches(self) -> int:
         """In an epoch, and the same for every worker."""
-        return -(-max(self._load(lane) for lane in self.shots) // self.patch_length)
+        longest = max(sum(track.span for track in lane) for lane in self.tracks)
+        return -(-longest // self.patch_length)
+
+    @property
+    def most_in_a_track(self) -> int:
+        return max(len(track.shots) for lane in self.tracks for track in lane)
 
     def steps(self, worker: int) -> int:
         """Unmasked time steps of a worker in an epoch."""
-        return sum(self._load(self.shots[lane]) for lane in self._lanes(worker))
+        return sum(self.lengths[shot] for shot in self._shots(worker))
 
     def starts(self, worker: int) -> dict[int, int]:
         """A worker's shots, each with the row of that worker's tape at which it begins."""
-        shots = sorted(shot for lane in self._lanes(worker) for shot in self.shots[lane])
+        shots = sorted(self._shots(worker))
         rows = np.cumsum([0, *(self.lengths[shot] for shot in shots)])
         return dict(zip(shots, rows[:-1].tolist(), strict=True))
 
@@ -90,27 +118,44 @@ class Lanes:
         return tape
 
     def rows(self, worker: int, shuffle: Sequence[int] | None = None) -> np.ndarray:
-        """(patches, patch_length, batch) int32 rows of the worker's tape, or MASKED.
+        """(batch, patches, patch_length) int32 rows of the worker's tape, or MASKED.
 
-        `shuffle` seeds the order of the shots within each lane.
+        `shuffle` seeds the order of the tracks within each lane.
         """
-        count = len(self.lengths)
-        turn = (
-            range(count) if shuffle is None else np.random.default_rng(shuffle).permutation(count)
-        )
-        starts, lanes = self.starts(worker), self._lanes(worker)
-        rows = np.full((len(lanes), self.patches * self.patch_length), MASKED, np.int32)
-        for played, lane in zip(rows, lanes, strict=True):
-            at = 0
-            for shot in sorted(self.shots[lane], key=turn.__getitem__):
-                length = self.lengths[shot]
-                played[at : at + length] = np.arange(starts[shot], starts[shot] + length)
-                at += length
-        return rows.T.reshape(self.patches, self.patch_length, len(lanes))
+        turn = np.arange(len(self.lengths))
+        if shuffle is not None:
+            turn = np.random.default_rng(shuffle).permutation(turn)
+        starts = self.starts(worker)
+        rows = np.full((self.batch, self.patches * self.patch_length), MASKED, np.int32)
+        for played, lane in zip(rows, self._lanes(worker), strict=True):
+            begins = 0
+            for track in sorted(lane, key=lambda track: turn[track.shots[0]]):
+                at, begins = begins, begins + track.span
+                for shot in track.shots:
+                    length = self.lengths[shot]
+                    played[at : at + length] = np.arange(starts[shot], starts[shot] + length)
+                    at += length
+        return rows.reshape(self.batch, self.patches, self.patch_length)
 
-    def _lanes(self, worker: int) -> range:
+    def _lanes(self, worker: int) -> Sequence[Sequence[Track]]:
         # Dealt in turn: with fewer shots than lanes the first lanes are the full ones.
-        return range(worker, len(self.shots), self.workers)
+        return self.tracks[worker :: self.workers]
 
-    def _load(self, shots: Iterable[int]) -> int:
-        return sum(self.lengths[shot] for shot in shots)
+    def _shots(self, worker: int) -> list[int]:
+        return [shot for lane in self._lanes(worker) for track in lane for shot in track.shots]
+
+
+def _fill_patches(order: Sequence[int], lengths: Sequence[int], size: int) -> list[Track]:
+    """Put each shot into the fullest patch that has room for it."""
+    patches: list[list[int]] = []
+    rooms: list[tuple[int, int]] = []  # steps left and the patch that has them, sorted
+    for shot in order:
+        place = bisect.bisect_left(rooms, (lengths[shot], 0))
+        if place < len(rooms):
+            room, patch = rooms.pop(place)
+        else:
+            room, patch = size, len(patches)
+            patches.append([])
+        patches[patch].append(shot)
+        bisect.insort(rooms, (room - lengths[shot], patch))
+    return [Track(shots, size) for shots in patches]

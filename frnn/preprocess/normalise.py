@@ -12,11 +12,16 @@ from frnn.primitives.shot import Shot, Signal
 
 _ROBUST_SAMPLES = 256
 """Per shot and signal, so that memory does not grow with the length of shots."""
+_FROM_SAMPLES = ("robust", "quantile")
 _IQR_OF_A_NORMAL = 1.349
+_LEVELS = tuple((knot + 0.5) / 64 for knot in range(64))
+
+_Fit = tuple[float, float, tuple[float, ...]]
+"""One signal's part of a `Scaling`."""
 
 
 class NormaliserSettings(Settings):
-    type: Literal["robust", "var", "meanvar", "averagevar", "minmax"] = "robust"
+    type: Literal["robust", "quantile", "var", "meanvar", "averagevar", "minmax"] = "robust"
     clip: float | None = Field(None, gt=0, le=60_000)
     """Outputs stay within plus or minus this. None means 10 for `robust`, else 100."""
     window: int = Field(10, ge=1, le=10_000)
@@ -35,6 +40,8 @@ class Scaling(Settings):
 
     centre: tuple[float, ...]
     gain: tuple[float, ...]
+    knots: tuple[tuple[float, ...], ...] = ()
+    """For `quantile`: evenly spaced quantiles of each signal, after the above."""
 
 
 class Normaliser(Settings):
@@ -62,7 +69,12 @@ class Normaliser(Settings):
         limit = self.settings.clip or (10 if kind == "robust" else 100)
         with np.errstate(over="ignore", invalid="ignore"):
             x = (shot.values - centre) * gain
-        x = np.clip(np.arcsinh(x) if kind == "robust" else x, -limit, limit)
+        if kind == "robust":
+            x = np.arcsinh(x)
+        elif kind == "quantile":
+            columns = np.split(x, np.cumsum(self.channels)[:-1], axis=1)
+            x = np.hstack(list(map(_rank, columns, scaling.knots)), dtype=np.float32)
+        x = np.clip(x, -limit, limit)
         x[np.isnan(x)] = 0
         if kind == "averagevar":
             x = _trailing_average(x, self.settings.window, self.settings.window_decay)
@@ -85,10 +97,10 @@ def fit_normaliser(
         [summary for machine in summaries.values() for summary in machine[k]]
         for k in range(len(signals))
     ]
-    pooled = [_centre_and_gain(signal, settings.type) for signal in everything]
+    pooled = [_fit(signal, settings.type) for signal in everything]
     machines = {
         machine: _scaling(
-            _centre_and_gain(signal, settings.type) if signal else fallback
+            _fit(signal, settings.type) if signal else fallback
             for signal, fallback in zip(by_signal, pooled, strict=True)
         )
         for machine, by_signal in summaries.items()
@@ -100,10 +112,20 @@ def fit_normaliser(
 
 def _summarise(values: np.ndarray, kind: str) -> np.ndarray:
     """What one shot contributes, in float64: the square of a density overflows float32."""
-    if kind == "robust":
+    if kind in _FROM_SAMPLES:
         return values[:: -(-len(values) // _ROBUST_SAMPLES)].astype(np.float64)
     values = values.astype(np.float64)
     return np.array([values.mean(), values.std(), values.min(), values.max()])
+
+
+def _fit(summaries: list[np.ndarray], kind: str) -> _Fit:
+    centre, gain = _centre_and_gain(summaries, kind)
+    if kind != "quantile":
+        return centre, gain, ()
+    knots = np.quantile(np.concatenate(summaries or [np.zeros(1)]), _LEVELS)
+    # Rounded as the inputs will be, so that a value that many steps share lands on its knot.
+    scaled = (knots.astype(np.float32) - np.float32(centre)) * np.float32(gain)
+    return centre, gain, tuple(np.nan_to_num(scaled).tolist())
 
 
 def _centre_and_gain(summaries: list[np.ndarray], kind: str) -> tuple[float, float]:
@@ -113,7 +135,7 @@ def _centre_and_gain(summaries: list[np.ndarray], kind: str) -> tuple[float, flo
     """
     if not summaries:
         return 0.0, 0.0
-    if kind == "robust":
+    if kind in _FROM_SAMPLES:
         values = np.concatenate(summaries)
         low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
         spread = (high - low) / _IQR_OF_A_NORMAL or _typical(np.abs(values - centre))
@@ -134,9 +156,16 @@ def _typical(spreads: np.ndarray) -> float:
     return float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
 
 
-def _scaling(pairs: Iterable[tuple[float, float]]) -> Scaling:
-    centre, gain = zip(*pairs, strict=True)
-    return Scaling(centre=centre, gain=gain)
+def _scaling(fits: Iterable[_Fit]) -> Scaling:
+    centre, gain, knots = zip(*fits, strict=True)
+    return Scaling(centre=centre, gain=gain, knots=knots if any(knots) else ())
+
+
+def _rank(x: np.ndarray, knots: Sequence[float]) -> np.ndarray:
+    """Where x lies among the training values, as a uniform of unit variance. Ties share a rank."""
+    distinct, which = np.unique(knots, return_inverse=True)
+    levels = np.bincount(which, _LEVELS) / np.bincount(which)
+    return np.interp(x, distinct, (levels - 0.5) * 12**0.5)
 
 
 def _trailing_average(x: np.ndarray, window: int, decay: float) -> np.ndarray:

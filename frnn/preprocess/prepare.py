@@ -89,7 +89,9 @@ class _OnGrid(dict[str, tuple[np.ndarray, np.ndarray]]):
 
     def __missing__(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         how, time, dt = self._recipe.signals[name], self._time, self._recipe.dt
-        if how.derive:
+        if how.derive and how.derive.op == "time":
+            series = Series(time, believed(time[:, None], how))
+        elif how.derive:
             operands, gaps = zip(*(self[operand] for operand in how.derive.of), strict=True)
             values = believed(derive(how.derive, operands, dt), how)
             series = Series(time, np.where(np.any(gaps, axis=0)[:, None], np.nan, values))

@@ -51,7 +51,7 @@ class Scorer:
         self._shots, self._design, self._devices = shots, design, devices
         batch = _batch_for(lengths, devices)
         self._lanes = Lanes.pack(lengths, len(devices), batch, _PATCH_LENGTH)
-        self._rows = [self._lanes.rows(worker) for worker in workers]
+        self._rows = [self._lanes.rows(worker).transpose(1, 2, 0) for worker in workers]
         self._begin, self._score_patch = _compiled(
             design.blueprint(loop), design.objective, batch, tuple(devices)
         )

@@ -59,7 +59,8 @@ def _dead(recipe: ResolvedRecipe, shots: int, rate: float, rng: np.random.Genera
     measured = {
         name: rng.random(shots) < rate for name, how in recipe.signals.items() if not how.derive
     }
-    return np.stack(
-        [np.any([measured[name] for name in recipe.origins(kept)], axis=0) for kept in recipe.kept],
-        axis=1,
-    )
+    dead = np.zeros((shots, len(recipe.kept)), bool)
+    for column, kept in enumerate(recipe.kept):
+        for name in recipe.origins(kept):
+            dead[:, column] |= measured[name]
+    return dead

@@ -3,14 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
 from functools import partial
 
 import jax
 import numpy as np
 import pandas as pd
 
-from frnn.config.schema import TrainingSettings
 from frnn.evaluate import roc
 from frnn.kernels import Loop
 from frnn.models.blueprint import Weights
@@ -48,9 +46,7 @@ def train_epochs(
 ) -> Checkpoint:
     """Carry on from `checkpoint`, if any, and give the last one. Test shots are never read."""
     config, settings, folder = plan.config, plan.config.training, RunFolder(plan.config.out)
-    lanes = _pack(
-        [shot.steps for shot in plan.splits["train"]], settings, world.size * len(devices)
-    )
+    lanes = _pack(plan, world.size * len(devices))
     trainer = _trainer(plan, store, loop, world, devices, lanes, checkpoint)
     judge = _Judge(plan, store, loop, world, devices)
     labels = [shot.label for shot in plan.splits["train"] if shot.label]
@@ -78,16 +74,19 @@ def train_epochs(
     return checkpoint
 
 
-def _pack(lengths: Sequence[int], settings: TrainingSettings, workers: int) -> Lanes:
+def _pack(plan: Plan, workers: int) -> Lanes:
     """Left open, the batch is the usual one, or less where an epoch would be only a few steps."""
+    settings, lengths = plan.config.training, [shot.steps for shot in plan.splits["train"]]
     fillable = sum(lengths) // (workers * max(_FEWEST_PATCHES * settings.length, *lengths))
     batch = settings.batch or min(_USUAL_BATCH, 1 << max(fillable.bit_length() - 1, 0))
-    lanes = Lanes.pack(lengths, workers, batch, settings.length)
-    filled = sum(lengths) / (lanes.patches * lanes.patch_length * len(lanes.shots))
+    lanes = Lanes.pack(
+        lengths, workers, batch, settings.length, bool(plan.config.target.ranking_weight)
+    )
+    filled = sum(lengths) / (lanes.patches * lanes.patch_length * len(lanes.tracks))
     advice = "; a smaller training.batch or training.length would waste less" * (filled < 0.5)
     log.info(
         "epoch: %d steps of %d lanes x %d, %.0f%% full%s",
-        *(lanes.patches, len(lanes.shots), lanes.patch_length, 100 * filled, advice),
+        *(lanes.patches, len(lanes.tracks), lanes.patch_length, 100 * filled, advice),
     )
     return lanes
 

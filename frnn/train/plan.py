@@ -56,7 +56,7 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
         config = _resolved(config, recipe)
         splits = split_shots(store.entries, config.data.split, config.seed)
         log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
-        _check_alarm(config, recipe, splits)
+        _check(config, recipe, splits)
         parent = config.training.start_from
         start = load_start(parent, splits) if parent else None
         weights = start.weights if start else None
@@ -114,8 +114,18 @@ def _resolved(config: Config, recipe: ResolvedRecipe) -> Config:
     return with_absolute_paths(config.model_copy(update={"data": data}))
 
 
-def _check_alarm(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
-    """What would otherwise fail only after the last epoch."""
+def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
+    """What the data cannot serve, before the folder is tied to this configuration."""
+    longest = max(shot.steps for shot in splits["train"])
+    if (
+        config.target.ranking_weight
+        and longest > config.training.length
+        and not config.model.is_baseline
+    ):
+        raise InputError(
+            "target.ranking_weight is a loss on whole shots, so a patch must hold them: "
+            f"raise training.length to {longest:,}"
+        )
     check_rule(config.alarm, recipe.layout)
     clean = sum(not (shot.label and shot.label.disruptive) for shot in splits["validation"])
     if clean < (needed := clean_shots_needed(config.alarm)):

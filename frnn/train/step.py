@@ -10,6 +10,7 @@ import optax
 
 from frnn.models.blueprint import Blueprint, Weights
 from frnn.models.network import State
+from frnn.models.ranking import Ranking
 from frnn.models.targets import Objective, Truth
 from frnn.parallel.devices import AXIS
 from frnn.preprocess.lanes import Tape
@@ -40,6 +41,11 @@ class Epoch(NamedTuple):
     """What one device holds fixed through an epoch."""
 
     tape: Tape
+    rows: np.ndarray
+    """int32 (batch, patches, time) rows of the tape, negative where masked.
+
+    A whole epoch's are sent at once: a transfer every step would cost the host more than the step.
+    """
     emphasis: Emphasis
     rate: np.ndarray
     weight: np.ndarray
@@ -51,24 +57,21 @@ class Epoch(NamedTuple):
     """uint32, different for every device, rank and epoch; decides the dropout masks."""
 
 
-Step = Callable[[Learner, Progress, Epoch, np.ndarray], tuple[Learner, Progress]]
+Step = Callable[[Learner, Progress, Epoch], tuple[Learner, Progress]]
 
 
 def make_step(
     blueprint: Blueprint,
     objective: Objective,
-    augment: Augmentation,
     direction: optax.GradientTransformation,
     devices: list[jax.Device],
+    augment: Augmentation,
+    ranking: Ranking | None = None,
 ) -> Step:
-    """Every argument of the step has a leading device axis; the first two are consumed.
+    """Every argument of the step has a leading device axis; the first two are consumed."""
 
-    The last is the patch: int32 (devices, time, batch) rows of the tape, negative where masked.
-    """
-
-    def step(
-        learner: Learner, progress: Progress, epoch: Epoch, rows: jax.Array
-    ) -> tuple[Learner, Progress]:
+    def step(learner: Learner, progress: Progress, epoch: Epoch) -> tuple[Learner, Progress]:
+        rows = epoch.rows[:, progress.steps].T
         x, lead, first, shot = (column[jnp.maximum(rows, 0)] for column in epoch.tape)
         weight, cause, dead = (column[shot] for column in epoch.emphasis)
         truth = Truth(lead, first, weight * (rows >= 0), cause)
@@ -80,7 +83,10 @@ def make_step(
         def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
             lanes, outputs = blueprint.apply(weights, progress.lanes, x, first, key)
             losses = jax.vmap(objective.loss, (0, None))(outputs, truth)
-            return losses.sum() * epoch.weight * scale, (losses.mean(), lanes)
+            total = losses.sum()
+            if ranking:
+                total += jax.vmap(ranking.loss, (0, None))(objective.danger(outputs), truth).sum()
+            return total * epoch.weight * scale, (losses.mean(), lanes)
 
         gradients, (loss, lanes) = jax.grad(scaled_loss, has_aux=True)(learner.weights)
         gradients = jax.tree.map(lambda g: g / scale, jax.lax.psum(gradients, AXIS))

@@ -8,6 +8,7 @@ import numpy as np
 
 from frnn.config.schema import Config
 from frnn.models.blueprint import Blueprint, Weights
+from frnn.models.ranking import Ranking
 from frnn.models.targets import Objective
 from frnn.parallel.average import Averager
 from frnn.parallel.devices import first_replica, replicate, shard
@@ -52,7 +53,9 @@ class Trainer:
         self._own_steps = sum(map(lanes.steps, self._workers))
 
         direction = descent_direction(config.optimiser, config.model.ensemble)
-        self._step = make_step(blueprint, objective, augment, direction, devices)
+        ranking = Ranking(config.target, config.alarm, lanes.most_in_a_track)
+        extras = augment, ranking if config.target.ranking_weight else None
+        self._step = make_step(blueprint, objective, direction, devices, *extras)
         optimiser = {"moments": jax.jit(direction.init)(weights), "scale": LossScale()}
         if optimisers:  # on another number of ranks, each takes over some earlier rank's
             optimiser = from_names(optimisers[world.rank % len(optimisers)], like=optimiser)
@@ -79,11 +82,10 @@ class Trainer:
         config, lanes = self._config, self._lanes
         rate = learning_rate(config.optimiser, number, lanes.workers)
         epoch = self._constants(number, rate, emphasis)
-        patches = np.stack([lanes.rows(w, [config.seed, number]) for w in self._workers], axis=1)
         every = lanes.patches if config.parallel.every == "epoch" else config.parallel.every
         progress = replicate(Progress(self._fresh_lanes), self._devices)
-        for step, rows in enumerate(patches, start=1):
-            self._learner, progress = self._step(self._learner, progress, epoch, rows)
+        for step in range(1, lanes.patches + 1):
+            self._learner, progress = self._step(self._learner, progress, epoch)
             if self._average and (step % every == 0 or step == lanes.patches):
                 self._learner = self._learner._replace(weights=self._average(self._learner.weights))
             after_step()
@@ -93,9 +95,11 @@ class Trainer:
         return EpochResult(float(loss / sum(lanes.lengths)), rate, scale, int(skipped))
 
     def _constants(self, number: int, rate: float, emphasis: Emphasis) -> Epoch:
-        def seed(worker: int) -> np.ndarray:
-            return np.random.SeedSequence([self._config.seed, number, worker]).generate_state(1)[0]
+        seed, weight = self._config.seed, self._lanes.patches / max(self._own_steps, 1)
 
-        weight = self._lanes.patches / max(self._own_steps, 1)
-        own = [(np.float32(rate), np.float32(weight), seed(worker)) for worker in self._workers]
-        return Epoch(self._tape, replicate(emphasis, self._devices), *shard(own, self._devices))
+        def own(worker: int) -> tuple[object, ...]:
+            rows = self._lanes.rows(worker, [seed, number])
+            masks = np.random.SeedSequence([seed, number, worker]).generate_state(1)[0]
+            return rows, emphasis, np.float32(rate), np.float32(weight), masks
+
+        return Epoch(self._tape, *shard([own(worker) for worker in self._workers], self._devices))

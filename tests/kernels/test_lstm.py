@@ -26,8 +26,6 @@ def make_loop(name, width):
     kind, dtype = name.split("-")
     if kind != "fused":
         return Loop("scan", jnp.dtype(dtype), platform=kind)
-    if jax.default_backend() != "gpu":
-        pytest.skip("the fused kernel needs an NVIDIA GPU")
     return choose_loop("fused", width, jnp.dtype(dtype), jax.devices()[0])
 
 

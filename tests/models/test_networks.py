@@ -1,5 +1,6 @@
 """Every network, behind the profile encoder, keeps the one contract."""
 
+import dataclasses
 import functools
 
 import jax
@@ -9,8 +10,9 @@ import pytest
 from flax import nnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 
-from frnn.kernels import Loop
+from frnn.kernels import Loop, choose_loop
 from frnn.models.blueprint import Blueprint
 from frnn.models.settings import NETWORKS, ModelSettings
 from frnn.primitives.errors import InputError
@@ -153,3 +155,21 @@ def test_dropout_follows_its_key_and_is_off_without_one():
 def test_only_a_network_can_be_plugged_in(name, cause):
     with pytest.raises(InputError, match=cause):
         Model(name)
+
+
+@pytest.mark.gpu
+@each_network
+def test_an_ensemble_in_half_precision_on_a_gpu_has_the_gradients_of_float32(kind):
+    exact, (x, reset) = Model(kind, ensemble=2), inputs(0)
+    loop = choose_loop("fused" if kind == "lstm" else "scan", WIDTH, jnp.float16, jax.devices()[0])
+
+    def gradients(blueprint):
+        def total(weights):
+            return blueprint.apply(weights, blueprint.init_state(weights, BATCH), x, reset)[1].sum()
+
+        return ravel_pytree(jax.jit(jax.grad(total))(exact.weights))[0]
+
+    with jax.default_matmul_precision("highest"):
+        expected = gradients(exact.blueprint)
+    found = gradients(dataclasses.replace(exact.blueprint, loop=loop))
+    assert jnp.linalg.norm(found - expected) < 1e-2 * jnp.linalg.norm(expected)

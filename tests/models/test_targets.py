@@ -3,6 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from frnn.evaluate import AlarmSettings
+from frnn.models.ranking import Ranking
 from frnn.models.settings import TargetSettings
 from frnn.models.targets import UNKNOWN_CAUSE, Objective, Truth
 
@@ -71,3 +73,23 @@ def test_the_cause_counts_only_where_it_is_known_and_near():
     total = loss(named, outputs, [0, 0.5, 0], cause=[0, 0, UNKNOWN_CAUSE])
     assert total == pytest.approx(2 * np.log(4))
     np.testing.assert_allclose(named.readings(jnp.array(outputs[0])), [1, 0.25, 0.75], rtol=1e-6)
+
+
+def test_the_last_moments_can_be_ignored():
+    assert loss(objective("hinge", ignore_last=0.03), [0, 0, 0], [0.04, 0.03, 0.02]) == 2
+
+
+def test_ranking_matches_a_case_worked_by_hand():
+    # One lane holds a disruptive shot and a clean one; the other, a clean one and masked rows.
+    lead = [[0.3, 0.1, 0.01, INF], [INF, INF, 0.1, 0.1]]
+    output = [[1.0, 2.0, 9.0, 0.5], [-1.0, -40.0, 9.0, 9.0]]
+    first = [[True, False, False, True], [True, False, True, True]]
+    weight = [[1.0] * 4, [1.0, 1.0, 0.0, 0.0]]
+    truth = Truth(*(jnp.array(part).T for part in (lead, first, weight)), cause=None)
+    target = TargetSettings(ranking_weight=2, early_weight=0.5)
+    ranking = Ranking(target, AlarmSettings(max_warning=0.2), slots=2)
+    clean = np.array([0.5, -1.0])
+    pairs = np.logaddexp(0, clean - 2) + 0.5 * np.logaddexp(0, 1 - clean)
+    value, gradient = jax.value_and_grad(ranking.loss)(jnp.array(output).T, truth)
+    assert value == pytest.approx(2 * pairs.mean() * 6)
+    assert np.sign(gradient.T).tolist() == [[1, -1, 0, -1], [-1, 0, 0, 0]]

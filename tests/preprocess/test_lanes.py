@@ -16,8 +16,8 @@ def played(lanes, worker, shuffle):
         for step in range(lanes.lengths[shot])
     }
     rows = lanes.rows(worker, shuffle)
-    assert rows.shape[:2] == (lanes.patches, lanes.patch_length)
-    return [[owner.get(row) for row in lane] for lane in rows.reshape(-1, rows.shape[-1]).T]
+    assert rows.shape == (lanes.batch, lanes.patches, lanes.patch_length)
+    return [[owner.get(row) for row in lane] for lane in rows.reshape(len(rows), -1)]
 
 
 @given(LENGTHS, SIZE, SIZE, SIZE)
@@ -39,7 +39,7 @@ def test_every_step_is_played_once_in_order_and_only_tails_are_masked(
 @given(LENGTHS, SIZE, SIZE)
 def test_lanes_end_within_one_shot_of_each_other(lengths, workers, batch):
     loads = [
-        sum(lengths[shot] for shot in lane) for lane in Lanes.pack(lengths, workers, batch, 4).shots
+        sum(span for _, span in lane) for lane in Lanes.pack(lengths, workers, batch, 4).tracks
     ]
     assert max(loads) - min(loads) <= max(lengths)
 
@@ -59,3 +59,15 @@ def test_the_order_follows_the_seed_and_epoch():
 def test_a_few_shots_are_spread_over_the_workers():
     lanes = Lanes.pack([5] * 4, 4, 16, 8)
     assert [lanes.steps(worker) for worker in range(4)] == [5] * 4
+
+
+@given(LENGTHS, SIZE, SIZE)
+def test_whole_shots_never_cross_a_patch(lengths, workers, batch):
+    lanes, seen = Lanes.pack(lengths, workers, batch, 40, whole=True), []
+    for lane in (lane for worker in range(workers) for lane in played(lanes, worker, [3])):
+        for patch in (list(filter(None, lane[at : at + 40])) for at in range(0, len(lane), 40)):
+            shots = [shot for shot, step in patch if step == 0]
+            assert patch == [(shot, step) for shot in shots for step in range(lengths[shot])]
+            assert len(shots) <= lanes.most_in_a_track
+            seen += shots
+    assert sorted(seen) == list(range(len(lengths)))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
 from frnn.primitives.shot import Label, Shot, ShotId, Signal
 
-TYPES = ["robust", "var", "meanvar", "averagevar", "minmax"]
+TYPES = ["robust", "quantile", "var", "meanvar", "averagevar", "minmax"]
 
 
 def shot(values, machine="jet", missing=False):
@@ -62,6 +62,12 @@ def test_a_signal_that_never_varied_is_ignored(kind, constant):
 def test_beam_power_that_is_mostly_off_keeps_a_sensible_scale(kind):
     shots = [shot([0] * 10)] * 8 + [shot([0] * 5 + [2e6] * 5)]
     assert 0.3 < fitted(kind, shots)([2e6])[0] < 3
+
+
+def test_quantiles_make_any_distribution_uniform():
+    values = np.random.default_rng(0).lognormal(45, 2, 200)
+    ranks = fitted("quantile", [shot(values)])(np.sort(values))
+    np.testing.assert_allclose(ranks, np.linspace(-(3**0.5), 3**0.5, 200), atol=0.05)
 
 
 def test_held_values_do_not_count():

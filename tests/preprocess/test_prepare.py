@@ -144,6 +144,13 @@ def test_derived_signals_match_cases_worked_by_hand(derive, expected):
     np.testing.assert_allclose(column({"derive": derive}, **signals), expected, rtol=1e-6)
 
 
+def test_the_time_is_a_signal_that_is_never_missing():
+    raw = raw_shot(a=(TIME, np.where(RAMP > 2, NAN, 1)))
+    shot = prepared(raw, signals={"a": {}, "clock": {"derive": {"op": "time"}}})
+    np.testing.assert_allclose(shot.values[:, 1], TIME, rtol=1e-6)
+    assert not shot.missing[:, 1].any()
+
+
 def test_a_trailing_mean_forgets_a_wild_sample():
     how = {"derive": {"op": "mean", "of": "a", "over": 0.02}}
     assert column(how, a=(TIME, np.where(RAMP == 2, 1e35, 1)))[4:] == [1] * 6

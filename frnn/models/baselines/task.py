@@ -1,5 +1,6 @@
 """What a baseline is told of its job, and what it learns from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from frnn.models.baselines.settings import BaselineSettings
 from frnn.primitives.shot import ShotId, Signal
+
+Arrays = dict[str, np.ndarray]
+"""All that a baseline has learnt. Runs store these names, so renaming one needs a migration."""
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,7 @@ class Example(NamedTuple):
     """(steps, features) float32, normalised and finite."""
     lead: np.ndarray
     """(steps,) seconds to the disruption; infinite in a clean shot."""
+
+
+Describe = Callable[[Task, np.ndarray, np.ndarray], np.ndarray]
+"""From a shot's inputs and some of its steps to one row for each, which uses no later step."""

@@ -33,12 +33,14 @@ data:
   T_warning: 0.3
   normalizer: var
   bleed_in: 0
-  signal_to_augment: None
+  cut_shot_ends: True
 model:
   rnn_size: 8
   rnn_layers: 1
   rnn_type: CuDNNLSTM
   length: 32
+  dense_size: 16
+  num_conv_filters: 8
   lr: 2e-3
   optimizer: adam
   shallow_model: {{type: xgboost}}
@@ -78,8 +80,9 @@ def test_keys_carry_over_in_our_units_and_the_rest_are_listed(tmp_path):
     assert (new.data.split.validation, new.data.split.test) == (0.3, 0.25)
     assert (new.model.width, new.training.monitor, new.training.epochs) == (8, "auc", 7)
     assert (new.optimiser.learning_rate, new.target.type, new.data.dt) == (2e-3, "hinge", 0.02)
+    assert (new.target.ignore_last, new.model.encoder.width) == (0.04, 4)
     assert set(result.dropped) == {
-        *("num_gpus", "data.bleed_in", "data.signal_to_augment"),
+        *("num_gpus", "data.bleed_in"),
         *("model.shallow_model.type", "model.rnn_sise"),
     }
     assert "did you mean 'model.rnn_size'" in result.dropped["model.rnn_sise"]
@@ -88,8 +91,18 @@ def test_keys_carry_over_in_our_units_and_the_rest_are_listed(tmp_path):
 
 
 def test_a_choice_without_a_counterpart_is_listed(tmp_path):
-    result, _ = converted(tmp_path, edit=("target: hinge", "target: ttdinv"))
-    assert "'ttdinv' has no counterpart" in result.dropped["target"]
+    result, _ = converted(tmp_path, edit=("CuDNNLSTM", "SimpleRNN"))
+    assert "'SimpleRNN' has no counterpart" in result.dropped["model.rnn_type"]
+
+
+@pytest.mark.parametrize(
+    ("switch", "kind"),
+    [("shallow: True", "boosting"), ("torch: yes", "tcn"), ("shallow: False", "lstm")],
+)
+def test_frnns_switches_choose_the_model(tmp_path, switch, kind):
+    result, new = converted(tmp_path, edit=("rnn_sise: 3", switch))
+    assert new.model.type == kind
+    assert ("model.rnn_size" in result.dropped) == (kind != "lstm")
 
 
 @pytest.mark.parametrize("name", data_sets().sets)

@@ -23,7 +23,6 @@ from frnn.sources.source import ReadOptions
 from frnn.sources.tree.search import machine_folders, shot_lists
 
 _OLD_KEYS = ("fs_path", "paths.")
-_FALSE = ("false", "no", "off", "0")
 _LEAST_VALIDATION = 0.05
 _CURE = "add data.source=ROOT, the folder that holds signal_data and shot_lists"
 
@@ -69,7 +68,7 @@ def _locate(old: OldConf, chosen: DataSet, given: Any) -> tuple[Path, dict[str, 
     base = _absolute(old.text("fs_path", "."))
     signals = old.text("paths.signal_prepath", "signal_data").strip("/")
     folder = old.text("paths.shot_list_dir", "shot_lists").strip("/")
-    per_user = old.text("user_subdir", "true").casefold() not in _FALSE
+    per_user = old.switch("user_subdir", True)
     roots = [base / _login(), base] if per_user else [base]
     roots = [_absolute(str(given))] if given else roots
     root = next((root for root in roots if (root / signals).is_dir()), roots[0])
@@ -122,7 +121,7 @@ def _shares(old: OldConf, split: pd.DataFrame | None) -> dict[str, Any]:
         return {"data.split.validation": round(validation * train, 4)}
 
     key = "training.shuffle_training"
-    shuffled = old.text(key, "true").casefold() not in _FALSE
+    shuffled = old.switch(key, True)
     old.changed[key] = "now data.split.by; " + (
         "neighbouring shots stay together" if shuffled else "the newest shots are for testing"
     )

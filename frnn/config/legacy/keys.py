@@ -9,6 +9,8 @@ from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import Settings, load_settings
 from frnn.primitives.yaml_file import read_yaml
 
+_BASELINES = {"xgboost": "boosting", "random_forest": "forest", "svm": "svm", "mlp": "mlp"}
+
 
 class Rename(Settings):
     to: str
@@ -19,7 +21,7 @@ class Rename(Settings):
 def carry_keys(old: OldConf) -> dict[str, Any]:
     """Our dotted keys for all that is left of `old`, where the rest are recorded as dropped."""
     table = read_yaml(Path(__file__).with_suffix(".yaml")).values
-    new = _special(old)
+    new = _special(old) | _model(old)
     for key, rule in table["renamed"].items():
         if old.left.get(key) is not None:
             new = _renamed(old, key, Rename(**rule)) | new
@@ -59,10 +61,29 @@ def _special(old: OldConf) -> dict[str, Any]:
     if "earlystop" not in old.names("callbacks.list", "earlystop"):
         new["training.patience"] = None
     if old.left.get("target") == "maxhinge":
-        old.left["target"] = "hinge"
-        old.changed["target"] = "now hinge; every step counts, not only a chunk's highest"
         new["target.positive_weight"] = old.number("data.positive_example_penalty", 1)
     return new
+
+
+def _model(old: OldConf) -> dict[str, Any]:
+    """FRNN's switches overrule its rnn_type."""
+    new: dict[str, Any] = {}
+    if "model.dense_size" in old.left:  # the first of two layers; the second is a quarter of it
+        new["model.encoder.width"] = int(old.number("model.dense_size", 128)) // 4
+    on = [key for key in ("model.shallow", "model.torch", "model.keras_tcn") if old.switch(key)]
+    if not on:
+        return new
+    kind = "tcn"
+    if on[0] == "model.shallow":
+        learner = old.text("model.shallow_model.type", "xgboost")
+        if learner not in _BASELINES:
+            raise old.error("model.shallow_model.type", f"should be {' or '.join(_BASELINES)}")
+        kind = _BASELINES[learner]
+    old.changed[on[0]] = f"now model.type: {kind}, a model of that kind but not FRNN's own"
+    for key in ("model.rnn_type", "model.rnn_size", "model.rnn_layers"):
+        if old.take(key):
+            old.dropped[key] = f"the model is {kind}"
+    return new | {"model.type": kind}
 
 
 def _warning_times(old: OldConf, dt: float) -> dict[str, float]:
@@ -70,8 +91,12 @@ def _warning_times(old: OldConf, dt: float) -> dict[str, float]:
         old.changed["data.T_min_warn"] = "now alarm.min_warning, in seconds rather than steps"
     least = old.number("data.T_min_warn", 30) * dt
     warning = old.number("data.T_warning", 1.024)
+    cut = old.switch("data.cut_shot_ends")
+    if cut:
+        old.changed["data.cut_shot_ends"] = "now target.ignore_last; clean shots keep their ends"
     return {
         "target.warning": warning,
+        "target.ignore_last": round(least, 9) if cut else 0.0,
         "alarm.min_warning": round(least, 9),
         "alarm.max_warning": warning if warning > least else round(least + dt, 9),
     }

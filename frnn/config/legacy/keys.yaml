@@ -15,7 +15,19 @@ renamed:
     choices: {float32: fp32, float16: fp16}
   target:
     to: target.type
-    choices: {hinge: hinge, binary: binary}
+    choices: {hinge: hinge, maxhinge: maxhinge, binary: binary, ttd: ttd, ttdinv: ttdinv,
+              ttdlinear: ttdlinear}
+    warning: only the ttd targets differ, by measuring time in units of the warning time
+  data.equalize_classes:
+    to: training.balance
+    warning: shots are weighted, where FRNN drew them again
+  training.ranking_difficulty_fac:
+    to: training.hard_shots
+    warning: shots are weighted, where FRNN drew them again
+  model.num_conv_layers: {to: model.encoder.blocks}
+  model.num_conv_filters:
+    to: model.encoder.filters
+    warning: every convolution is followed by a ReLU
   model.rnn_type:
     to: model.type
     choices: {LSTM: lstm, CuDNNLSTM: lstm}
@@ -59,22 +71,21 @@ dropped:
   test shots never join training:
     [data.bleed_in, data.bleed_in_repeat_fac, data.bleed_in_remove_from_test,
      data.bleed_in_equalize_sets]
-  inputs are not augmented:
+  see training.noise and training.signal_dropout, which treat all signals alike:
     [data.signal_to_augment, data.augmentation_mode, data.augment_during_training, training.noise]
-  shots are trained on to their end: [data.cut_shot_ends]
   a run makes its own store and statistics: [data.recompute, data.recompute_normalization]
   every listed shot is used, once an epoch:
-    [data.use_shots, data.equalize_classes, training.ranking_difficulty_fac,
-     training.num_batches_minimum]
+    [data.use_shots, training.num_batches_minimum]
   FRNN applied it under maxhinge alone; see target.positive_weight: [data.positive_example_penalty]
-  only targets of the time to disruption need it: [data.T_max]
-  the converted model is always the LSTM:
-    [model.torch, model.shallow, model.shallow_model, model.keras_tcn, model.kernel_size_temporal,
-     model.tcn_layers, model.tcn_dropout, model.tcn_hidden, model.tcn_nbstacks,
-     model.tcn_skip_connect, model.tcn_activation, model.tcn_batch_norm, model.tcn_pack_layers]
-  FRNN's layers before the LSTM are not reproduced:
-    [model.num_conv_filters, model.size_conv_filters, model.num_conv_layers, model.pool_size,
-     model.dense_size, model.extra_dense_input, model.use_batch_norm, model.simple_conv]
+  no target looks further ahead than the warning time: [data.T_max]
+  baselines have settings of their own, under model.baseline: [model.shallow_model]
+  the tcn is shaped by model.layers, model.width and model.dropout:
+    [model.kernel_size_temporal, model.tcn_layers, model.tcn_dropout, model.tcn_hidden,
+     model.tcn_nbstacks, model.tcn_skip_connect, model.tcn_activation, model.tcn_batch_norm,
+     model.tcn_pack_layers]
+  the profiles' encoder has one design, with kernels of 3 and pools of 2:
+    [model.size_conv_filters, model.pool_size, model.extra_dense_input, model.use_batch_norm,
+     model.simple_conv]
   an L2 penalty is no weight decay; see optimiser.weight_decay:
     [model.regularization, model.dense_regularization]
   the loss is scaled dynamically: [model.loss_scale_factor]
@@ -82,7 +93,7 @@ dropped:
   scores do not depend on how shots are cut or batched: [model.pred_length, model.pred_batch_size]
   the network always carries its state and scores every step:
     [model.stateful, model.return_sequences]
-  an alarm counts from a shot's first step: [model.ignore_timesteps]
+  it counted from each shot's own start; see alarm.arm_time: [model.ignore_timesteps]
   shots are packed into lanes, without patches:
     [training.max_patch_length, training.num_shots_at_once, training.use_process_generator]
   for timing, use `frnn bench`:

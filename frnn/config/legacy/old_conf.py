@@ -8,6 +8,8 @@ from typing import Any
 from frnn.primitives.errors import InputError
 from frnn.primitives.yaml_file import read_yaml
 
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
 
 class OldConf:
     def __init__(self, path: Path, changes: Mapping[str, Any]) -> None:
@@ -28,6 +30,12 @@ class OldConf:
         if not isinstance(value, str) or "\0" in value:
             raise self.error(key, "should be one piece of text")
         return value
+
+    def switch(self, key: str, default: bool = False) -> bool:
+        word = self.text(key, str(default)).casefold()
+        if word not in (*_YES, *_NO):
+            raise self.error(key, f"should be True or False, not {word!r:.60}")
+        return word in _YES
 
     def names(self, key: str, *default: str) -> list[str]:
         value = self.take(key, list(default))

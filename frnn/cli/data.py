@@ -18,9 +18,11 @@ def simulate(
     machine: Annotated[str, typer.Option(help="large or small.")] = "large",
     seed: int = 0,
     dt: Annotated[float, typer.Option(help="Seconds between samples.")] = 0.005,
+    profiles: bool = True,
 ) -> None:
     """Simulate shots of a reduced tokamak."""
-    _show(frnn.inspect(frnn.simulate(shots, out, machine=machine, seed=seed, dt=dt)))
+    frnn.simulate(shots, out, machine=machine, seed=seed, dt=dt, profiles=profiles)
+    _show(frnn.inspect(out))
     typer.echo(f"store: {out}")
 
 

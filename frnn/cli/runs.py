@@ -22,7 +22,7 @@ def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs
     store = out / "simulated.h5"
     if not store.exists():
         log.info("simulating %s shots", f"{_DEMO_SHOTS:,}")
-        frnn.simulate(_DEMO_SHOTS, store)
+        frnn.simulate(_DEMO_SHOTS, store, profiles=False)
     with resources.as_file(resources.files(__package__) / "demo.yaml") as config:
         train(config, [f"data.source={store.absolute()}", f"out={out.absolute()}"])
 

@@ -65,14 +65,13 @@ def _regrid(values: np.ndarray, coordinates: np.ndarray | None, grid: Grid) -> n
     wanted = np.linspace(grid.start, grid.stop, grid.points)
     if coordinates is None:
         coordinates = np.linspace(grid.start, grid.stop, values.shape[1])
-    coordinates = np.broadcast_to(coordinates, values.shape)
     usable = np.isfinite(coordinates) & np.isfinite(values)
-    orderly = usable.all(axis=1) & (np.diff(coordinates, axis=1) > 0).all(axis=1)
+    positions = np.where(usable, coordinates, np.inf)
+    order = np.argsort(positions, axis=1, kind="stable")
+    positions, values = (np.take_along_axis(part, order, axis=1) for part in (positions, values))
+    distinct = np.isfinite(positions)
+    distinct[:, 1:] &= positions[:, 1:] != positions[:, :-1]
     result = np.full((len(values), grid.points), np.nan, np.float32)
-    for row, (x, y) in enumerate(zip(coordinates, values, strict=True)):
-        if not orderly[row]:
-            x, first = np.unique(x[usable[row]], return_index=True)
-            y = y[usable[row]][first]
-        if len(x) >= min(_FEWEST_PROFILE_POINTS, values.shape[1]):
-            result[row] = np.interp(wanted, x, y)
+    for row in np.flatnonzero(distinct.sum(axis=1) >= min(_FEWEST_PROFILE_POINTS, values.shape[1])):
+        result[row] = np.interp(wanted, positions[row, distinct[row]], values[row, distinct[row]])
     return result

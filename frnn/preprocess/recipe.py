@@ -102,7 +102,6 @@ class Recipe(ReadOptions):
     """Shots shorter than this many seconds are left out."""
     max_missing: float = Field(1.0, ge=0, le=1)
     """Shots in which any one signal is missing for a larger share of the time are left out."""
-    unreadable: Literal["refuse", "skip"] = "refuse"
     workers: int | None = Field(None, ge=1, le=1024)
     """Processes that read shots. It never changes the result."""
 

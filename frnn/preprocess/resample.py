@@ -46,17 +46,15 @@ def hold(
     """
     values = series.values.reshape(len(series.time), -1)
     slack = rounding(time, dt)
-    arrived = _last_arrived(series.time, time, slack)[:, None]
-    finite = np.isfinite(values)
-    if finite.all():
-        held, source = values[arrived[:, 0]], arrived
-    else:
-        last_finite = np.maximum.accumulate(np.where(finite, np.arange(len(values))[:, None], -1))
-        source = np.where(arrived >= 0, last_finite[arrived[:, 0]], -1)
-        held = np.take_along_axis(values, source, axis=0)
-    newest = source.max(axis=1)
-    missing = (newest < 0) | (time - series.time[newest] >= max_age - slack)
-    return np.where(source >= 0, held, np.nan), missing
+    arrived = _last_arrived(series.time, time, slack)
+    finite, newest = np.isfinite(values), np.arange(len(values))
+    if not finite.all():
+        last_finite = np.maximum.accumulate(np.where(finite, newest[:, None], -1))
+        values = np.where(last_finite < 0, np.nan, np.take_along_axis(values, last_finite, axis=0))
+        newest = last_finite.max(axis=1)
+    held, newest = values[arrived], np.where(arrived < 0, -1, newest[arrived])
+    held[arrived < 0] = np.nan
+    return held, (newest < 0) | (time - series.time[newest] >= max_age - slack)
 
 
 def _last_arrived(samples: np.ndarray, time: np.ndarray, slack: np.ndarray) -> np.ndarray:

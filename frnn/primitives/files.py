@@ -29,6 +29,12 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_leftovers(folder: Path) -> None:
+    """What `atomic` leaves when its process is killed. Only for a folder that nobody else writes."""
+    for scratch in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+        scratch.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 UNNAMED_MACHINE = "unnamed"
+UNLABELLED = "The shots are unlabelled"
+"""How a reader's note to that effect begins, so that whatever labels them can withdraw it."""
 
 
 class ShotId(NamedTuple):

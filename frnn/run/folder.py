@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from frnn.config.schema import Config
 from frnn.preprocess.splits import Splits
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import atomic, check_version, write_text
+from frnn.primitives.files import atomic, check_version, remove_leftovers, write_text
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 from frnn.primitives.tables import unescape, write_table
@@ -67,6 +67,8 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"{self.path}: cannot be a run folder: {error.strerror}") from error
         try:
+            for folder in self.path, self.checkpoints:
+                remove_leftovers(folder)
             yield
         finally:
             lock.release()

@@ -11,7 +11,7 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import Settings
-from frnn.primitives.shot import Label, RawShot, Series, ShotId
+from frnn.primitives.shot import UNLABELLED, Label, RawShot, Series, ShotId
 
 if TYPE_CHECKING:  # source.py imports the rule from here
     from frnn.sources.source import Source
@@ -147,7 +147,7 @@ class _Labelled:
         self.per_shot: bool = getattr(source, "per_shot", False)
         self.format, self.shots = source.format, source.shots
         self.notes: Sequence[str] = [
-            *source.notes,
+            *(note for note in source.notes if not note.startswith(UNLABELLED)),
             "Shots without a label get one from a rule, which no expert has checked: a shot is "
             f"disruptive if its current falls from {rule.flat:.0%} to under {rule.lost:.0%} of its "
             f"flat level within {rule.within * 1e3:g} ms. Other shots are clean and end with their "

@@ -1,17 +1,11 @@
 """What a reader offers, and what a user may tell it."""
 
 from collections.abc import Container, Sequence
-from os import PathLike
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
-from pydantic import field_validator
-
-from frnn.primitives.settings import InputPath, Settings
+from frnn.primitives.settings import InputPaths, Settings
 from frnn.primitives.shot import RawShot, ShotId
 from frnn.sources.quench import QuenchRule
-
-UNLABELLED = "The shots are unlabelled"
-"""How a reader's note to that effect begins, so that whatever labels them can withdraw it."""
 
 
 class Columns(Settings):
@@ -34,7 +28,7 @@ class ReadOptions(Settings):
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a text file, where its content leaves that ambiguous."""
     columns: Columns = Columns()
-    labels: tuple[InputPath, ...] = ()
+    labels: InputPaths = ()
     """Lists of shots with their disruption times, for sources that hold no labels."""
     no_disruption_time: Literal["clean", "unlabelled"] | None = None
     """What a shot without one is, in a format that leaves this open."""
@@ -42,11 +36,6 @@ class ReadOptions(Settings):
     """Label shots from their plasma current."""
     unreadable: Literal["refuse", "skip"] = "refuse"
     """What becomes of a file that cannot be read, among others that can."""
-
-    @field_validator("labels", mode="before")
-    @classmethod
-    def _one_list_suffices(cls, labels: Any) -> Any:
-        return [labels] if isinstance(labels, str | PathLike) else labels
 
 
 class Source(Protocol):

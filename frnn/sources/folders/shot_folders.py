@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
+from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, Series, ShotId
 from frnn.sources.folders.naming import has_number, shot_numbers
 from frnn.sources.listing import data_files, listing
 from frnn.sources.shot_index import ShotIndex, position
 from frnn.sources.signal_files import check_times, in_order, seconds
-from frnn.sources.source import UNLABELLED, ReadOptions
+from frnn.sources.source import ReadOptions
 from frnn.sources.tables.headers import Header, bare, find_column
 from frnn.sources.tables.long_table import NEVER_SIGNALS
 from frnn.sources.tables.matrix import read_matrix

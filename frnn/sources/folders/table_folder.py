@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
+from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, ShotId
 from frnn.sources.combined import Combined, join
 from frnn.sources.folders.naming import has_number, shot_numbers
 from frnn.sources.listing import data_files, listing
 from frnn.sources.shot_index import ShotIndex, position
-from frnn.sources.source import UNLABELLED, ReadOptions, Source
+from frnn.sources.source import ReadOptions, Source
 from frnn.sources.tables import find_column
 from frnn.sources.tables.files import load_table
 from frnn.sources.tables.long_table import LongTable

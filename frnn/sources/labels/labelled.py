@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import Label, RawShot, ShotId
+from frnn.primitives.shot import UNLABELLED, Label, RawShot, ShotId
 from frnn.sources.labels.lists import Row, ShotList, read_list
 from frnn.sources.labels.matching import Matcher
 from frnn.sources.shot_index import position
-from frnn.sources.source import UNLABELLED, ReadOptions, Source
+from frnn.sources.source import ReadOptions, Source
 from frnn.sources.tables.table import count, some
 from frnn.sources.tables.timing import LABEL_ROUNDING
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.shot import RawShot, Series, ShotId
-from frnn.sources.source import UNLABELLED, Columns, ReadOptions
+from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
+from frnn.sources.source import Columns, ReadOptions
 from frnn.sources.tables import identity, limits, timing
 from frnn.sources.tables.headers import Header, bare, find_column
 from frnn.sources.tables.repeats import merge_columns, merge_rows

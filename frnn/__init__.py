@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from frnn.api import audit_source, crossval, fit, inspect, load_run, make_store, simulate
+from frnn.api import audit_source, compare, crossval, fit, inspect, load_run, make_store, simulate
 from frnn.primitives.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ __all__ = [
     "NetworkSpec",
     "Run",
     "audit_source",
+    "compare",
     "crossval",
     "fit",
     "inspect",

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from frnn.analysis.outputs import Out
     from frnn.preprocess.recipe_files import Data
     from frnn.primitives.settings import Overrides
     from frnn.run.run import Run
@@ -23,12 +26,13 @@ def simulate(
     machine: str = "large",
     seed: int = 0,
     dt: float = 0.005,
+    profiles: bool = True,
 ) -> Path:
     """Write a store of simulated shots, sampled every `dt` seconds, and give its path."""
     from frnn import plant
     from frnn.preprocess.pipeline import from_simulation
 
-    raw = plant.simulate(shots, machine, seed, dt=dt)
+    raw = plant.simulate(shots, machine, seed, dt=dt, profile_points=32 if profiles else 0)
     from_simulation(raw, dt, f"the {machine} simulated machine, seed {seed}").save(Path(out))
     return Path(out)
 
@@ -123,6 +127,19 @@ def crossval(
         from frnn.analysis.crossval import cross_validate
 
         return cross_validate(settings, folds, seeds, world)
+
+
+def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
+    """A row for each run or cross-validation, with its paired difference from the first.
+
+    They must share their test shots and warning times. `out` names files to write: the table as
+    .csv or .md, and for single runs their ROC curves as .pdf, .svg or .png, or a report as .html.
+    """
+    from frnn.analysis.compare import compare
+
+    return compare(
+        [Path(run) if isinstance(run, str | PathLike) else run.path for run in runs], out
+    )
 
 
 def load_run(path: str | PathLike[str]) -> Run:

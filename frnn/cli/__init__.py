@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from frnn.cli import analysis, audit, bench, data, fetch, runs
+from frnn.cli import analysis, audit, bench, convert, data, fetch, runs
 from frnn.primitives.errors import InputError
 from frnn.primitives.narration import narrate
 
@@ -23,10 +23,13 @@ for command in (
     data.preprocess,
     data.inspect,
     audit.audit,
+    convert.convert,
     runs.train,
     runs.predict,
     runs.evaluate,
     analysis.crossval,
+    analysis.compare,
+    analysis.explain,
 ):
     app.command()(command)
 app.add_typer(fetch.app, name="fetch")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import frnn
-from frnn.cli.arguments import Json, Overrides
+from frnn.cli.arguments import Json, Overrides, RunFolder
 from frnn.primitives.errors import InputError
 
 
@@ -31,3 +31,53 @@ def crossval(
     with join_world() as world:
         if world.is_root:
             typer.echo(json.dumps(summary, indent=2) if as_json else describe(summary))
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(help="Folders of runs or cross-validations.")],
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(help="A .csv, .md, .pdf, .svg, .png or .html file; may be repeated."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Set predictors side by side on the same test shots, each paired with the first."""
+    from frnn.analysis.compare import in_words, note
+
+    table = frnn.compare(*runs, out=out or ())
+    if as_json:
+        typer.echo(json.dumps(table.to_dict("records"), indent=2))
+        return
+    parts = [part.to_string(index=False) for part in in_words(table)]
+    typer.echo("\n\n".join([*parts, note(table)]) + _written(out))
+
+
+def explain(
+    run: RunFolder,
+    source: Annotated[Path | None, typer.Argument(help="Shots; else the run's own.")] = None,
+    overrides: Overrides = None,
+    shot: Annotated[
+        str | None, typer.Option(help="Explain this shot's alarm: NUMBER or MACHINE:NUMBER.")
+    ] = None,
+    out: Annotated[
+        list[Path] | None, typer.Option(help="A .csv, .pdf, .svg or .png file; may be repeated.")
+    ] = None,
+) -> None:
+    """Say which signals matter overall, or which drove one shot's alarm."""
+    loaded = frnn.load_run(run)
+    table = loaded.explain(source, overrides or (), shot=shot, out=out or ())
+    kind = "simulated " * loaded.metrics["simulated"]
+    if shot is None:
+        where = source or f"{kind}validation shots"
+        title = f"area lost on {where} when a signal is borrowed from a clean shot:"
+    else:
+        first = table.iloc[0]
+        moment = "the alarm" if first["alarm"] else "no alarm; the peak"
+        title = f"{kind}shot {shot}: {moment} at {first['time']:g} s, score {first['score']:.3f}"
+        table = table[["signal", "drop", "since"]]
+    text = table.to_string(index=False, float_format="{:.3f}".format, na_rep="")
+    typer.echo(f"{title}\n{text}{_written(out)}")
+
+
+def _written(paths: list[Path] | None) -> str:
+    return "".join(f"\nwritten: {path}" for path in paths or ())

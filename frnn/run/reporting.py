@@ -12,6 +12,7 @@ from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
 from frnn.primitives.shot import ScoredShot
+from frnn.run.design import Design
 from frnn.run.folder import RunFolder
 
 
@@ -22,6 +23,7 @@ def write_run_report(
     splits: Mapping[str, Sequence[ScoredShot]],
     store: Store,
     cautions: Sequence[str],
+    others: Mapping[str, Sequence[ScoredShot]] | None = None,
 ) -> None:
     """The report of the run in `folder` on `splits`, whose shots are in `store`."""
     from frnn.evaluate.report import Report, write_report  # matplotlib is slow to load
@@ -41,8 +43,18 @@ def write_run_report(
         cautions=[*cautions, *map(caution, metrics["findings"])],
         facts=_facts(config, folder, metrics, store),
         configuration=config.as_yaml(),
+        horizon=horizon_of(folder.read_record().design),
+        others=others or {},
     )
     write_report(path, report)
+
+
+def horizon_of(design: Design) -> float | None:
+    """The warning time, if the saved scores are probabilities of a disruption within it."""
+    alarm = design.alarm
+    has_rule = alarm.persistence or alarm.arm_time is not None or alarm.arm_signal is not None
+    plain = design.objective.is_probability and not design.model.is_baseline and not has_rule
+    return design.objective.warning if plain else None
 
 
 def caution(finding: Mapping[str, str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -26,6 +26,13 @@ from frnn.run.predictor import Predictor
 from frnn.run.reporting import write_run_report
 from frnn.run.score_table import score_table
 from frnn.run.scoring import score_shots
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from frnn.analysis.outputs import Out
+    from frnn.analysis.questions import Questions
+    from frnn.analysis.views import Views
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +102,61 @@ class Run:
             result[split] = judge(shots, self.threshold, self._design.alarm)
         return result
 
+    def roc(self, split: str = "test") -> pd.DataFrame:
+        """threshold, fpr, tpr and strict_tpr, at every point of both curves."""
+        return self._views.roc(split)
+
+    def outcomes(self, split: str = "test") -> pd.DataFrame:
+        """machine, shot, outcome, alarm_time, warning_time and cause, a row a shot."""
+        return self._views.outcomes(split)
+
+    def operating_point(self, **alarm: Any) -> dict[str, Any]:
+        """As `evaluate`, at a threshold tuned on the validation shots by other `alarm` keys.
+
+        The keys are tune, false_alarms, detection, confidence and miss_cost. The run is unchanged.
+        """
+        return self._views.operating_point(alarm)
+
+    def figure(self, name: str, split: str = "test") -> "Figure":
+        """roc, warning or auc_by_warning, and where the run has them reliability, loss or areas."""
+        return self._views.figure(name, split)
+
+    def shot_figure(
+        self, shot: int | str, source: Data | None = None, overrides: Overrides = ()
+    ) -> "Figure":
+        """One shot's score and alarm over its signals. `shot` is a number or "MACHINE:NUMBER"."""
+        return self._about(source, overrides).shot_figure(shot)
+
+    def explain(
+        self,
+        source: Data | None = None,
+        overrides: Overrides = (),
+        *,
+        shot: int | str | None = None,
+        out: "Out" = (),
+    ) -> pd.DataFrame:
+        """A row a measured signal: the area lost without it, or its part in one shot's alarm.
+
+        The areas are those of the validation shots, or of the labelled shots of `source`. `out`
+        names files to write: the table as .csv, its figure as .pdf, .svg or .png.
+        """
+        about = self._about(source, overrides)
+        return about.importance(out) if shot is None else about.alarm(shot, out)
+
+    def similar(
+        self,
+        shot: int | str,
+        time: float,
+        count: int = 5,
+        source: Data | None = None,
+        overrides: Overrides = (),
+    ) -> pd.DataFrame:
+        """For a `neighbours` run: the training shots that came closest to this moment of a shot.
+
+        machine, shot, time, time_until_disrupt and distance, nearest first.
+        """
+        return self._about(source, overrides).similar(shot, time, count)
+
     def describe(self, metrics: dict[str, Any] | None = None) -> str:
         """A sentence for each split of the run's metrics, or of what `evaluate` gave."""
         metrics = metrics or self.metrics
@@ -111,6 +173,20 @@ class Run:
     @cached_property
     def _weights(self) -> Any:
         return Predictor.load(self._folder.predictor).weights
+
+    @property
+    def _views(self) -> "Views":
+        from frnn.analysis.views import Views
+
+        return Views(self._folder)
+
+    def _about(self, source: Data | None, overrides: Overrides) -> "Questions":
+        from frnn.analysis.questions import Questions
+
+        if source is None and overrides:
+            raise InputError("overrides say how to read a source, so they need one")
+        recipe = None if source is None else self._recipe(source, overrides)
+        return Questions(self._folder, recipe, source)
 
     def _recipe(self, source: Data, overrides: Overrides) -> Recipe:
         """The predictor's signals at its time step, read as the user says this source must be."""

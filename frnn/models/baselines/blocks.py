@@ -13,7 +13,7 @@ from frnn.models.baselines.task import Describe, Task
 Kernel = Callable[..., jax.Array]
 """(arrays, rows, *options) to one number a row."""
 
-_ROWS_ON_A_CPU, _ROWS = 256, 8192
+_ROWS_ON_A_CPU, _ROWS = 256, 4096
 _STEPS_AT_ONCE = 4096
 _SHARED, _SPLIT = PartitionSpec(), PartitionSpec("devices")
 

@@ -35,7 +35,7 @@ def grow(task: Task, sample: Sample, seed: int) -> GradientBoostingClassifier:
         max_depth=6,
         min_samples_leaf=20,
         max_features="sqrt",
-        subsample=0.5,
+        subsample=0.3,
         init="zero",
         random_state=seed,
     )

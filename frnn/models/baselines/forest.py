@@ -21,6 +21,6 @@ def fit(task: Task, examples: Iterable[Example], seed: int) -> Arrays:
 
 def grow(task: Task, sample: Sample, seed: int) -> RandomForestClassifier:
     forest = RandomForestClassifier(
-        task.settings.trees, min_samples_leaf=5, max_samples=0.3, random_state=seed
+        task.settings.trees, min_samples_leaf=3, max_samples=0.3, random_state=seed
     )
     return forest.fit(sample.rows, sample.positive)

@@ -49,7 +49,7 @@ def train(rows: np.ndarray, positive: np.ndarray, seed: int) -> MLPClassifier:
     batch = min(_BATCH, len(rows))
     epochs = -(-_UPDATES * batch // len(rows))
     network = MLPClassifier(
-        (64, 32), alpha=0.3, batch_size=batch, max_iter=min(epochs, 200), random_state=seed
+        (64, 32), alpha=0.3, batch_size=batch, max_iter=min(epochs, 50), random_state=seed
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return network.fit(rows, positive)

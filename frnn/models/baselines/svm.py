@@ -67,9 +67,10 @@ def three_windows(task: Task, inputs: np.ndarray, steps: np.ndarray) -> np.ndarr
     """Means and spectral deviations, newest window first. A shot was steady before it began."""
     length = max(round(task.settings.window / task.dt), _FEWEST_STEPS)
     ends, places = np.unique(steps[:, None] - length * np.arange(_WINDOWS), return_inverse=True)
-    series, summaries = levels(task, inputs), []
+    first = max(ends.min(initial=len(inputs)) - length, 0)
+    series, summaries = levels(task, inputs[first : steps.max(initial=0) + 1]), []
     for some in np.array_split(ends, 1 + len(ends) * length * series.shape[1] // _VALUES_AT_ONCE):
-        windows = series[np.maximum(some[:, None] + np.arange(1 - length, 1), 0)]
+        windows = series[np.maximum(some[:, None] - first + np.arange(1 - length, 1), 0)]
         spectra = np.abs(rfft(windows, axis=1)[:, 1:])
         summaries.append(np.hstack([windows.mean(axis=1), spectra.std(axis=1)]))
     return np.concatenate(summaries)[places].reshape(len(steps), _WINDOWS * 2 * series.shape[1])

@@ -1,0 +1,60 @@
+import functools
+
+import h5py
+import numpy as np
+import pytest
+
+from frnn.models.baselines.fitting import fit_baseline
+from frnn.models.baselines.settings import BaselineSettings
+from frnn.models.baselines.task import Example, Task
+from frnn.primitives.hdf5 import read_arrays, write_arrays
+from frnn.primitives.shot import ShotId, Signal
+
+DT = 0.01
+SIGNALS = (Signal("ip"), Signal("te", channels=14), Signal("margin"), Signal("dead"))
+
+
+def _examples(count, seed):
+    """Every other shot disrupts, after `margin` has fallen for 150 ms. Flags follow the signals."""
+    rng, examples = np.random.default_rng(seed), []
+    for index in range(count):
+        time = np.arange(rng.integers(30, 70)) * DT
+        lead = time[-1] - time if index % 2 else np.full(len(time), np.inf)
+        inputs = np.zeros((len(time), 21), np.float32)
+        inputs[:, :16] = rng.normal(size=(len(time), 16))
+        inputs[:, 15] -= 8 * np.clip(1 - lead / 0.15, 0, 1)
+        examples.append(Example(ShotId("mäst", 2**40 + index), time, inputs, lead))
+    return examples
+
+
+@pytest.fixture(scope="session")
+def training():
+    return _examples(24, seed=0)
+
+
+@pytest.fixture(scope="session")
+def unseen():
+    return _examples(20, seed=1)
+
+
+@pytest.fixture(scope="session")
+def make_task():
+    def make(kind, warning=0.12, **keys):
+        settings = BaselineSettings(**{"trees": 20, "neighbours": 7} | keys)
+        return Task(kind, settings, SIGNALS, DT, warning, min_warning=0.03)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def fitted(make_task, training, tmp_path_factory):
+    """The task and the weights of each kind of baseline, as read back from a file."""
+
+    @functools.cache
+    def fit(kind):
+        steps = sum(len(example.time) for example in training)
+        with h5py.File(tmp_path_factory.mktemp(kind) / "weights.h5", "w") as file:
+            write_arrays(file, fit_baseline(make_task(kind), iter(training), steps, seed=0))
+            return make_task(kind), read_arrays(file)
+
+    return fit

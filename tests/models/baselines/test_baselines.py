@@ -1,0 +1,101 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import frnn
+from frnn.models.baselines.fitting import fit_baseline, score_baseline
+from frnn.models.baselines.settings import BASELINES
+from frnn.primitives.errors import InputError
+from tests import synthetic
+
+each_baseline = pytest.mark.parametrize("kind", BASELINES)
+
+
+def scores(task, weights, shots):
+    return score_baseline(task, weights, shots, jax.devices())
+
+
+@each_baseline
+def test_finds_the_precursor_in_unseen_shots(kind, fitted, unseen):
+    scored = scores(*fitted(kind), [shot.inputs for shot in unseen])
+    assert [(s.dtype, s.shape) for s in scored] == [(np.float32, s.time.shape) for s in unseen]
+    peaks = [score[shot.lead > 0.029].max() for score, shot in zip(scored, unseen, strict=True)]
+    assert roc_auc_score([np.isfinite(shot.lead[0]) for shot in unseen], peaks) > 0.9
+
+
+@each_baseline
+def test_neither_later_steps_nor_other_shots_change_a_score(kind, fitted, unseen):
+    long = np.concatenate([shot.inputs for shot in unseen] * 5)
+    _, whole = scores(*fitted(kind), [unseen[1].inputs, long])
+    for cut in scores(*fitted(kind), [long[:steps] for steps in (1, 2, 0, 13, 4097)]):
+        np.testing.assert_array_equal(cut, whole[: len(cut)])
+    assert scores(*fitted(kind), []) == []
+
+
+@pytest.mark.parametrize("kind", ["boosting", "neighbours"])
+def test_a_run_predicts_from_its_folder_what_it_scored_in_training(kind, shots_csv, tmp_path):
+    keys = {"model.type": kind, "model.baseline.trees": 10, "model.baseline.samples": 300}
+    frnn.fit(synthetic.TINY, keys | {"data.source": shots_csv, "out": tmp_path}, quiet=True)
+    run = frnn.load_run(tmp_path)
+    saved = run.scores.sort_values(["shot", "time"])
+    np.testing.assert_array_equal(run.predict(shots_csv).score, saved.score)
+
+
+@pytest.mark.parametrize("kind", ["forest", "boosting", "mlp"])
+def test_the_seed_decides_the_fit(kind, fitted, training):
+    task, weights = fitted(kind)
+    np.testing.assert_equal(fit_baseline(task, training, 1, seed=0), weights)
+    other = fit_baseline(task, training, 1, seed=1)
+    assert not all(np.array_equal(other[name], weights[name]) for name in weights)
+
+
+@each_baseline
+def test_damaged_and_foreign_weights_are_refused(kind, fitted, unseen):
+    task, weights = fitted(kind)
+    damaged = [fitted("mlp" if kind == "svm" else "svm")[1]]
+    for name, array in weights.items():
+        damaged.append({key: weights[key] for key in weights.keys() - {name}})
+        damaged += [weights | {name: wrong} for wrong in (array[None], np.zeros(array.shape, "c8"))]
+        if array.dtype.kind == "f":
+            damaged.append(weights | {name: array * np.nan})
+        if array.dtype.kind == "i" and name != "numbers":
+            damaged += [weights | {name: np.full_like(array, index)} for index in (-1, 10**6)]
+        if array.ndim and name != "roots":
+            damaged.append(weights | {name: array[:-1]})
+    for wrong in damaged:
+        with pytest.raises(InputError, match=f"damaged, or is no {kind}"):
+            scores(task, wrong, [unseen[0].inputs])
+
+
+def test_a_tree_with_a_loop_is_refused(fitted, unseen):
+    task, weights = fitted("forest")
+    children = weights["children"].copy()
+    children[1] = 0
+    with pytest.raises(InputError, match="loop"):
+        scores(task, weights | {"children": children}, [unseen[0].inputs])
+
+
+@each_baseline
+def test_clean_shots_alone_are_refused(kind, make_task, training):
+    with pytest.raises(InputError, match="disrupt"):
+        fit_baseline(make_task(kind), training[::2], 1, seed=0)
+
+
+def test_the_svm_needs_shots_to_hold_out(make_task, training):
+    with pytest.raises(InputError, match="more training shots"):
+        fit_baseline(make_task("svm"), training[:2], 1, seed=0)
+
+
+def test_the_threshold_chooses_only_what_is_left_open(make_task, training):
+    def watched(**keys):
+        task = make_task("threshold", **keys)
+        return scores(task, fit_baseline(task, training, 1, seed=0), [inputs])[0]
+
+    inputs = training[1].inputs
+    np.testing.assert_array_equal(watched(), -inputs[:, 15])
+    np.testing.assert_array_equal(watched(signal="margin"), -inputs[:, 15])
+    np.testing.assert_array_equal(watched(signal="margin", direction="above"), inputs[:, 15])
+    np.testing.assert_array_equal(watched(signal="te", direction="above"), inputs[:, 1:15].mean(1))
+    with pytest.raises(InputError, match="did you mean 'margin'"):
+        watched(signal="margn")

@@ -12,11 +12,11 @@ from frnn.analysis.crossval_summary import summarise
 from frnn.analysis.folds import folds_in, grouped_folds
 from frnn.config.schema import Config
 from frnn.parallel.world import World
-from frnn.preprocess.pipeline import open_joined, ready_store
+from frnn.preprocess.pipeline import open_as_store
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.preprocess.recipe_files import expand
 from frnn.preprocess.splits import split_shots
-from frnn.preprocess.store import Entry, Store
+from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.settings import with_absolute_paths
@@ -63,13 +63,10 @@ def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple
         raise InputError(f"{folder.folds}: would be overwritten; name it in data.split.file")
     with tempfile.TemporaryDirectory(prefix=".candidate", dir=folder.path) as scratch:
         draft = CrossvalFolder(Path(scratch))
-        ready = None if config.data.others else ready_store(recipe)
-        if not ready:
-            with open_joined(recipe, config.data.others) as prepared:
-                prepared.save(draft.store)
-        with Store(ready or draft.store, recipe.kept) as store:
+        with open_as_store(recipe, draft.store, config.data.others) as store:
             entries = [entry for entry in store.entries if entry.label]
-            config = _reading(config, store.recipe, ready or home.store)
+            made = store.path == draft.store
+            config = _reading(config, store.recipe, home.store if made else store.path)
         numbers = _choose_folds(entries, config, folds, draft.folds)
         data = _digest(entries, config, given or draft.folds, numbers)
         record = Record(config=config, folds=len(numbers), data=data)
@@ -77,8 +74,8 @@ def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple
             _require_same(folder, record)
         write_text(folder.record, record.model_dump_json())
         folder.summary.unlink(missing_ok=True)
-        for made in filter(Path.exists, (draft.store, draft.folds)):
-            made.replace(folder.path / made.name)
+        for file in filter(Path.exists, (draft.store, draft.folds)):
+            file.replace(folder.path / file.name)
     split = config.data.split.model_copy(update={"file": given or home.folds})
     return _with_data(config, split=split), numbers
 
@@ -106,7 +103,7 @@ def _digest(entries: list[Entry], config: Config, file: Path, numbers: list[int]
             tested[str(fold)] = split_shots(entries, split, config.seed)["test"]
         except InputError as error:
             raise InputError(f"fold {fold}: {error}") from error
-    return digest(tested, None)
+    return digest(tested)
 
 
 def _require_same(folder: CrossvalFolder, now: Record) -> None:

@@ -11,7 +11,7 @@ from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import ShotId
 from frnn.sources import read_table
 
-_FEWEST_BLOCKS_A_FOLD = 4
+_FEWEST_BLOCKS, _FEWEST_BLOCKS_A_FOLD = 20, 4
 
 
 def grouped_folds(shots: Sequence[ShotId], folds: int, block: int, seed: int) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def grouped_folds(shots: Sequence[ShotId], folds: int, block: int, seed: int) ->
     blocks = []
     for _, members in groupby(sorted(shots), key=lambda shot: shot.machine):
         own = list(members)
-        size = max(1, min(block, len(own) // (_FEWEST_BLOCKS_A_FOLD * folds)))
+        size = max(1, min(block, len(own) // max(_FEWEST_BLOCKS, _FEWEST_BLOCKS_A_FOLD * folds)))
         starts = rng.permutation(np.arange(0, len(own), size))
         blocks += [own[start : start + size] for start in starts]
     rows = [(*shot, turn % folds) for turn, members in enumerate(blocks) for shot in members]

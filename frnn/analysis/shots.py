@@ -23,11 +23,7 @@ def own_store(folder: RunFolder) -> Store:
     for entry in store.entries:
         if entry.id in splits:
             members[splits[entry.id][0]].append(entry)
-    if record.config.training.start_from:  # its digest covers weights that may be gone
-        same = sum(map(len, members.values())) == len(splits)
-    else:
-        same = digest(members, None) == record.data
-    if not same:
+    if digest(members) != record.data:
         store.close()
         raise InputError(f"{path}: no longer holds the shots that {folder.path} was trained on")
     return store

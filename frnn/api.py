@@ -5,7 +5,8 @@ Each imports what it needs, so that looking at a table never waits for JAX.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from frnn.analysis.outputs import Out
+    from frnn.config.schema import Config
+    from frnn.parallel.world import World
     from frnn.preprocess.recipe_files import Data
     from frnn.primitives.settings import Overrides
     from frnn.run.run import Run
@@ -54,7 +57,7 @@ def inspect(
 
     `write_recipe` names a new file for a recipe to start from.
     """
-    from frnn.preprocess.pipeline import inspect_source
+    from frnn.preprocess.inspection import inspect_source
     from frnn.preprocess.recipe_files import recipe_for
 
     starter = Path(write_recipe) if write_recipe else None
@@ -90,14 +93,7 @@ def fit(
     `config` is a YAML file or its content. Under an MPI launcher every rank must call this, and
     an error on one ends them all.
     """
-    from frnn.config.schema import Config
-    from frnn.parallel.world import join_world
-    from frnn.primitives.narration import narrate
-    from frnn.primitives.settings import load_settings
-
-    base = config if config is None or isinstance(config, Mapping) else Path(config)
-    with join_world() as world, narrate(quiet or not world.is_root):
-        settings = world.on_root(lambda: load_settings(Config, base, overrides))
+    with _job(config, overrides, quiet) as (settings, world):
         from frnn.train.job import run_job
 
         run_job(settings, world)
@@ -116,14 +112,7 @@ def crossval(
 
     There are 5 folds by default, or those that `data.split.file` names.
     """
-    from frnn.config.schema import Config
-    from frnn.parallel.world import join_world
-    from frnn.primitives.narration import narrate
-    from frnn.primitives.settings import load_settings
-
-    base = config if config is None or isinstance(config, Mapping) else Path(config)
-    with join_world() as world, narrate(quiet or not world.is_root):
-        settings = world.on_root(lambda: load_settings(Config, base, overrides))
+    with _job(config, overrides, quiet) as (settings, world):
         from frnn.analysis.crossval import cross_validate
 
         return cross_validate(settings, folds, seeds, world)
@@ -147,3 +136,16 @@ def load_run(path: str | PathLike[str]) -> Run:
     from frnn.run.run import Run
 
     return Run(Path(path))
+
+
+@contextmanager
+def _job(
+    config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides, quiet: bool
+) -> Iterator[tuple[Config, World]]:
+    """Ranks meet before anything else can fail, and only the root reads and speaks."""
+    from frnn.config.load import load_config
+    from frnn.parallel.world import join_world
+    from frnn.primitives.narration import narrate
+
+    with join_world() as world, narrate(quiet or not world.is_root):
+        yield world.on_root(lambda: load_config(config, overrides)), world

@@ -11,7 +11,7 @@ from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.preprocess.normalise import NormaliserSettings
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.splits import SplitSettings
-from frnn.primitives.settings import InputPath, InputPaths, Settings
+from frnn.primitives.settings import InputPath, InputPaths, OutputPath, Settings
 
 
 class DataSettings(Recipe):
@@ -28,6 +28,7 @@ class OptimiserSettings(Settings):
     type: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(2e-3, gt=0)
     decay: float = Field(0.97, gt=0, le=1)
+    anneal: int | None = Field(None, ge=1)
     scaling: Literal["none", "sqrt", "linear"] = "sqrt"
     momentum: float = Field(0.9, ge=0, lt=1)
     clip: float | None = Field(1.0, gt=0)
@@ -46,6 +47,7 @@ class TrainingSettings(Settings):
     balance: bool = False
     hard_shots: float = Field(1.0, ge=1)
     noise: float = Field(0.0, ge=0)
+    offset: float = Field(0.0, ge=0)
     signal_dropout: float = Field(0.0, ge=0, lt=1)
 
 
@@ -62,7 +64,7 @@ class ParallelSettings(Settings):
 
 
 class Config(Settings):
-    out: Path = Path("runs/run")
+    out: OutputPath = Path("runs/run")
     seed: int = Field(0, ge=0, lt=2**31)
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()

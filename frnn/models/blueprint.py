@@ -82,8 +82,8 @@ class _Member(nnx.Module):
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         model, loop = blueprint.settings, blueprint.loop
         self.encoder = ProfileEncoder(blueprint.channels, model.encoder, loop.dtype, rngs)
-        features = self.encoder.features
-        spec = NetworkSpec(features, model.width, model.layers, model.dropout, model.options, loop)
+        keys = model.model_dump(include={"width", "layers", "dropout", "forget_bias", "options"})
+        spec = NetworkSpec(features=self.encoder.features, loop=loop, **keys)
         self.network = network_class(model.type)(spec, rngs)
         shape = (blueprint.outputs, model.width)
         self.readout = nnx.Param(jax.random.normal(rngs.params(), shape) * model.width**-0.5)

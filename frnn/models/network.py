@@ -23,6 +23,7 @@ class NetworkSpec:
     width: int
     layers: int
     dropout: float
+    forget_bias: float
     options: Mapping[str, Any]
     loop: Loop
 

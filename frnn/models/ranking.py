@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 
 from frnn.evaluate import AlarmSettings
+from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.models.settings import TargetSettings
-from frnn.models.targets import ROUNDING, Truth
+from frnn.models.targets import Truth
 
-_SOFTNESS = 0.25
-"""Outputs within about this of a peak share its gradient."""
 _NO_STEP = -1e4
 
 
@@ -32,15 +31,18 @@ class Ranking:
         of_shot = jax.nn.one_hot(slot, self.slots, dtype=bool) & (truth.weight > 0)[..., None]
 
         def peaks(steps: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """Each shot's soft peak over these steps, and its weight: zero if it has none."""
+            """Each shot's soft peak over these steps, and its weight: zero if it has none.
+
+            As the log of a mean rather than of a sum, it does not grow with the shot's length.
+            """
             within = of_shot & steps[..., None]
-            sharpened = jnp.where(within, output[..., None] / _SOFTNESS, _NO_STEP)
-            weight = jnp.max(within * truth.weight[..., None], axis=0)
-            return _SOFTNESS * jax.nn.logsumexp(sharpened, axis=0).ravel(), weight.ravel()
+            total = jax.nn.logsumexp(jnp.where(within, output[..., None], _NO_STEP), axis=0)
+            peak = total - jnp.log(jnp.maximum(within.sum(axis=0), 1))
+            return peak.ravel(), jnp.max(within * truth.weight[..., None], axis=0).ravel()
 
         clean = jnp.isinf(truth.lead)
-        early = ~clean & (truth.lead >= self.alarm.max_warning - ROUNDING)
-        timely = ~clean & ~early & (truth.lead >= self.alarm.min_warning - ROUNDING)
+        early = ~clean & (truth.lead >= self.alarm.max_warning - TIME_TOLERANCE)
+        timely = ~clean & ~early & (truth.lead >= self.alarm.min_warning - TIME_TOLERANCE)
         false_alarms, warnings = peaks(clean), peaks(timely)
         total = _misordered(false_alarms, warnings)
         total += self.target.early_weight * _misordered(peaks(early), false_alarms)

@@ -30,6 +30,8 @@ class ModelSettings(Settings):
     layers: int = Field(2, ge=1, le=64)
     width: int = Field(200, ge=1, le=16384)
     dropout: float = Field(0.1, ge=0, lt=1)
+    forget_bias: float = 1.0
+    """Where the gate that keeps a recurrent unit's memory starts. Lower starts shorter."""
     ensemble: int = Field(1, ge=1, le=256)
     encoder: EncoderSettings = EncoderSettings()
     options: dict[str, _Scalar] = Field(default_factory=dict)
@@ -79,7 +81,7 @@ class TargetSettings(Settings):
     """Seconds before a disruption that teach nothing, since an alarm then is too late."""
     ranking_weight: float = Field(0.0, ge=0)
     """Of a loss that ranks the peaks of whole shots; zero leaves it out."""
-    early_weight: float = Field(0.6, ge=0)
+    early_weight: float = Field(0.5, ge=0)
     """Within that loss, of peaks that come too early."""
     cause_weight: float = Field(0.0, ge=0)
     """Of a second head that names the cause; zero leaves it out."""

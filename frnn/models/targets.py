@@ -9,10 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.models.settings import TargetSettings
 
-# Leads are differences of times, so one that is meant to equal a limit misses it by rounding.
-ROUNDING = 1e-6
 UNKNOWN_CAUSE = -1
 
 _USUAL_HORIZONS = (0.25, 0.5, 2.0)
@@ -79,14 +78,14 @@ class Objective:
     def loss(self, outputs: jax.Array, truth: Truth) -> jax.Array:
         """Summed over the steps of outputs (time, batch, outputs)."""
         risk, causes = jnp.split(outputs, [len(self.horizons)], axis=-1)
-        positive = truth.lead < self.warning - ROUNDING
+        positive = truth.lead < self.warning - TIME_TOLERANCE
         losses = self._step_losses(risk, positive, truth)
         losses *= jnp.where(positive, self.target.positive_weight, 1.0)
         if self.causes:
             named = jax.nn.one_hot(truth.cause, len(self.causes))  # all zero where unknown
             surprise = -jnp.sum(named * jax.nn.log_softmax(causes), axis=-1)
             losses += self.target.cause_weight * positive * surprise
-        counted = (truth.weight > 0) & (truth.lead >= self.target.ignore_last - ROUNDING)
+        counted = (truth.weight > 0) & (truth.lead >= self.target.ignore_last - TIME_TOLERANCE)
         return jnp.sum(truth.weight * losses, where=counted)
 
     def _step_losses(self, risk: jax.Array, positive: jax.Array, truth: Truth) -> jax.Array:
@@ -110,7 +109,7 @@ def _hazard_losses(logits: jax.Array, lead: jax.Array, horizons: tuple[float, ..
 
     With a single horizon this is plain cross-entropy.
     """
-    ends = jnp.array([-jnp.inf, *horizons])[None, None] - ROUNDING
+    ends = jnp.array([-jnp.inf, *horizons])[None, None] - TIME_TOLERANCE
     at_risk, happens = lead[..., None] >= ends[..., :-1], lead[..., None] < ends[..., 1:]
     return jnp.sum(at_risk * jax.nn.softplus(jnp.where(happens, -logits, logits)), axis=-1)
 

@@ -27,6 +27,7 @@ def condition(series: Series, name: str, how: SignalRecipe) -> Series:
             raise InputError(f"'{name}' has {values.shape[1]} channels, so none is {how.channel}")
         values = values[:, how.channel, None]
     try:
+        _check_overruling(series.unit, how.source_unit)
         factor = conversion(how.source_unit or series.unit, how.unit or "")
     except InputError as error:
         raise InputError(f"'{name}': {error}") from None
@@ -39,6 +40,19 @@ def condition(series: Series, name: str, how: SignalRecipe) -> Series:
             "give it a grid or a channel"
         )
     return replace(series, values=values, unit=how.unit or how.source_unit or series.unit)
+
+
+def _check_overruling(stated: str, assumed: str | None) -> None:
+    """A recipe may correct a unit that is nonsense, but a file in A is not silently one in kA."""
+    try:
+        clash = conversion(stated, assumed or "") != 1
+    except InputError:
+        return
+    if clash:
+        raise InputError(
+            f"the source says {stated} and source_unit says {assumed}; set source_unit to null, "
+            "and use scale if the source is wrong"
+        )
 
 
 def believed(values: np.ndarray, how: SignalRecipe, factor: float = 1.0) -> np.ndarray:

@@ -13,6 +13,7 @@ from frnn.primitives.shot import Shot, Signal
 _ROBUST_SAMPLES = 256
 """Per shot and signal, so that memory does not grow with the length of shots."""
 _FROM_SAMPLES = ("robust", "quantile")
+_GOLDEN = (5**0.5 - 1) / 2
 _IQR_OF_A_NORMAL = 1.349
 _LEVELS = tuple((knot + 0.5) / 64 for knot in range(64))
 
@@ -113,7 +114,10 @@ def fit_normaliser(
 def _summarise(values: np.ndarray, kind: str) -> np.ndarray:
     """What one shot contributes, in float64: the square of a density overflows float32."""
     if kind in _FROM_SAMPLES:
-        return values[:: -(-len(values) // _ROBUST_SAMPLES)].astype(np.float64)
+        if len(values) > _ROBUST_SAMPLES:
+            # Spread by the golden ratio: an even stride could land on one channel every time.
+            values = values[(np.arange(_ROBUST_SAMPLES) * _GOLDEN % 1 * len(values)).astype(int)]
+        return values.astype(np.float64)
     values = values.astype(np.float64)
     return np.array([values.mean(), values.std(), values.min(), values.max()])
 

@@ -1,6 +1,5 @@
 """A recipe says how a source's raw shots become shots on the time grid."""
 
-from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -63,7 +62,7 @@ class SignalRecipe(Settings):
     """A held value is marked missing once it is this many seconds old."""
     channels: int | None = Field(None, ge=1, le=MAX_CHANNELS)
     optional: bool = False
-    """Leave it out, rather than refuse, if no shot of the source has it."""
+    """If no shot has it, leave it out rather than refuse; or, given `channels`, mark it missing."""
     keep: bool = True
     """False for a signal that only serves the window or a derivation."""
 
@@ -77,8 +76,7 @@ class SignalRecipe(Settings):
 
     def filled(self, **inferred: object) -> Self:
         """With these values for the keys that were left open."""
-        open_keys = {key: value for key, value in inferred.items() if getattr(self, key) is None}
-        return self.model_copy(update=open_keys)
+        return self.but(**{k: value for k, value in inferred.items() if getattr(self, k) is None})
 
 
 class Window(Settings):
@@ -97,6 +95,8 @@ class Recipe(ReadOptions):
     """The time step in seconds; None takes the source's ordinary step."""
     signals: dict[str, SignalRecipe] | None = Field(None, min_length=1)
     """In the order of the network's inputs; None takes all that the source has."""
+    adjust: dict[str, SignalRecipe] = Field(default_factory=dict)
+    """Changes to some signals, or further ones, that leave the choice of the rest alone."""
     window: Window | None = None
     min_duration: float = Field(0.03, ge=0)
     """Shots shorter than this many seconds are left out."""
@@ -105,7 +105,7 @@ class Recipe(ReadOptions):
     workers: int | None = Field(None, ge=1, le=1024)
     """Processes that read shots. It never changes the result."""
 
-    @field_validator("signals", mode="before")
+    @field_validator("signals", "adjust", mode="before")
     @classmethod
     def _names_suffice(cls, signals: Any) -> Any:
         if isinstance(signals, str):
@@ -116,35 +116,17 @@ class Recipe(ReadOptions):
             return {name: {} if how is None else how for name, how in signals.items()}
         return signals
 
-    @property
-    def kept(self) -> list[str]:
-        """Names of the signals that are stored; empty if the recipe leaves that open."""
-        return [name for name, how in (self.signals or {}).items() if how.keep]
-
-    def updated(self, other: "Recipe") -> "Recipe":
-        """This recipe with what was set in `other`.
-
-        Signals named there keep their definitions here, and bring along those they rest on.
-        """
-        keys = _given(self) | _given(other)
-        if self.signals and other.signals:
-            named = {
-                name: SignalRecipe(
-                    **_given(self.signals.get(name, how))
-                    | {"keep": True, "optional": False}
-                    | _given(how)
-                )
-                for name, how in other.signals.items()
-            }
-            keys["signals"] = with_supports(named, self.signals, keys.get("window"))
-        return Recipe(**{key: keys[key] for key in keys if key in Recipe.model_fields})
-
 
 class ResolvedRecipe(Recipe):
     """A recipe with nothing left to infer, so that it treats every later shot alike."""
 
     dt: float
     signals: dict[str, SignalRecipe]
+
+    @property
+    def kept(self) -> list[str]:
+        """Names of the signals that are stored."""
+        return [name for name, how in self.signals.items() if how.keep]
 
     @property
     def layout(self) -> list[Signal]:
@@ -159,27 +141,3 @@ class ResolvedRecipe(Recipe):
             if derive := self.signals[known].derive:
                 names += [operand for operand in derive.of if operand not in names]
         return [known for known in names if not self.signals[known].derive]
-
-    def keeping(self, names: Iterable[str]) -> Self:
-        """The recipe of just these signals, in this order."""
-        chosen = {name: self.signals[name] for name in names}
-        return self.model_copy(update={"signals": with_supports(chosen, self.signals, self.window)})
-
-
-def _given(settings: Settings) -> dict[str, Any]:
-    given = settings.model_fields_set
-    return {key: value for key, value in settings if key in given and value is not None}
-
-
-def with_supports(
-    chosen: dict[str, SignalRecipe], known: dict[str, SignalRecipe], window: Window | None
-) -> dict[str, SignalRecipe]:
-    """`chosen`, then the known signals that they or the window need, which are not kept."""
-    signals = dict(chosen)
-    needed = [name for how in chosen.values() if how.derive for name in how.derive.of]
-    needed += [window.signal] if window else []
-    for name in needed:
-        if name not in signals and name in known:
-            how = signals[name] = known[name].model_copy(update={"keep": False})
-            needed += how.derive.of if how.derive else ()
-    return signals

@@ -1,4 +1,4 @@
-"""Finding recipes, and laying one over another."""
+"""Finding recipes in files, and following one that starts from another."""
 
 import contextlib
 import re
@@ -6,11 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
-from frnn.preprocess.store import STORE, Store
-from frnn.preprocess.store_source import is_transformed
+from frnn.preprocess.overlay import as_adjustments, overlay
+from frnn.preprocess.recipe import Recipe
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.settings import Overrides, as_changes, load_settings
+from frnn.primitives.settings import Overrides, as_changes, load_settings, with_absolute_paths
 from frnn.primitives.yaml_file import read_yaml
 
 Data = str | PathLike[str] | Any
@@ -27,6 +26,7 @@ def recipe_for(data: Data, overrides: Overrides = ()) -> Recipe:
     Keys may be written as in a training configuration, after `data.`.
     """
     changes = {key.removeprefix("data."): value for key, value in as_changes(overrides).items()}
+    changes = as_adjustments(changes)
     if not isinstance(data, str | PathLike):
         return load_settings(Recipe, {}, changes)
     path = Path(data)
@@ -37,38 +37,13 @@ def expand(recipe: Recipe) -> Recipe:
     """One recipe that names no other: those in `source` and `recipe`, with its own keys on top."""
     for _ in range(_LONGEST_CHAIN):
         if recipe.recipe:
-            base, rest = _find(recipe.recipe), recipe.model_copy(update={"recipe": None})
+            base, rest = _find(recipe.recipe), recipe.but(recipe=None)
         elif recipe.source and _is_recipe(recipe.source):
-            base, rest = recipe.source, recipe.model_copy(update={"source": None})
+            base, rest = recipe.source, recipe.but(source=None)
         else:
-            paths = {"source": recipe.source and recipe.source.resolve()}
-            return recipe.model_copy(update=paths)
-        recipe = load_settings(Recipe, base).updated(rest)
+            return with_absolute_paths(recipe)
+        recipe = overlay(load_settings(Recipe, base), rest)
     raise InputError(f"{base}: recipes start from each other in a circle")
-
-
-def adapt(trained: ResolvedRecipe, given: Recipe) -> Recipe:
-    """A predictor's signals, units and time step, made from another source as `given` says.
-
-    Where that source is a store, its own recipe knows best how it made its signals.
-    """
-    theirs = dict(given.signals or {})
-    if given.source and STORE.describes(given.source):
-        with Store(given.source) as store:
-            made = store.recipe.signals
-        theirs = {name: how for name, how in made.items() if is_transformed(how)} | theirs
-    foreign = given.machine not in (None, trained.machine)
-    signals = {name: how.model_copy(update={"keep": False}) for name, how in theirs.items()}
-    for name, ours in trained.signals.items():
-        inherited = ours.model_copy(update={"max_age": None}) if foreign else ours
-        how = theirs[name] if theirs.get(name, SignalRecipe()) != SignalRecipe() else inherited
-        fixed = {"unit": ours.unit or how.unit, "channels": ours.channels, "keep": ours.keep}
-        signals[name] = how.model_copy(update=fixed)
-    # Labels are those of the shots that training used, and ways of reading those of their machine.
-    base = Recipe() if foreign else trained.model_copy(update={"source": None, "labels": ()})
-    recipe = base.updated(given)
-    whole = recipe.model_copy(update={"signals": signals, "dt": trained.dt})
-    return whole.updated(Recipe(signals=trained.kept))
 
 
 def _find(name: Path) -> Path:

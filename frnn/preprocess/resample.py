@@ -54,7 +54,8 @@ def hold(
         newest = last_finite.max(axis=1)
     held, newest = values[arrived], np.where(arrived < 0, -1, newest[arrived])
     held[arrived < 0] = np.nan
-    return held, (newest < 0) | (time - series.time[newest] >= max_age - slack)
+    missing = (newest < 0) | (time - series.time[newest] >= max_age - slack)
+    return held, missing if series.missing is None else missing | series.missing[arrived]
 
 
 def _last_arrived(samples: np.ndarray, time: np.ndarray, slack: np.ndarray) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Splits that the user gives: a table of shots with a `split` or a `fold` column."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import ShotId
-from frnn.primitives.tables import unescape
 from frnn.sources import read_table
+from frnn.sources.tables.headers import bare
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("train", "validation", "test")
 
@@ -26,13 +29,15 @@ def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> di
     for shot in shots:
         namesakes[shot.number].append(shot)
     given: dict[ShotId, str] = {}
+    unmatched = 0
     for line, row in zip(table.index, table.to_dict("records"), strict=True):
         place = f"{path}, {table.index.name or 'row'} {line}"
         matches = namesakes[_whole(row["shot"], "shot", place)]
         if "machine" in row:
-            matches = [shot for shot in matches if shot.machine == unescape(str(row["machine"]))]
+            matches = [shot for shot in matches if bare(shot.machine) == bare(str(row["machine"]))]
         if len(matches) > 1:
             raise InputError(f"{place}: several machines have that shot; add a machine column")
+        unmatched += not matches
         split = _split(row[column], fold, place)
         for shot in matches:
             if given.setdefault(shot, split) != split:
@@ -41,6 +46,8 @@ def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> di
         raise InputError(f"{path}: names none of the labelled shots, such as {shots[0]}")
     if fold is not None and "test" not in given.values():
         raise InputError(f"{path}: has no shot in fold {fold}")
+    if unmatched:
+        log.warning("%s: %d of its rows name no labelled shot", path, unmatched)
     return given
 
 

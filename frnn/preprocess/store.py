@@ -11,10 +11,11 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from frnn.preprocess.overlay import keeping
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.errors import InputError
-from frnn.primitives.hdf5 import Format
+from frnn.primitives.hdf5 import Format, damage_named
 from frnn.primitives.shot import Label, Shot, ShotId
 
 STORE = Format("frnn store", version=1)
@@ -71,6 +72,10 @@ class Store:
     def __init__(self, path: Path, signals: Sequence[str] | None = None) -> None:
         self.path = path
         self._file = STORE.open(path)
+        with damage_named(path):
+            self._read_index(signals)
+
+    def _read_index(self, signals: Sequence[str] | None) -> None:
         self.provenance = Provenance(**json.loads(self._file["provenance"][()]))
         self.excluded = [
             Exclusion(ShotId(machine, number), *why)
@@ -78,7 +83,7 @@ class Store:
         ]
         whole = ResolvedRecipe.model_validate_json(self._file["recipe"][()])
         stored = whole.kept
-        self.recipe = whole.keeping(signals or stored)
+        self.recipe = keeping(whole, signals or stored)
         self._signals = [stored.index(name) for name in signals or stored]
         owner = np.repeat(range(len(whole.layout)), [signal.channels for signal in whole.layout])
         self._channels = np.concatenate([np.flatnonzero(owner == k) for k in self._signals])
@@ -89,10 +94,8 @@ class Store:
 
     def read(self, entry: Entry) -> Shot:
         rows = slice(entry.offset, entry.offset + entry.steps)
-        try:
+        with damage_named(self.path):
             time, values, missing = (dataset[rows] for dataset in self._datasets)
-        except OSError as error:
-            raise InputError(f"{self.path}: is damaged at {entry.id}: {error}") from error
         values, missing = values.take(self._channels, 1), missing.take(self._signals, 1)
         return Shot(entry.id, entry.label, time, values, missing, entry.date, entry.cadence)
 
@@ -144,7 +147,8 @@ def write_store(
 
 def _growing(file: h5py.File, name: str, row: tuple[int, ...], dtype: type) -> h5py.Dataset:
     rows = max(1, _CHUNK_BYTES // (math.prod(row) * np.dtype(dtype).itemsize))
-    return file.create_dataset(name, (0, *row), dtype, maxshape=(None, *row), chunks=(rows, *row))
+    shapes = {"shape": (0, *row), "maxshape": (None, *row), "chunks": (rows, *row)}
+    return file.create_dataset(name, dtype=dtype, fletcher32=True, **shapes)
 
 
 def _row(shot: Shot, offset: int) -> tuple[Any, ...]:

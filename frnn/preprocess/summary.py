@@ -1,7 +1,7 @@
 """What a source holds, as plain JSON values and in words."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -48,6 +48,19 @@ def describe_shots(summary: Mapping[str, Any]) -> str:
     classes = _listed((name, summary[name]) for name in ("disruptive", "clean", "unlabelled"))
     shots = f"{summary['shots']:,} {'simulated ' * summary['simulated']}shots ({classes})"
     return f"{shots}, {len(summary['signals'])} signals every {summary['dt'] * 1e3:g} ms"
+
+
+def describe_left_out(store: Store, used: Container[ShotId]) -> str:
+    """The shots that a run does not use: those that the store left out, and those in no split."""
+    unused = [
+        {
+            "class": class_of(entry.label),
+            "reason": "not in the split file" if entry.label else "no label",
+        }
+        for entry in store.entries
+        if entry.id not in used
+    ]
+    return describe_exclusions(summarise_store(store)["excluded"] + unused)
 
 
 def describe_exclusions(excluded: Sequence[Mapping[str, Any]]) -> str:

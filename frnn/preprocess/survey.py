@@ -2,6 +2,7 @@
 
 import contextlib
 import graphlib
+import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -9,10 +10,13 @@ import numpy as np
 from frnn.preprocess.cadence import ordinary_step
 from frnn.preprocess.condition import condition, find
 from frnn.preprocess.derive import look_back
+from frnn.preprocess.overlay import in_use, spelling
 from frnn.preprocess.recipe import MAX_CHANNELS, Recipe, ResolvedRecipe, SignalRecipe
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import RawShot, Series
 from frnn.sources.source import Source
+
+log = logging.getLogger(__name__)
 
 _SAMPLE = 32
 _MAX_DERIVED = 256
@@ -24,11 +28,9 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
     """Raises InputError, naming the source as `place`, if the recipe does not fit it."""
     if not source.shots:
         raise InputError(f"{place}: holds no shots")
-    sample = _sample(source, recipe.signals and wanted_names(_with_needs(recipe.signals, recipe)))
+    sample = _sample(source, recipe.signals and wanted_names(in_use(recipe)))
     try:
-        signals = _with_needs(
-            recipe.signals or dict.fromkeys(_names(sample), SignalRecipe()), recipe
-        )
+        signals: Signals = in_use(recipe, offered=_names(sample))
         seen = _examples(source, sample, signals)
         signals = _available(signals, seen)
         steps = {name: _typical_step(examples) for name, examples in seen.items()}
@@ -46,21 +48,15 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     given = {key: getattr(recipe, key) for key in Recipe.model_fields}
-    ordered = {name: done[name] for name in signals}
-    return ResolvedRecipe(**given | {"dt": dt, "signals": ordered, "workers": None})
+    window = recipe.window and recipe.window.but(signal=spelling(recipe.window.signal, signals))
+    found = {"dt": dt, "signals": {name: done[name] for name in signals}, "window": window}
+    return ResolvedRecipe(**given | found | {"adjust": {}, "workers": None})
 
 
 def wanted_names(signals: Signals) -> Container[str]:
     """What to ask a reader for."""
     measured = ((name, how) for name, how in signals.items() if not how.derive)
     return frozenset(key.casefold() for name, how in measured for key in (name, *how.aliases))
-
-
-def _with_needs(signals: Signals, recipe: Recipe) -> Signals:
-    """A signal that only a derivation or the window names is read as it is, and not kept."""
-    needed = [name for how in signals.values() if how.derive for name in how.derive.of]
-    needed += [recipe.window.signal] if recipe.window else []
-    return {**signals, **{name: SignalRecipe(keep=False) for name in needed if name not in signals}}
 
 
 def _sample(source: Source, wanted: Container[str] | None) -> list[RawShot]:
@@ -97,11 +93,14 @@ def _examples(
         with contextlib.suppress(InputError):
             raw = source.read(shot, wanted_names(absent))
             seen |= {name: [s] for name, how in absent.items() if (s := find(raw, name, how))}
-    seen = {name: found for name, found in seen.items() if found or not signals[name].optional}
-    if lacking := [name for name, examples in seen.items() if not examples]:
-        hint = suggest(lacking[0], source.read(sample[0].id).series)
+    if lacking := [name for name in seen if not seen[name] and not signals[name].optional]:
+        offered = source.read(sample[0].id).series
+        hint = suggest(lacking[0], offered) or f"; signals.{lacking[0]}.optional=true does without"
         raise InputError(f"has no signal named {', '.join(map(repr, lacking))}{hint}")
-    if not seen:
+    if lacking := [name for name in seen if not seen[name] and signals[name].channels]:
+        log.warning("no shot has %s, which will be missing throughout", ", ".join(lacking))
+    seen = {name: found for name, found in seen.items() if found or signals[name].channels}
+    if not any(seen.values()):
         raise InputError("holds no signals")
     return seen
 
@@ -116,8 +115,7 @@ def _available(signals: Signals, measured: Container[str]) -> Signals:
             names.add(name)
         elif not how.optional:
             raise InputError(f"has no signal named '{min(lacking)}', from which '{name}' derives")
-    required = {"optional": False}
-    return {name: how.model_copy(update=required) for name, how in signals.items() if name in names}
+    return {name: how.but(optional=False) for name, how in signals.items() if name in names}
 
 
 def _typical_step(examples: Sequence[Series]) -> float | None:
@@ -133,6 +131,8 @@ def _middle(values: Sequence[float]) -> float | None:
 def _complete(
     name: str, how: SignalRecipe, examples: Sequence[Series], step: float
 ) -> SignalRecipe:
+    if not examples:
+        return how.filled(unit="", max_age=step)
     example = condition(examples[0], name, how)
     return how.filled(unit=example.unit, max_age=step, channels=example.values.shape[1])
 

@@ -30,7 +30,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """What `atomic` leaves when its process is killed. Only for a folder that nobody else writes."""
+    """What `atomic` leaves if its process is killed. Only for a folder that no one else writes."""
     for scratch in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
         scratch.unlink(missing_ok=True)
 

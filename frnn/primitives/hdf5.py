@@ -38,12 +38,8 @@ class Format:
 
     @contextmanager
     def read(self, path: Path) -> Iterator[h5py.File]:
-        """Open for a short block, in which a failed checksum or a lost part means damage."""
-        with self.open(path) as file:
-            try:
-                yield file
-            except (OSError, KeyError, RuntimeError, ValueError) as error:
-                raise InputError(f"{path}: is damaged: {error}") from error
+        with self.open(path) as file, damage_named(path):
+            yield file
 
     @contextmanager
     def create(self, path: Path) -> Iterator[h5py.File]:
@@ -55,6 +51,15 @@ class Format:
         with atomic(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
             file.attrs.update(kind=self.kind, version=self.version, written_by=_release())
             yield file
+
+
+@contextmanager
+def damage_named(path: Path) -> Iterator[None]:
+    """For a short block of reading, in which a failed checksum or a lost part means damage."""
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path}: is damaged: {error}") from error
 
 
 def write_arrays(group: h5py.Group, arrays: Mapping[str, Any]) -> None:

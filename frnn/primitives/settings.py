@@ -1,11 +1,12 @@
 """Typed settings, from a YAML file and `dotted.key=value` overrides."""
 
 import copy
+import os
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -34,12 +35,23 @@ class Settings(BaseModel):
     def __hash__(self) -> int:
         return hash(self.model_dump_json())  # some sections hold dicts
 
+    def but(self, **changes: Any) -> Self:
+        """A copy with other values, which are taken on trust."""
+        return self.model_copy(update=changes)
+
+
+def _expanded(path: Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
 
 def _locate(path: Path, info: ValidationInfo) -> Path:
     beside = (info.context or {}).get(str(path))
-    return beside if beside and beside.exists() else path.expanduser()
+    # A folder of shots named mast/ is not the recipe of that name.
+    counts = Path.is_file if info.field_name == "recipe" else Path.exists
+    return beside if beside and counts(beside) else _expanded(path)
 
 
+OutputPath = Annotated[Path, AfterValidator(_expanded)]
 InputPath = Annotated[Path, AfterValidator(_locate)]
 """Written in a file, it is looked for beside that file first, then in the working folder."""
 
@@ -81,7 +93,12 @@ def load_settings(
 def with_absolute_paths(value: Any) -> Any:
     """Settings, or a part of them, with every path made absolute."""
     if isinstance(value, Settings):
-        return value.model_copy(update={key: with_absolute_paths(field) for key, field in value})
+        return value.but(
+            **{
+                key: with_absolute_paths(getattr(value, key))
+                for key in value.model_fields_set - {"recipe"}
+            }
+        )
     if isinstance(value, tuple):
         return tuple(map(with_absolute_paths, value))
     return value.resolve() if isinstance(value, Path) else value
@@ -104,9 +121,8 @@ def as_changes(overrides: Overrides) -> dict[str, Any]:
 def _override(document: Document, key: Key, value: Any) -> None:
     section = document.values
     for name in key[:-1]:
-        inner = section.get(name)
-        if not isinstance(inner, dict):  # a list of names is short for a map of them
-            section[name] = dict.fromkeys(map(str, inner)) if isinstance(inner, list) else {}
+        if not isinstance(section.get(name), dict):
+            section[name] = {}
         section = section[name]
     section[key[-1]] = value
     document.places[key] = "override"

@@ -56,6 +56,8 @@ class Series:
     """A profile's radial positions: (channels,), or (samples, channels) where they move."""
     cadence: np.ndarray | None = None
     """For a series that has been resampled before: its row of `Shot.cadence` from then."""
+    missing: np.ndarray | None = None
+    """For such a series, (samples,) bool: these were held over gaps."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """The files of a run, and the record that says which run a folder holds."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import pandas as pd
@@ -22,6 +22,17 @@ from frnn.run.score_table import score_table
 
 VERSION = 1
 
+T = TypeVar("T")
+
+
+class Ancestry(Settings):
+    """Of a fine-tuned run, so that it needs nothing more of the run that it started from."""
+
+    weights: str
+    """A digest of those that it started from."""
+    seen: tuple[ShotId, ...]
+    """Shots that they were trained or tuned on."""
+
 
 class Record(Settings):
     """run.json: written before the first epoch, and what a later job must agree with to resume."""
@@ -31,6 +42,7 @@ class Record(Settings):
     data: str
     """A digest of the shots, their labels and their splits."""
     design: Design
+    ancestry: Ancestry | None = None
 
 
 class RunFolder:
@@ -73,6 +85,11 @@ class RunFolder:
         finally:
             lock.release()
 
+    @property
+    def has_progress(self) -> bool:
+        """Whether anything has been learnt here. Until then, any configuration may take over."""
+        return self.metrics.exists() or any(self.checkpoints.glob("*"))
+
     def read_record(self) -> Record:
         if not self.record.is_file():
             raise InputError(f"{self.path}: is not a run: it has no {self.record.name}")
@@ -109,14 +126,26 @@ class RunFolder:
         write_table(self.splits, pd.DataFrame(rows, columns=columns).astype({"disruption": float}))
 
     def read_splits(self) -> dict[ShotId, tuple[str, Label]]:
-        table = _read(self.splits, lambda path: pd.read_csv(path, dtype=str, na_filter=False))
-        return {
-            ShotId(unescape(machine), int(shot)): (
-                split,
-                Label(float(disruption) if disruption else None, unescape(cause)),
-            )
-            for machine, shot, split, disruption, cause in table.itertuples(index=False)
-        }
+        def parse(path: Path) -> dict[ShotId, tuple[str, Label]]:
+            rows = pd.read_csv(path, dtype=str, na_filter=False).to_dict("records")
+            return {
+                ShotId(unescape(row["machine"]), int(row["shot"])): (
+                    row["split"],
+                    Label(
+                        float(row["disruption"]) if row["disruption"] else None,
+                        unescape(row["cause"]),
+                    ),
+                )
+                for row in rows
+            }
+
+        return _read(self.splits, parse)
+
+    def read_seen(self) -> set[ShotId]:
+        """The shots that this run, or any that it descends from, was trained or tuned on."""
+        ancestry = self.read_record().ancestry
+        own = {shot for shot, (split, _) in self.read_splits().items() if split != "test"}
+        return own.union(ancestry.seen if ancestry else ())
 
     def write_scores(self, splits: Mapping[str, Sequence[ScoredShot]]) -> None:
         shots = [shot for members in splits.values() for shot in members]
@@ -139,8 +168,8 @@ class RunFolder:
         return scored
 
 
-def _read(path: Path, reader: Any) -> pd.DataFrame:
+def _read(path: Path, reader: Callable[[Path], T]) -> T:
     try:
         return reader(path)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path}: cannot be read: {error}") from error

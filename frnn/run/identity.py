@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from frnn.config.schema import Config
-from frnn.models.blueprint import Weights
 from frnn.preprocess.splits import Splits
 
 # Paths and reading options act through the data, which is compared by content.
@@ -26,11 +25,9 @@ _FREE = {
 }
 
 
-def digest(splits: Splits, start: Weights | None) -> str:
-    """Of the shots with their labels and splits, and of any weights that training starts from."""
+def digest(splits: Splits) -> str:
+    """Of the shots with their labels and splits."""
     content = hashlib.sha256()
-    for _, weight in sorted((start or {}).items()):
-        content.update(weight.tobytes())
     for name, entries in splits.items():
         for entry in entries:
             disruption = entry.label and entry.label.disruption

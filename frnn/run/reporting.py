@@ -10,8 +10,8 @@ import pandas as pd
 from frnn.config.schema import Config
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
-from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
-from frnn.primitives.shot import ScoredShot
+from frnn.preprocess.summary import describe_left_out, describe_shots, summarise_store
+from frnn.primitives.shot import ScoredShot, ShotId
 from frnn.run.design import Design
 from frnn.run.folder import RunFolder
 
@@ -41,7 +41,9 @@ def write_run_report(
         best_epoch=metrics["best_epoch"],
         simulated=metrics["simulated"] or store.provenance.simulated,
         cautions=[*cautions, *map(caution, metrics["findings"])],
-        facts=_facts(config, folder, metrics, store),
+        facts=_facts(
+            config, folder, metrics, store, {s.id for some in splits.values() for s in some}
+        ),
         configuration=config.as_yaml(),
         horizon=horizon_of(folder.read_record().design),
         others=others or {},
@@ -63,24 +65,25 @@ def caution(finding: Mapping[str, str]) -> str:
 
 
 def _facts(
-    config: Config, folder: RunFolder, metrics: Mapping[str, Any], store: Store
+    config: Config, folder: RunFolder, metrics: Mapping[str, Any], store: Store, judged: set[ShotId]
 ) -> dict[str, str]:
-    summary = summarise_store(store)
-    sizes = Counter(split for split, _ in folder.read_splits().values())
+    summary, splits = summarise_store(store), folder.read_splits()
+    sizes = Counter(split for split, _ in splits.values())
+    kept = (
+        f"epoch {metrics['best_epoch']} of {metrics['epochs']} kept; " if metrics["epochs"] else ""
+    )
     counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
     facts = {
         "Source": f"{Path(summary['source']).name} ({summary['format']})",
         "Shots": describe_shots(summary),
         "Signals": ", ".join(summary["signals"]),
         "Reading": " ".join(summary["notes"]),
-        "Left out": describe_exclusions(summary["excluded"]) or "none",
+        "Left out": describe_left_out(store, judged.union(splits)) or "none",
         "Where shots end": _ending(store.recipe),
         "Split": f"{counts}; {_split_rule(config)}",
         "Started from": config.training.start_from.name if config.training.start_from else "",
         "Model": _model(config),
-        "Training": f"epoch {metrics['best_epoch']} of {metrics['epochs']} kept; "
-        * bool(metrics["epochs"])
-        + metrics["hardware"],
+        "Training": kept + metrics["hardware"],
     }
     return {name: fact for name, fact in facts.items() if fact}
 

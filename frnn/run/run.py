@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from frnn.evaluate import alarmed, headline, judge
+from frnn.preprocess.adapt import adapt
 from frnn.preprocess.pipeline import open_shots, temporary_store
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import Recipe
-from frnn.preprocess.recipe_files import Data, adapt, expand, recipe_for
+from frnn.preprocess.recipe_files import Data, expand, recipe_for
 from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError
@@ -42,7 +43,8 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self._folder = RunFolder(path)
-        self._design = self._folder.read_record().design
+        record = self._folder.read_record()
+        self._design, self._joined = record.design, bool(record.config.data.others)
         metrics = self._folder.read_metrics()
         if metrics is None:
             raise InputError(f"{path}: has not finished; train into it again to resume")
@@ -65,8 +67,8 @@ class Run:
 
         The alarm stays on once raised. Shots need no labels. Overrides are keys of a recipe.
         """
-        # How long a shot goes on must not decide whether its start is scored.
-        recipe = self._recipe(source, overrides).updated(Recipe(min_duration=0, max_missing=1))
+        # How a shot ends must not decide whether it is scored, or how far.
+        recipe = self._recipe(source, overrides).but(min_duration=0, max_missing=1, quench=None)
         with open_shots(recipe, source) as prepared:
             scored = self._score(_kept(prepared.shots))
         table = score_table(scored).to_pandas().astype({"machine": str})
@@ -193,7 +195,9 @@ class Run:
         trained, given = self._design.recipe, expand(recipe_for(source, overrides))
         if given.dt not in (None, trained.dt):
             log.warning("using the run's time step of %g s, not %g s", trained.dt, given.dt)
-        return adapt(trained, given)
+        # Without a name of its own, the recipe is that of all the shots of the run's one source.
+        home = {trained.machine} if trained.machine else self._design.normaliser.machines.keys()
+        return adapt(trained, given, () if self._joined and not trained.machine else home)
 
     def _score(self, shots: Iterable[Shot]) -> list[ScoredShot]:
         scored = score_shots(self._design, self._weights, shots, jax.local_devices())
@@ -213,8 +217,8 @@ class Run:
             raise InputError(f"{store.provenance.source}: has no labels to be judged by")
         if left_out := summarise_store(store)["excluded"]:
             log.warning("left out: %s", describe_exclusions(left_out))
-        scored, splits = self._score(map(store.read, labelled)), self._folder.read_splits()
-        seen = sum(shot.id in splits and splits[shot.id][0] != "test" for shot in scored)
+        scored = self._score(map(store.read, labelled))
+        seen = len(self._folder.read_seen().intersection(shot.id for shot in scored))
         cautions = []
         if seen:
             cautions.append(

@@ -1,6 +1,6 @@
 """Readers: shots in whatever format they were saved, recognised by content."""
 
-from frnn.sources.recognise import open_memory, open_source
+from frnn.sources.recognise import labelled, open_memory, open_source
 from frnn.sources.source import Columns, ReadOptions, Source
 from frnn.sources.tables import find_column, open_frame, read_table
 
@@ -9,6 +9,7 @@ __all__ = [
     "ReadOptions",
     "Source",
     "find_column",
+    "labelled",
     "open_frame",
     "open_memory",
     "open_source",

@@ -23,30 +23,30 @@ from frnn.sources.tree import open_tree
 def open_source(path: Path, options: ReadOptions) -> Source:
     """The shots in a file or folder."""
     if archive := open_archive(path, options):
-        return _labelled(archive, options)
+        return labelled(archive, options)
     if not path.is_dir():
-        return _labelled(open_table(path, options), options)
+        return labelled(open_table(path, options), options)
     if tree := open_tree(path, options):
-        return _labelled(tree, options, tree.lists)
-    return _labelled(open_folder(path, options), options)
+        return labelled(tree, options, tree.lists)
+    return labelled(open_folder(path, options), options)
 
 
 def open_memory(data: Any, options: ReadOptions) -> Source:
     """The shots in a Python object."""
     xarray = sys.modules.get("xarray")  # whoever holds a Dataset has imported it
     if isinstance(data, pd.DataFrame):
-        return _labelled(open_frame(data, options), options)
+        return labelled(open_frame(data, options), options)
     if xarray and isinstance(data, xarray.Dataset):
-        return _labelled(open_dataset(data, options), options)
+        return labelled(open_dataset(data, options), options)
     if isinstance(data, Mapping | np.ndarray):
-        return _labelled(open_arrays(data, options), options)
+        return labelled(open_arrays(data, options), options)
     raise InputError(
         f"shots cannot be read from a {type(data).__name__}; give a path, a pandas DataFrame, "
         "an xarray Dataset, a structured array or a mapping of arrays"
     )
 
 
-def _labelled(source: Source, options: ReadOptions, lists: Sequence[Path] = ()) -> Source:
+def labelled(source: Source, options: ReadOptions, lists: Sequence[Path] = ()) -> Source:
     """Lists label first, and the quench rule labels whatever they leave."""
     source = label_from_lists(source, options, lists)
     return label_by_quench(source, options.quench) if options.quench else source

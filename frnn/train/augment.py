@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from frnn.train.emphasis import Emphasis
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -15,19 +17,22 @@ class Augmentation:
     """Of each signal. Inputs beyond them are the signals' flags for gaps."""
     noise: float = 0.0
     """Its standard deviation, in normalised units."""
-    drops_signals: bool = False
+    per_shot: bool = False
+    """Whether shots have dead signals or offsets."""
 
-    def __call__(self, x: jax.Array, dead: jax.Array, key: jax.Array) -> jax.Array:
-        """x is (time, batch, features), and dead (time, batch, signals)."""
-        if not (self.noise or self.drops_signals):
+    def __call__(self, x: jax.Array, emphasis: Emphasis, key: jax.Array) -> jax.Array:
+        """x is (time, batch, features), and `emphasis` that of each step's shot."""
+        if not (self.noise or self.per_shot):
             return x
         values, flags = jnp.split(x, [sum(self.channels)], axis=-1)
         if self.noise:
             # Uniform, which serves as well as normal and is several times cheaper to draw.
             bound = self.noise * 3**0.5
             values += jax.random.uniform(key, values.shape, values.dtype, -bound, bound)
-        if self.drops_signals:  # just what the normaliser makes of an absent signal
+        if self.per_shot:
             owner = np.repeat(np.arange(len(self.channels)), self.channels)
-            values = jnp.where(dead[..., owner], 0, values)
-            flags = jnp.where(dead, 1, flags) if flags.size else flags
+            values += emphasis.offset[..., owner].astype(values.dtype)
+            # A dead signal becomes just what the normaliser makes of an absent one.
+            values = jnp.where(emphasis.dead[..., owner], 0, values)
+            flags = jnp.where(emphasis.dead, 1, flags) if flags.size else flags
         return jnp.concatenate([values, flags], axis=-1)

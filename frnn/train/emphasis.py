@@ -1,4 +1,4 @@
-"""What differs from shot to shot in an epoch: its weight, and which diagnostics play dead."""
+"""What differs from shot to shot in an epoch: its weight, and how its diagnostics misbehave."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from frnn.config.schema import TrainingSettings
-from frnn.models.targets import ROUNDING, UNKNOWN_CAUSE
+from frnn.evaluate.alarms import TIME_TOLERANCE
+from frnn.models.targets import UNKNOWN_CAUSE
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import Label, ScoredShot
 from frnn.run.design import Design
@@ -21,11 +22,14 @@ class Emphasis(NamedTuple):
     """(shots,) int32."""
     dead: np.ndarray
     """(shots, signals) bool: the signal is withheld, as if the shot lacked it."""
+    offset: np.ndarray
+    """(shots, signals) float32, added to the normalised signal."""
 
     @classmethod
     def plain(cls, shots: int, signals: int) -> "Emphasis":
         causes = np.full(shots, UNKNOWN_CAUSE, np.int32)
-        return cls(np.ones(shots, np.float32), causes, np.zeros((shots, signals), bool))
+        none = np.zeros((shots, signals), np.float32)
+        return cls(np.ones(shots, np.float32), causes, dead=none > 0, offset=none)
 
 
 def emphasise(
@@ -46,12 +50,14 @@ def emphasise(
         weight[members] *= total / weight[members].sum()
     numbers = {cause: number for number, cause in enumerate(design.causes)}
     cause = [numbers.get(label.cause, UNKNOWN_CAUSE) for label in labels]
-    dead = _dead(design.recipe, len(labels), settings.signal_dropout, np.random.default_rng(seed))
-    return Emphasis(weight.astype(np.float32), np.array(cause, np.int32), dead)
+    rng = np.random.default_rng(seed)
+    dead = _dead(design.recipe, len(labels), settings.signal_dropout, rng)
+    offset = settings.offset * rng.standard_normal(dead.shape, np.float32)
+    return Emphasis(weight.astype(np.float32), np.array(cause, np.int32), dead, offset)
 
 
 def timely_peak(shot: ScoredShot, min_warning: float) -> float:
-    return float(shot.score.max(where=shot.lead >= min_warning - ROUNDING, initial=-np.inf))
+    return float(shot.score.max(where=shot.lead >= min_warning - TIME_TOLERANCE, initial=-np.inf))
 
 
 def _dead(recipe: ResolvedRecipe, shots: int, rate: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,49 +1,61 @@
 """Starting from the weights of an earlier run."""
 
+import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
 from frnn.preprocess.splits import Splits
 from frnn.primitives.errors import InputError
+from frnn.primitives.shot import ShotId
 from frnn.run.design import Design
-from frnn.run.folder import RunFolder
+from frnn.run.folder import Ancestry, RunFolder
 from frnn.run.predictor import Predictor
 
 
-def load_start(path: Path, splits: Splits) -> Predictor:
-    """Refuses a run that has learnt from shots on which this one is to be tested."""
-    folder = RunFolder(path)
-    folder.read_record()
-    predictor, earlier = Predictor.load(folder.predictor), folder.read_splits()
-    test = (entry.id for entry in splits.get("test", ()))
-    if seen := [shot for shot in test if shot in earlier and earlier[shot][0] != "test"]:
-        raise InputError(
-            f"{path}: was trained or tuned on {len(seen):,} of this run's test shots, such as "
-            f"{seen[0]}; keep its splits with data.split.file={folder.splits}"
-        )
-    return predictor
+@dataclass(frozen=True)
+class Start:
+    path: Path
+    predictor: Predictor
+    seen: set[ShotId]
+
+    @classmethod
+    def load(cls, path: Path) -> "Start":
+        folder = RunFolder(path)
+        seen = folder.read_seen()
+        return cls(path, Predictor.load(folder.predictor), seen)
+
+    @property
+    def ancestry(self) -> Ancestry:
+        content = b"".join(weight.tobytes() for _, weight in sorted(self.predictor.weights.items()))
+        return Ancestry(weights=hashlib.sha256(content).hexdigest(), seen=tuple(sorted(self.seen)))
+
+    def inherit(self, design: Design, splits: Splits) -> Design:
+        """Machines that the earlier run knew keep their statistics, which its weights expect."""
+        earlier = self.predictor.design
+        if design.model.is_baseline:
+            raise InputError("training.start_from is for networks; a baseline is fitted afresh")
+        shared = bool(design.normaliser.machines.keys() & earlier.normaliser.machines.keys())
+        ours, theirs = _shape(design, shared), _shape(earlier, shared)
+        if key := next((key for key in ours if ours[key] != theirs[key]), None):
+            cause = f"its {key} is {theirs[key]}, not {ours[key]}"
+            raise InputError(f"{self.path}: cannot be started from: {cause}")
+        if seen := [entry.id for entry in splits.get("test", ()) if entry.id in self.seen]:
+            raise InputError(
+                f"{self.path}: has learnt from {len(seen):,} of this run's test shots, such as "
+                f"{seen[0]}; keep its splits with data.split.file={RunFolder(self.path).splits}"
+            )
+        machines = design.normaliser.machines | earlier.normaliser.machines
+        return design.but(normaliser=earlier.normaliser.but(machines=machines))
 
 
-def inherit(design: Design, start: Design, path: Path) -> Design:
-    """Machines that the earlier run knew keep their statistics, which its weights expect."""
-    ours, theirs = _shape(design), _shape(start)
-    if design.model.is_baseline:
-        raise InputError("training.start_from is for networks; a baseline is fitted afresh")
-    if different := [key for key in ours if ours[key] != theirs[key]]:
-        key = different[0]
-        raise InputError(
-            f"{path}: cannot be started from: its {key} is {theirs[key]}, not {ours[key]}"
-        )
-    machines = design.normaliser.machines | start.normaliser.machines
-    normaliser = start.normaliser.model_copy(update={"machines": machines})
-    return design.model_copy(update={"normaliser": normaliser})
-
-
-def _shape(design: Design) -> dict[str, object]:
-    """What the weights rest on."""
+def _shape(design: Design, same_machine: bool) -> dict[str, object]:
+    """What the weights rest on, and for a machine that keeps its statistics, what those do."""
+    signals = {name: design.recipe.signals[name] for name in design.recipe.kept}
+    keys = ("derive", "channels", *(("unit", "scale", "absolute") if same_machine else ()))
     return {
         **{f"model.{key}": value for key, value in design.model if key != "dropout"},
-        "data.signals": design.recipe.kept,
-        "number of channels": design.normaliser.channels,
+        "data.signals": list(signals),
+        **{f"{name}.{key}": getattr(how, key) for name, how in signals.items() for key in keys},
         "data.dt": design.recipe.dt,
         "data.normaliser": design.normaliser.settings,
         "number of horizons": len(design.objective.horizons),

@@ -66,8 +66,7 @@ def _fit_baseline(plan: Plan, store: Store, world: World, devices: list[jax.Devi
         for shot in map(store.read, plan.splits["train"])
     )
     log.info("fitting the %s baseline", design.model.type)
-    steps = sum(entry.steps for entry in plan.splits["train"])
-    weights = world.on_root(lambda: fit_baseline(design.task, examples, steps, plan.config.seed))
+    weights = world.on_root(lambda: fit_baseline(design.task, examples, plan.config.seed))
     return Learnt(weights, _workers(world, devices))
 
 

@@ -102,7 +102,8 @@ def _trainer(
 ) -> Trainer:
     config, design, shots = plan.config, plan.design, plan.splits["train"]
     blueprint, settings = design.blueprint(loop), config.training
-    augment = Augmentation(design.normaliser.channels, settings.noise, settings.signal_dropout > 0)
+    per_shot = bool(settings.signal_dropout or settings.offset)
+    augment = Augmentation(design.normaliser.channels, settings.noise, per_shot)
     tape_of = partial(
         lanes.tape,
         read=lambda index: store.read(shots[index]),

@@ -1,5 +1,7 @@
 """The update rule and its learning rate."""
 
+import math
+
 import optax
 
 from frnn.config.schema import OptimiserSettings
@@ -33,4 +35,7 @@ def descent_direction(
 def learning_rate(settings: OptimiserSettings, epoch: int, workers: int) -> float:
     """The rate in an epoch (from 1). More workers mean fewer, surer steps, so each is longer."""
     scaled = settings.learning_rate * workers ** _SCALING_POWER[settings.scaling]
+    if settings.anneal:
+        halfway = min(epoch, settings.anneal) - 0.5
+        scaled *= (1 + math.cos(math.pi * halfway / settings.anneal)) / 2
     return scaled * settings.decay ** (epoch - 1)

@@ -1,7 +1,7 @@
 """Before the first epoch, on one rank: find the data, split it, and open or resume the run."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +10,19 @@ from frnn.config.schema import Config
 from frnn.evaluate import check_rule, clean_shots_needed
 from frnn.models.blueprint import Weights
 from frnn.preprocess.normalise import fit_normaliser
-from frnn.preprocess.pipeline import open_joined, ready_store
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe
+from frnn.preprocess.pipeline import open_as_store
+from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.preprocess.recipe_files import expand
 from frnn.preprocess.splits import Splits, split_shots
 from frnn.preprocess.store import Store
-from frnn.preprocess.summary import describe_exclusions, describe_shots, summarise_store
+from frnn.preprocess.summary import describe_left_out, describe_shots, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.settings import with_absolute_paths
 from frnn.run.design import Design
 from frnn.run.folder import Record, RunFolder
 from frnn.run.identity import changes, digest
-from frnn.train.fine_tune import inherit, load_start
+from frnn.train.fine_tune import Start
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Plan:
     store: Path
     splits: Splits
     start: Weights | None
-    """Of the run that this one fine-tunes."""
+    """Of the run that this one fine-tunes, until it has a checkpoint of its own."""
 
     def open_store(self) -> Store:
         return Store(self.store, self.design.recipe.kept)
@@ -46,72 +46,61 @@ class Plan:
 def make_plan(config: Config, folder: RunFolder) -> Plan:
     """Nothing in the folder changes until the job has proved to be the same run, or a new one."""
     earlier = folder.read_record() if folder.record.exists() else None
-    recipe = expand(config.data)
-    with (
-        _as_store(recipe, config.data.others, folder) as path,
-        Store(path, _inputs(path, recipe, config)) as store,
-    ):
-        _announce(store)
-        recipe = store.recipe.model_copy(update={"source": recipe.source})
-        config = _resolved(config, recipe)
+    with _open_data(config, folder) as store:
+        recipe = store.recipe.but(source=expand(config.data).source)
+        config = with_absolute_paths(config.but(data=config.data.but(**dict(recipe))))
         splits = split_shots(store.entries, config.data.split, config.seed)
-        log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
+        _announce(store, splits)
         _check(config, recipe, splits)
-        parent = config.training.start_from
-        start = load_start(parent, splits) if parent else None
-        weights = start.weights if start else None
-        data = digest(splits, weights)
-        if earlier:
-            _require_same_run(earlier, config, data, folder)
-        design = earlier.design if earlier else _design(config, recipe, store, splits)
-        if parent and start and not earlier:
-            design = inherit(design, start.design, parent)
-        write_text(folder.record, Record(config=config, data=data, design=design).model_dump_json())
+        if earlier and folder.has_progress:
+            _require_same_run(earlier, config, splits, folder)
+            record, start = earlier.but(config=config), None
+        else:
+            record, start = _begin(config, _design(config, recipe, store, splits), splits)
+        write_text(folder.record, record.model_dump_json())
         write_text(folder.config, config.as_yaml())
         folder.write_splits(splits)
-        kept = path if path == recipe.source else path.replace(folder.store)
-    return Plan(config, design, kept, splits, weights)
+        path = store.path if store.path == recipe.source else store.path.replace(folder.store)
+    return Plan(config, record.design, path, splits, start)
 
 
 @contextmanager
-def _as_store(recipe: Recipe, others: Sequence[Path], folder: RunFolder) -> Iterator[Path]:
-    """The source itself if it is a store that already follows the recipe, else a new store."""
-    if not others and (ready := ready_store(recipe)):
-        yield ready
-        return
-    if recipe.source == folder.store.resolve():
-        raise InputError(f"{folder.store}: was made by another recipe, so this is another run")
-    candidate = folder.path.absolute() / ".candidate.h5"
+def _open_data(config: Config, folder: RunFolder) -> Iterator[Store]:
+    """The model's inputs, in the user's store or in a new one that is not yet the run's."""
+    recipe, candidate = expand(config.data), folder.path.absolute() / ".candidate.h5"
+    own = recipe.source == folder.store.resolve()  # which holds any other sources already
     try:
-        with open_joined(recipe, others) as prepared:
-            prepared.save(candidate)
-        yield candidate
+        candidate.unlink(missing_ok=True)
+        with open_as_store(recipe, candidate, () if own else config.data.others) as whole:
+            layout = whole.recipe.layout
+        if own and whole.path == candidate:
+            raise InputError(f"{folder.store}: was made by another recipe, so this is another run")
+        names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
+        if not names:
+            raise InputError(f"{recipe.source}: has only profiles, and data.profiles is false")
+        with Store(whole.path, names) as store:
+            yield store
     finally:
         candidate.unlink(missing_ok=True)
 
 
-def _inputs(path: Path, recipe: Recipe, config: Config) -> list[str]:
-    with Store(path, recipe.kept) as store:
-        layout = store.recipe.layout
-    names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
-    if not names:
-        raise InputError(f"{recipe.source}: has only profiles, and data.profiles is false")
-    return names
-
-
-def _announce(store: Store) -> None:
+def _announce(store: Store, splits: Splits) -> None:
     summary = summarise_store(store)
     log.info("data: %s", describe_shots(summary))
     for note in summary["notes"]:
         log.info("note: %s", note)
-    if summary["excluded"]:
-        log.info("left out: %s", describe_exclusions(summary["excluded"]))
+    if left_out := describe_left_out(store, {shot.id for some in splits.values() for shot in some}):
+        log.info("left out: %s", left_out)
+    log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
 
 
-def _resolved(config: Config, recipe: ResolvedRecipe) -> Config:
-    """With the recipe spelt out, and paths that hold from any working folder."""
-    data = config.data.model_copy(update=dict(recipe))
-    return with_absolute_paths(config.model_copy(update={"data": data}))
+def _begin(config: Config, design: Design, splits: Splits) -> tuple[Record, Weights | None]:
+    record = Record(config=config, data=digest(splits), design=design)
+    if not config.training.start_from:
+        return record, None
+    start = Start.load(config.training.start_from)
+    record = record.but(design=start.inherit(design, splits), ancestry=start.ancestry)
+    return record, start.predictor.weights
 
 
 def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
@@ -135,10 +124,14 @@ def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
         )
 
 
-def _require_same_run(earlier: Record, config: Config, data: str, folder: RunFolder) -> None:
-    differences = changes(earlier.config, config)
-    if not differences and earlier.data != data:
-        differences = ["the shots, their labels or splits, or the starting weights have changed"]
+def _require_same_run(earlier: Record, config: Config, splits: Splits, folder: RunFolder) -> None:
+    differences, parent = changes(earlier.config, config), config.training.start_from
+    if not differences and earlier.data != digest(splits):
+        differences = ["the shots, their labels or their splits have changed"]
+    # The run that it started from may be gone by now, but may not be another.
+    if not parent or parent.exists():
+        ancestry = Start.load(parent).ancestry if parent else None
+        differences += ["it started from other weights"] if ancestry != earlier.ancestry else []
     if differences:
         raise InputError(
             f"{folder.path}: holds another run: {'; '.join(differences[:5])}. "

@@ -72,16 +72,16 @@ def make_step(
 
     def step(learner: Learner, progress: Progress, epoch: Epoch) -> tuple[Learner, Progress]:
         rows = epoch.rows[:, progress.steps].T
-        x, lead, first, shot = (column[jnp.maximum(rows, 0)] for column in epoch.tape)
-        weight, cause, dead = (column[shot] for column in epoch.emphasis)
-        truth = Truth(lead, first, weight * (rows >= 0), cause)
+        patch = jax.tree.map(lambda column: column[jnp.maximum(rows, 0)], epoch.tape)
+        emphasis = jax.tree.map(lambda column: column[patch.shot], epoch.emphasis)
+        truth = Truth(patch.lead, patch.first, emphasis.weight * (rows >= 0), emphasis.cause)
         noise, key = jax.random.split(
             jax.random.fold_in(jax.random.key(epoch.seed), progress.steps)
         )
-        x, scale = augment(x, dead, noise), learner.scale.value
+        x, scale = augment(patch.inputs, emphasis, noise), learner.scale.value
 
         def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
-            lanes, outputs = blueprint.apply(weights, progress.lanes, x, first, key)
+            lanes, outputs = blueprint.apply(weights, progress.lanes, x, patch.first, key)
             losses = jax.vmap(objective.loss, (0, None))(outputs, truth)
             total = losses.sum()
             if ranking:

@@ -117,6 +117,7 @@ def test_the_lstm_and_gru_are_those_of_flax():
             else:
                 cell, state = nnx.GRUCell(hidden.shape[-1], WIDTH, rngs=nnx.Rngs(0)), zeros
                 cell.dense_i.kernel[...] = weights[f"{layer}.input.kernel"]
+                cell.dense_i.bias[...] = weights[f"{layer}.input.bias"]
                 cell.dense_h.kernel[...] = weights[f"{layer}.hidden.kernel"]
             _, hidden = jax.lax.scan(cell, state, hidden)
         np.testing.assert_allclose(

@@ -82,7 +82,7 @@ def test_the_last_moments_can_be_ignored():
 def test_ranking_matches_a_case_worked_by_hand():
     # One lane holds a disruptive shot and a clean one; the other, a clean one and masked rows.
     lead = [[0.3, 0.1, 0.01, INF], [INF, INF, 0.1, 0.1]]
-    output = [[1.0, 2.0, 9.0, 0.5], [-1.0, -40.0, 9.0, 9.0]]
+    output = [[1.0, 2.0, 9.0, 0.5], [-1.0, -1.0, 9.0, 9.0]]
     first = [[True, False, False, True], [True, False, True, True]]
     weight = [[1.0] * 4, [1.0, 1.0, 0.0, 0.0]]
     truth = Truth(*(jnp.array(part).T for part in (lead, first, weight)), cause=None)
@@ -92,4 +92,4 @@ def test_ranking_matches_a_case_worked_by_hand():
     pairs = np.logaddexp(0, clean - 2) + 0.5 * np.logaddexp(0, 1 - clean)
     value, gradient = jax.value_and_grad(ranking.loss)(jnp.array(output).T, truth)
     assert value == pytest.approx(2 * pairs.mean() * 6)
-    assert np.sign(gradient.T).tolist() == [[1, -1, 0, -1], [-1, 0, 0, 0]]
+    assert np.sign(gradient.T).tolist() == [[1, -1, 0, -1], [-1, -1, 0, 0]]

@@ -70,6 +70,14 @@ def test_quantiles_make_any_distribution_uniform():
     np.testing.assert_allclose(ranks, np.linspace(-(3**0.5), 3**0.5, 200), atol=0.05)
 
 
+@pytest.mark.parametrize("steps", [255, 256, 512])
+def test_every_channel_of_a_profile_counts(steps):
+    values = np.tile(np.arange(32, dtype="f4"), (steps, 1))
+    profile = Shot(ShotId("jet", 1), Label(), np.arange(steps), values, np.zeros((steps, 1), bool))
+    scaling = fit_normaliser(NormaliserSettings(), [Signal("te", "", 32)], [profile]).pooled
+    assert scaling.centre[0] == pytest.approx(15.5, abs=2)
+
+
 def test_held_values_do_not_count():
     stuck = shot([1, 3] + [3] * 50, missing=[False] * 2 + [True] * 50)
     assert fitted("meanvar", [stuck])([2, 3]).tolist() == [0, 1]

@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 
 import frnn
+from frnn.preprocess.overlay import overlay
 from frnn.preprocess.pipeline import open_shots
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store, write_store
-from frnn.preprocess.store_source import holds
+from frnn.preprocess.store_source import held_as_wanted
 from tests import synthetic
 
 SHAPED = {
@@ -76,11 +77,16 @@ def test_a_signal_is_never_delayed_or_scaled_twice(tmp_path, gappy):
 
 def test_a_store_serves_as_it_is_only_if_it_follows_the_recipe(tmp_path, gappy):
     with Store(frnn.make_store(gappy, tmp_path / "s.h5", {"signals": SHAPED})) as store:
-        assert holds(store, Recipe(signals=["ratio"]))
-        assert holds(store, store.recipe)
-        assert not holds(store, Recipe(dt=0.02))
-        assert not holds(store, Recipe(signals={"ip": {"absolute": True}}))
-        assert not holds(store, Recipe(signals=["n_e"]))
+
+        def held(**keys):
+            return held_as_wanted(store, overlay(store.recipe, Recipe(**keys)))
+
+        assert held(signals=["RATIO"]) == ["ratio"]
+        assert held(**dict(store.recipe)) == ["ip", "ratio"]
+        assert held(adjust={"ip": {"keep": False}}) == ["ratio"]
+        assert not held(dt=0.02)
+        assert not held(signals={"ip": {"absolute": True}})
+        assert not held(signals=["n_e"])
 
 
 def test_a_recipe_file_is_a_source_and_can_start_from_another(tmp_path, gappy):

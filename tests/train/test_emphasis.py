@@ -9,7 +9,7 @@ from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import Label, Shot, ShotId, Signal
 from frnn.train.augment import Augmentation
-from frnn.train.emphasis import emphasise
+from frnn.train.emphasis import Emphasis, emphasise
 
 RATIO = {"derive": {"op": "ratio", "of": ["a", "hidden"]}}
 RECIPE = ResolvedRecipe(dt=1, signals={"a": {}, "b": {}, "ratio": RATIO, "hidden": {"keep": False}})
@@ -26,6 +26,7 @@ def test_by_default_all_shots_count_alike_and_no_signal_dies():
     assert plain.weight.tolist() == [1] * 6
     assert plain.cause.tolist() == [0, -1, -1, -1, -1, -1]
     assert not plain.dead.any()
+    assert not plain.offset.any()
 
 
 def test_balancing_gives_each_class_half_the_weight():
@@ -49,8 +50,9 @@ def test_a_dropped_signal_looks_just_like_an_absent_one_and_flags_get_no_noise()
     normaliser = fit_normaliser(NormaliserSettings(), [Signal("a"), Signal("p", "", 2)], [shot])
     dead = np.tile([False, True], (400, 1))
     lacking = Shot(shot.id, Label(), shot.time, np.where([0, 1, 1], np.nan, values), dead)
-    augment = Augmentation((1, 2), noise=0.5, drops_signals=True)
-    seen = augment(normaliser(shot)[:, None], dead[:, None], jax.random.key(0))[:, 0]
+    augment = Augmentation((1, 2), noise=0.5, per_shot=True)
+    per_step = Emphasis(None, None, dead[:, None], offset=np.full((400, 1, 2), 3.0))
+    seen = augment(normaliser(shot)[:, None], per_step, jax.random.key(0))[:, 0]
     difference = np.asarray(seen) - normaliser(lacking)
-    assert difference[:, 0].std() == pytest.approx(0.5, rel=0.1)
+    assert (difference[:, 0].mean(), difference[:, 0].std()) == pytest.approx((3, 0.5), rel=0.1)
     assert not difference[:, 1:].any()

@@ -68,9 +68,9 @@ def test_changing_test_shots_changes_nothing_that_was_fitted(run, shots_csv, tmp
 
 def test_a_finished_run_is_left_as_it_is_wherever_its_data_now_lies(run, copy, shots_csv, tmp_path):
     results = {name: (copy / name).stat().st_mtime_ns for name in ("report.html", "predictor.h5")}
+    assert frnn.fit(copy / "config.yaml", quiet=True).path == copy
     store = frnn.make_store(shots_csv, tmp_path / "moved.h5")
     assert fit(store, copy).metrics == run.metrics
-    assert frnn.fit(copy / "config.yaml", quiet=True).metrics == run.metrics
     assert results == {name: (copy / name).stat().st_mtime_ns for name in results}
 
 
@@ -157,3 +157,4 @@ def test_divergence_is_an_error_and_never_a_number(shots_csv, tmp_path):
     with pytest.raises(frnn.InputError, match="diverged"):
         fit(shots_csv, tmp_path, optimiser__learning_rate=1e38, optimiser__weight_decay=100)
     assert not (tmp_path / "metrics.json").exists()
+    assert fit(shots_csv, tmp_path, training__epochs=1).metrics["epochs"] == 1  # as it advised

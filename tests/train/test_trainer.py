@@ -123,6 +123,12 @@ def test_the_rate_decays_each_epoch_and_scales_with_the_workers(scaling, factor)
     assert learning_rate(settings, epoch=3, workers=4) == pytest.approx(0.025 * factor)
 
 
+def test_annealing_follows_a_cosine_and_then_holds():
+    settings = OptimiserSettings(learning_rate=1, decay=1, anneal=3)
+    rates = [learning_rate(settings, epoch, workers=1) for epoch in (1, 2, 3, 9)]
+    assert rates == pytest.approx([0.933, 0.5, 0.067, 0.067], abs=1e-3)
+
+
 def test_clipping_momentum_and_decay_match_a_case_worked_by_hand():
     direction = descent_direction(
         OptimiserSettings(type="sgd", momentum=0.5, clip=5, weight_decay=0.1)

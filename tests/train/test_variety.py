@@ -1,5 +1,7 @@
 """Whole runs with the less usual keys: other networks and targets, and other machines."""
 
+import shutil
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -51,10 +53,24 @@ def test_an_ensemble_with_every_aid_learns_hazards_and_causes(tmp_path):
             yield RawShot(ShotId("test", number), label, series)
 
     from_simulation(shots(), synthetic.DT, "made up").save(tmp_path / "s.h5")
-    aids = {"balance": True, "hard_shots": 2, "noise": 0.1, "signal_dropout": 0.05}
+    aids = {
+        "balance": True,
+        "hard_shots": 2,
+        "noise": 0.1,
+        "offset": 0.1,
+        "signal_dropout": 0.05,
+        "length": 70,
+        "batch": 1,
+    }
     keys = {
         "model": {"type": "gru", "layers": 1, "width": 8, "ensemble": 2},
-        "target": {"type": "hazard", "warning": 0.1, "horizons": [0.05], "cause_weight": 1},
+        "target": {
+            "type": "hazard",
+            "warning": 0.1,
+            "horizons": [0.05],
+            "cause_weight": 1,
+            "ranking_weight": 0.3,
+        },
         "alarm.persistence": 0.01,
         **{f"training.{key}": value for key, value in aids.items()},
     }
@@ -97,8 +113,12 @@ def test_with_no_shots_of_the_test_machine_nothing_is_fitted_on_it(
 
 
 def test_fine_tuning_starts_from_the_run_and_adds_the_new_machine(run, other_machine, tmp_path):
-    keys = {"training.start_from": run.path, "training.epochs": 1, "optimiser.learning_rate": 1e-6}
-    fit(other_machine, tmp_path, keys)
+    parent = shutil.copytree(run.path, tmp_path / "parent")
+    keys = {"training.start_from": parent, "training.epochs": 1, "optimiser.learning_rate": 1e-6}
+    tuned = fit(other_machine, tmp_path, keys)
+    shutil.rmtree(parent)
+    assert fit(other_machine, tmp_path, keys).metrics == tuned.metrics
+    assert tuned.evaluate(synthetic.table(), ["machine=unnamed"])["seen"] == 48
     before, after = (Predictor.load(path / "predictor.h5") for path in (run.path, tmp_path))
     np.testing.assert_allclose(after.weights["readout"], before.weights["readout"], atol=1e-4)
     machines = after.design.normaliser.machines

@@ -13,6 +13,7 @@ import yaml
 from frnn.config.legacy.data_sets import DataSet, lists_of, named_set, signal_keys
 from frnn.config.legacy.keys import carry_keys
 from frnn.config.legacy.old_conf import OldConf
+from frnn.config.load import load_config
 from frnn.config.schema import Config
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
@@ -140,7 +141,7 @@ def _as_yaml(conf: Path, keys: Mapping[str, Any], changes: Mapping[str, Any]) ->
     except InputError as error:
         cause = str(error).replace("override: ", "")
         raise InputError(f"{conf}: gives a configuration that is not valid: {cause}") from None
-    values = load_settings(Config, carried, changes).model_dump(mode="json", exclude_unset=True)
+    values = load_config(carried, changes).model_dump(mode="json", exclude_unset=True)
     signals = values["data"].get("signals")
     if signals and not any(signals.values()):
         values["data"]["signals"] = list(signals)

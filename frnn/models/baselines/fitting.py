@@ -4,7 +4,6 @@ scikit-learn fits them, but only plain arrays are kept, and a few lines of JAX s
 a run holds no pickle, and gives the same scores whichever scikit-learn is installed later.
 """
 
-import logging
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
@@ -18,8 +17,6 @@ from frnn.models.baselines.task import Arrays, Example, Task
 from frnn.models.blueprint import Weights
 from frnn.primitives.errors import InputError
 
-log = logging.getLogger(__name__)
-
 _BASELINES: dict[str, ModuleType] = {
     "threshold": threshold,
     "svm": svm,
@@ -30,9 +27,9 @@ _BASELINES: dict[str, ModuleType] = {
 }
 
 
-def fit_baseline(task: Task, examples: Iterable[Example], steps: int, seed: int) -> Weights:
-    """Reads the examples once, a shot at a time; `steps` is their total length."""
-    log.info("reading %s training steps", f"{steps:,}")
+def fit_baseline(task: Task, examples: Iterable[Example], seed: int) -> Weights:
+    """Reads the examples once, a shot at a time."""
+
     return _BASELINES[task.type].fit(task, examples, seed)
 
 

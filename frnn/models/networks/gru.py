@@ -13,6 +13,7 @@ class Layer(nnx.Module):
     def __init__(self, features: int, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
         self.input = nnx.Linear(features, 3 * spec.width, dtype=spec.dtype, rngs=rngs)
         self.hidden = nnx.Linear(spec.width, 3 * spec.width, dtype=spec.dtype, rngs=rngs)
+        self.input.bias = nnx.Param(jnp.repeat(jnp.array([0.0, spec.forget_bias, 0.0]), spec.width))
         self.unroll = 1 if spec.loop.platform == "cpu" else _UNROLL_ON_AN_ACCELERATOR
 
     def __call__(

@@ -9,16 +9,15 @@ from frnn.models.network import Network, NetworkSpec
 
 
 class Layer(nnx.Module):
-    def __init__(self, features: int, width: int, rngs: nnx.Rngs) -> None:
-        bound = width**-0.5
+    def __init__(self, features: int, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
+        width, bound = spec.width, spec.width**-0.5
 
         def uniform(rows: int) -> jax.Array:
             return jax.random.uniform(rngs.params(), (rows, 4 * width), minval=-bound, maxval=bound)
 
         self.input = nnx.Param(uniform(features))
         self.hidden = nnx.Param(uniform(width))
-        # The forget gate starts open, so that early gradients reach far back in time.
-        self.bias = nnx.Param(jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), width))
+        self.bias = nnx.Param(jnp.repeat(jnp.array([0.0, spec.forget_bias, 0.0, 0.0]), width))
 
     def weights(self) -> LstmWeights:
         return LstmWeights(self.input[...], self.hidden[...], self.bias[...])
@@ -28,7 +27,7 @@ class Lstm(Network):
     def __init__(self, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
         self.spec = spec
         inputs = [spec.features] + [spec.width] * (spec.layers - 1)
-        self.layers = nnx.List([Layer(size, spec.width, rngs) for size in inputs])
+        self.layers = nnx.List([Layer(size, spec, rngs) for size in inputs])
 
     def init_state(self, batch: int) -> list[LstmState]:
         shape = (batch, self.spec.width)

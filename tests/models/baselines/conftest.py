@@ -52,9 +52,8 @@ def fitted(make_task, training, tmp_path_factory):
 
     @functools.cache
     def fit(kind):
-        steps = sum(len(example.time) for example in training)
         with h5py.File(tmp_path_factory.mktemp(kind) / "weights.h5", "w") as file:
-            write_arrays(file, fit_baseline(make_task(kind), iter(training), steps, seed=0))
+            write_arrays(file, fit_baseline(make_task(kind), iter(training), seed=0))
             return make_task(kind), read_arrays(file)
 
     return fit

@@ -64,7 +64,7 @@ def test_neighbours(steps, k, devices, make_task, training, unseen):
     inputs = rng.normal(size=(steps, 21)).astype(np.float32)
     noise = Example(training[0].id, np.arange(steps) * 0.01, inputs, rng.uniform(0.03, 0.2, steps))
     task = make_task("neighbours", neighbours=k)
-    weights = fit_baseline(task, [noise], steps, seed=0)
+    weights = fit_baseline(task, [noise], seed=0)
     shots = [*unseen[:4], noise._replace(time=noise.time[:30], inputs=inputs[:30])]
     theirs = KNeighborsClassifier(min(k, steps), weights="distance", algorithm="kd_tree")
     theirs.fit(weights["moments"], weights["positive"])

@@ -45,8 +45,8 @@ def test_a_run_predicts_from_its_folder_what_it_scored_in_training(kind, shots_c
 @pytest.mark.parametrize("kind", ["forest", "boosting", "mlp"])
 def test_the_seed_decides_the_fit(kind, fitted, training):
     task, weights = fitted(kind)
-    np.testing.assert_equal(fit_baseline(task, training, 1, seed=0), weights)
-    other = fit_baseline(task, training, 1, seed=1)
+    np.testing.assert_equal(fit_baseline(task, training, seed=0), weights)
+    other = fit_baseline(task, training, seed=1)
     assert not all(np.array_equal(other[name], weights[name]) for name in weights)
 
 
@@ -79,18 +79,18 @@ def test_a_tree_with_a_loop_is_refused(fitted, unseen):
 @each_baseline
 def test_clean_shots_alone_are_refused(kind, make_task, training):
     with pytest.raises(InputError, match="disrupt"):
-        fit_baseline(make_task(kind), training[::2], 1, seed=0)
+        fit_baseline(make_task(kind), training[::2], seed=0)
 
 
 def test_the_svm_needs_shots_to_hold_out(make_task, training):
     with pytest.raises(InputError, match="more training shots"):
-        fit_baseline(make_task("svm"), training[:2], 1, seed=0)
+        fit_baseline(make_task("svm"), training[:2], seed=0)
 
 
 def test_the_threshold_chooses_only_what_is_left_open(make_task, training):
     def watched(**keys):
         task = make_task("threshold", **keys)
-        return scores(task, fit_baseline(task, training, 1, seed=0), [inputs])[0]
+        return scores(task, fit_baseline(task, training, seed=0), [inputs])[0]
 
     inputs = training[1].inputs
     np.testing.assert_array_equal(watched(), -inputs[:, 15])

@@ -1,0 +1,93 @@
+"""Laying one recipe over another, and working out which signals the result is about."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
+
+Signals = dict[str, SignalRecipe]
+
+_OPEN_WHEN_NULL = ("source", "recipe", "machine", "dt", "signals", "workers")
+_SECTIONS = ("window", "columns", "quench")
+_KEY_OF_A_SIGNAL = re.compile(r"^(data\.)?signals\.")
+
+
+def overlay(base: Recipe, top: Recipe, **changes: Any) -> Recipe:
+    """`base` with whatever was set in `top`, key by key, and then with `changes`.
+
+    Where `top` names signals, those are kept; the others stay defined, in case they are needed.
+    """
+    below, above = _given(base), _given(top)
+    keys = below | above
+    for section in _SECTIONS:
+        if below.get(section) and above.get(section):
+            keys[section] = below[section] | above[section]
+    keys["adjust"] = merged(base.adjust, top.adjust)
+    if top.signals:
+        known = _adjusted(base.signals or {}, base.adjust)
+        keys["signals"], keys["adjust"] = _selected(known, top.signals), top.adjust
+    return Recipe.model_validate(keys | changes)
+
+
+def merged(below: Mapping[str, SignalRecipe], above: Mapping[str, SignalRecipe]) -> Signals:
+    """The signals of both. One that is in both has the keys of each, with `above` winning."""
+    signals = dict(below)
+    for name, how in above.items():
+        name = spelling(name, signals)
+        under = signals.get(name, how).model_dump(exclude_unset=True)
+        signals[name] = SignalRecipe.model_validate(under | how.model_dump(exclude_unset=True))
+    return signals
+
+
+def in_use(recipe: Recipe, offered: Iterable[str] = ()) -> Signals:
+    """The signals that are kept, in order, then those that they or the window rest on.
+
+    A recipe that names none is about all that are `offered`. A name that nothing defines is a
+    signal to be read as it is. Operands are respelt as their signals are.
+    """
+    known = _adjusted(recipe.signals or dict.fromkeys(offered, SignalRecipe()), recipe.adjust)
+    names = [name for name, how in known.items() if how.keep]
+    names += [spelling(recipe.window.signal, known)] if recipe.window else []
+    signals: Signals = {}
+    for name in names:  # grows as operands are met
+        if name not in signals:
+            how = known.setdefault(name, SignalRecipe(keep=False))
+            if how.derive:
+                operands = tuple(spelling(operand, known) for operand in how.derive.of)
+                how = how.but(derive=how.derive.but(of=operands))
+                names += operands
+            signals[name] = how
+    return signals
+
+
+def keeping(recipe: ResolvedRecipe, names: Iterable[str]) -> ResolvedRecipe:
+    """The recipe of just these signals, in this order."""
+    chosen = _selected(recipe.signals, dict.fromkeys(names, SignalRecipe()))
+    return recipe.but(signals=in_use(recipe.but(signals=chosen)))
+
+
+def spelling(name: str, signals: Iterable[str]) -> str:
+    """How a signal is already spelt, since case never matters."""
+    return next((known for known in signals if known.casefold() == name.casefold()), name)
+
+
+def as_adjustments(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """An override of one signal, `signals.ip.latency=0.01`, must not unselect all the others."""
+    return {_KEY_OF_A_SIGNAL.sub(r"\1adjust.", key): value for key, value in changes.items()}
+
+
+def _given(recipe: Recipe) -> dict[str, Any]:
+    keys = recipe.model_dump(include=set(Recipe.model_fields), exclude_unset=True)
+    return {k: value for k, value in keys.items() if value is not None or k not in _OPEN_WHEN_NULL}
+
+
+def _adjusted(known: Signals, named: Signals) -> Signals:
+    """A signal that is named is wanted, unless it says otherwise."""
+    wanted = dict.fromkeys(named, SignalRecipe(keep=True, optional=False))
+    return merged(merged(known, wanted), named)
+
+
+def _selected(known: Signals, named: Signals) -> Signals:
+    signals = _adjusted({name: how.but(keep=False) for name, how in known.items()}, named)
+    return {name: signals[name] for name in (spelling(key, signals) for key in named)} | signals

@@ -10,6 +10,7 @@ from frnn.analysis.freezing import frozen
 from frnn.analysis.importance import borrowing, choose_lenders
 from frnn.analysis.probe import families
 from frnn.analysis.shots import choose_shot, own_store
+from frnn.preprocess.store import Store
 from frnn.primitives.shot import ShotId
 from frnn.run.folder import RunFolder
 from frnn.run.predictor import Predictor
@@ -88,7 +89,8 @@ def test_freezing_holds_what_derives_from_a_signal_and_stops_its_rates(shots, fa
 
 def test_a_signal_that_is_not_kept_still_gets_the_credit_for_what_derives_from_it(rival):
     predictor = Predictor.load(rival.path / "predictor.h5")
-    recipe = predictor.design.recipe.keeping(["n_e", "size", "rise"])
+    with Store(rival.path / "store.h5", ["n_e", "size", "rise"]) as store:
+        recipe = store.recipe
     found = families(
         replace(predictor, design=predictor.design.model_copy(update={"recipe": recipe}))
     )
@@ -104,6 +106,7 @@ def test_shots_that_cannot_be_found_are_refused(run, tmp_path):
     with pytest.raises(frnn.InputError, match="write a:1 or b:1"):
         choose_shot(1, twins, "here")
     copy = shutil.copytree(run.path, tmp_path / "copy")
+    (copy / "store.h5").unlink()
     frnn.make_store(synthetic.table(seed=1), copy / "store.h5")
     with pytest.raises(frnn.InputError, match="no longer holds the shots"):
         frnn.load_run(copy).explain()

@@ -79,7 +79,7 @@ def read_sample(store: Store, entries: Sequence[Entry], limit: int) -> Sample:
         for group in shuffled
         for entry in group[:count]
     ]
-    return Sample(readings, list(store.recipe.signals), stride * store.recipe.dt)
+    return Sample(readings, store.recipe.kept, stride * store.recipe.dt)
 
 
 def _read(store: Store, entry: Entry, weight: float, channels: np.ndarray, stride: int) -> Reading:

@@ -51,13 +51,17 @@ class Blueprint:
     def apply(
         self, weights: Weights, state: State, x: jax.Array, reset: jax.Array, key: Any = None
     ) -> tuple[State, jax.Array]:
-        """From x (time, batch, features) to float32 (members, time, batch, outputs)."""
+        """From x (time, batch, features) to float32 (members, time, batch, outputs).
 
-        def one(own: Weights, state: State, key: jax.Array | None) -> tuple[State, jax.Array]:
+        With the members along a first axis of x too, each gets inputs of its own.
+        """
+        members = self.settings.ensemble
+
+        def one(own: Weights, state: State, x: jax.Array, key: Any) -> tuple[State, jax.Array]:
             return self._member(own)(state, x, reset, key)
 
-        keys = None if key is None else jax.random.split(key, self.settings.ensemble)
-        return self._each(one, weights, state, keys)
+        keys = None if key is None else jax.random.split(key, members)
+        return self._each(one, weights, state, jnp.broadcast_to(x, (members, *x.shape[-3:])), keys)
 
     def _each(self, function: Any, *by_member: Any) -> Any:
         if self.settings.ensemble > 1:

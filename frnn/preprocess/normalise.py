@@ -1,5 +1,6 @@
 """From physical units to a network's inputs, by statistics of the training shots alone."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -165,11 +166,16 @@ def _scaling(fits: Iterable[_Fit]) -> Scaling:
     return Scaling(centre=centre, gain=gain, knots=knots if any(knots) else ())
 
 
-def _rank(x: np.ndarray, knots: Sequence[float]) -> np.ndarray:
-    """Where x lies among the training values, as a uniform of unit variance. Ties share a rank."""
+def _rank(x: np.ndarray, knots: tuple[float, ...]) -> np.ndarray:
+    """Where x lies among the training values, as a uniform of unit variance."""
+    return np.interp(x, *_rank_table(knots))
+
+
+@functools.lru_cache(maxsize=4096)
+def _rank_table(knots: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Knots that tie share their mean rank."""
     distinct, which = np.unique(knots, return_inverse=True)
-    levels = np.bincount(which, _LEVELS) / np.bincount(which)
-    return np.interp(x, distinct, (levels - 0.5) * 12**0.5)
+    return distinct, (np.bincount(which, _LEVELS) / np.bincount(which) - 0.5) * 12**0.5
 
 
 def _trailing_average(x: np.ndarray, window: int, decay: float) -> np.ndarray:

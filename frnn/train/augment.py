@@ -21,9 +21,18 @@ class Augmentation:
     """Whether shots have dead signals or offsets."""
 
     def __call__(self, x: jax.Array, emphasis: Emphasis, key: jax.Array) -> jax.Array:
-        """x is (time, batch, features), and `emphasis` that of each step's shot."""
+        """From x (time, batch, features) to the same, or to that for each member.
+
+        `emphasis` is that of each step's shot.
+        """
         if not (self.noise or self.per_shot):
             return x
+        keys = jax.random.split(key, emphasis.dead.shape[2])
+        return jax.vmap(self._worsen, (None, 2, 2, 0))(x, emphasis.dead, emphasis.offset, keys)
+
+    def _worsen(
+        self, x: jax.Array, dead: jax.Array, offset: jax.Array, key: jax.Array
+    ) -> jax.Array:
         values, flags = jnp.split(x, [sum(self.channels)], axis=-1)
         if self.noise:
             # Uniform, which serves as well as normal and is several times cheaper to draw.
@@ -31,8 +40,8 @@ class Augmentation:
             values += jax.random.uniform(key, values.shape, values.dtype, -bound, bound)
         if self.per_shot:
             owner = np.repeat(np.arange(len(self.channels)), self.channels)
-            values += emphasis.offset[..., owner].astype(values.dtype)
+            values += offset[..., owner].astype(values.dtype)
             # A dead signal becomes just what the normaliser makes of an absent one.
-            values = jnp.where(emphasis.dead[..., owner], 0, values)
-            flags = jnp.where(emphasis.dead, 1, flags) if flags.size else flags
+            values = jnp.where(dead[..., owner], 0, values)
+            flags = jnp.where(dead, 1, flags) if flags.size else flags
         return jnp.concatenate([values, flags], axis=-1)

@@ -14,21 +14,21 @@ from frnn.run.design import Design
 
 
 class Emphasis(NamedTuple):
-    """One row for each training shot."""
+    """One row for each training shot. Members of an ensemble differ, so that their errors do."""
 
     weight: np.ndarray
     """(shots,) float32, one on average."""
     cause: np.ndarray
     """(shots,) int32."""
     dead: np.ndarray
-    """(shots, signals) bool: the signal is withheld, as if the shot lacked it."""
+    """(shots, members, signals) bool: the signal is withheld, as if the shot lacked it."""
     offset: np.ndarray
-    """(shots, signals) float32, added to the normalised signal."""
+    """(shots, members, signals) float32, added to the normalised signal."""
 
     @classmethod
     def plain(cls, shots: int, signals: int) -> "Emphasis":
         causes = np.full(shots, UNKNOWN_CAUSE, np.int32)
-        none = np.zeros((shots, signals), np.float32)
+        none = np.zeros((shots, 1, signals), np.float32)
         return cls(np.ones(shots, np.float32), causes, dead=none > 0, offset=none)
 
 
@@ -51,7 +51,7 @@ def emphasise(
     numbers = {cause: number for number, cause in enumerate(design.causes)}
     cause = [numbers.get(label.cause, UNKNOWN_CAUSE) for label in labels]
     rng = np.random.default_rng(seed)
-    dead = _dead(design.recipe, len(labels), settings.signal_dropout, rng)
+    dead = _dead(design.recipe, (len(labels), design.model.ensemble), settings.signal_dropout, rng)
     offset = settings.offset * rng.standard_normal(dead.shape, np.float32)
     return Emphasis(weight.astype(np.float32), np.array(cause, np.int32), dead, offset)
 
@@ -60,13 +60,15 @@ def timely_peak(shot: ScoredShot, min_warning: float) -> float:
     return float(shot.score.max(where=shot.lead >= min_warning - TIME_TOLERANCE, initial=-np.inf))
 
 
-def _dead(recipe: ResolvedRecipe, shots: int, rate: float, rng: np.random.Generator) -> np.ndarray:
+def _dead(
+    recipe: ResolvedRecipe, shape: tuple[int, int], rate: float, rng: np.random.Generator
+) -> np.ndarray:
     """A diagnostic takes with it every signal that derives from it."""
     measured = {
-        name: rng.random(shots) < rate for name, how in recipe.signals.items() if not how.derive
+        name: rng.random(shape) < rate for name, how in recipe.signals.items() if not how.derive
     }
-    dead = np.zeros((shots, len(recipe.kept)), bool)
+    dead = np.zeros((*shape, len(recipe.kept)), bool)
     for column, kept in enumerate(recipe.kept):
         for name in recipe.origins(kept):
-            dead[:, column] |= measured[name]
+            dead[..., column] |= measured[name]
     return dead

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from frnn.config.schema import TrainingSettings
+from frnn.models.settings import ModelSettings
 from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import Label, Shot, ShotId, Signal
@@ -13,7 +14,7 @@ from frnn.train.emphasis import Emphasis, emphasise
 
 RATIO = {"derive": {"op": "ratio", "of": ["a", "hidden"]}}
 RECIPE = ResolvedRecipe(dt=1, signals={"a": {}, "b": {}, "ratio": RATIO, "hidden": {"keep": False}})
-DESIGN = SimpleNamespace(recipe=RECIPE, causes=("beta",))
+DESIGN = SimpleNamespace(recipe=RECIPE, causes=("beta",), model=ModelSettings(ensemble=2))
 LABELS = [Label(1.0, "beta"), Label(1.0, "other"), Label(), Label(), Label(), Label()]
 
 
@@ -42,6 +43,7 @@ def test_a_dead_diagnostic_takes_its_derived_signals_with_it():
     a, b, ratio = emphasis(LABELS * 500, signal_dropout=0.2).dead.T
     assert (a.mean(), b.mean(), ratio.mean()) == pytest.approx((0.2, 0.2, 0.36), abs=0.03)
     assert ratio[a].all()
+    assert (a[0] != a[1]).any()
 
 
 def test_a_dropped_signal_looks_just_like_an_absent_one_and_flags_get_no_noise():
@@ -51,8 +53,8 @@ def test_a_dropped_signal_looks_just_like_an_absent_one_and_flags_get_no_noise()
     dead = np.tile([False, True], (400, 1))
     lacking = Shot(shot.id, Label(), shot.time, np.where([0, 1, 1], np.nan, values), dead)
     augment = Augmentation((1, 2), noise=0.5, per_shot=True)
-    per_step = Emphasis(None, None, dead[:, None], offset=np.full((400, 1, 2), 3.0))
-    seen = augment(normaliser(shot)[:, None], per_step, jax.random.key(0))[:, 0]
+    per_step = Emphasis(None, None, dead[:, None, None], offset=np.full((400, 1, 1, 2), 3.0))
+    seen = augment(normaliser(shot)[:, None], per_step, jax.random.key(0))[0, :, 0]
     difference = np.asarray(seen) - normaliser(lacking)
     assert (difference[:, 0].mean(), difference[:, 0].std()) == pytest.approx((3, 0.5), rel=0.1)
     assert not difference[:, 1:].any()

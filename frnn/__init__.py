@@ -3,12 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from frnn.api import audit_source, compare, crossval, fit, inspect, load_run, make_store, simulate
+from frnn.api.functions import (
+    audit_source,
+    compare,
+    crossval,
+    fit,
+    inspect,
+    load_run,
+    make_store,
+    simulate,
+)
 from frnn.primitives.errors import InputError
 
 if TYPE_CHECKING:
+    from frnn.api.run import Run
     from frnn.models.network import Network, NetworkSpec
-    from frnn.run.run import Run
 
 __all__ = [
     "InputError",
@@ -26,7 +35,7 @@ __all__ = [
 ]
 
 # Loaded on demand, since they bring JAX.
-_HEAVY = {"Network": "models.network", "NetworkSpec": "models.network", "Run": "run.run"}
+_HEAVY = {"Network": "models.network", "NetworkSpec": "models.network", "Run": "api.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,5 +10,5 @@ export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .
 mypy
-lint-imports
+lint-imports --no-cache
 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

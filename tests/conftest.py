@@ -48,3 +48,16 @@ def run(tmp_path_factory, shots_csv):
 
     out = tmp_path_factory.mktemp("runs") / "tiny"
     return frnn.fit(synthetic.TINY, {"data.source": shots_csv, "out": out}, quiet=True)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `frnn` in this process, and gives its status, output and errors."""
+    from frnn.cli import main
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        return exit.value.code, *capsys.readouterr()
+
+    return call

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
 from frnn.config.schema import Config
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import check_version, write_text
+from frnn.primitives.files import claimed, read_versioned, write_text
 from frnn.primitives.settings import Settings
 from frnn.primitives.tables import write_table
 from frnn.run.folder import RunFolder
@@ -59,41 +58,17 @@ class CrossvalFolder:
                 f"{self.path}: is not a cross-validation but holds a {foreign.name}; "
                 "choose another out"
             )
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"{self.path}: another job is training into this folder") from None
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot hold runs: {error.strerror}") from error
-        try:
+        with claimed(self.path):
             yield
-        finally:
-            lock.release()
 
     def read_record(self) -> Record:
-        values = _read(self.record)
-        try:
-            return Record.model_validate(values)
-        except ValueError as error:
-            raise InputError(f"{self.record}: is damaged: {error}") from error
+        return read_versioned(self.record, VERSION, Record.model_validate)
 
     def read_summary(self) -> dict[str, Any]:
         if not self.summary.exists():
             raise InputError(f"{self.path}: has not finished; run crossval again to resume")
-        return _read(self.summary)
+        return read_versioned(self.summary, VERSION, dict)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_table(self.table, pd.DataFrame(summary["runs"]))
         write_text(self.summary, json.dumps(summary, indent=2, allow_nan=False) + "\n")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        values = json.loads(path.read_bytes())
-        version = int(values["version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: is damaged: {error}") from error
-    check_version(path, version, VERSION)
-    return values

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from frnn.api import make_store
+from frnn.api.functions import make_store
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.recipe_files import expand
 from frnn.preprocess.store import Store

@@ -41,7 +41,7 @@ def panel(xlabel: str, ylabel: str, height: float, legend_rows: int = 2) -> tupl
     """
     total = height + 0.2 * max(legend_rows - 2, 0)
     figure = NotebookFigure(figsize=(WIDTH, total))
-    axes = figure.add_axes((0.13, 0.5 / total, 0.83, (height - 1.05) / total))
+    axes = figure.add_axes((0.15, 0.5 / total, 0.81, (height - 1.05) / total))
     tidy(axes)
     axes.grid(color=GRID)
     axes.set_xlabel(xlabel, color=INK, size=TEXT_SIZE)

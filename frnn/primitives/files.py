@@ -1,12 +1,16 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 from frnn.primitives.errors import InputError
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -40,10 +44,40 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def check_version(path: Path, found: int, supported: int) -> None:
-    """Refuse a file from a later release rather than misread it."""
-    if found > supported:
-        raise InputError(
-            f"{path}: has format version {found}, and this frnn reads up to {supported}; "
-            "upgrade frnn"
-        )
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold a folder against other jobs. The lock dies with the process, however that ends."""
+    import filelock  # slow to load, and only training needs it
+
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another job is training into this folder") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot hold a run: {error.strerror}") from error
+    try:
+        remove_leftovers(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def read_versioned(path: Path, supported: int, parse: Callable[[Any], T]) -> T:
+    """A JSON object with a `version`, which is checked before anything else is expected of it."""
+    try:
+        values = json.loads(path.read_bytes())
+        version = int(values["version"])
+        if version <= supported:
+            return parse(values)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: is damaged: {error}") from error
+    raise too_new(path, version, supported)
+
+
+def too_new(path: Path, found: int, supported: int) -> InputError:
+    """A file from a later release is refused rather than misread."""
+    return InputError(
+        f"{path}: has format version {found}, and this frnn reads up to {supported}; upgrade frnn"
+    )

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import atomic, check_version
+from frnn.primitives.files import atomic, too_new
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class Format:
             problem = f"is not a {self.kind}, or is damaged" if path.exists() else "does not exist"
             raise InputError(f"{path}: {problem}")
         file = h5py.File(path, locking=False)
-        check_version(path, int(file.attrs["version"]), self.version)
+        if (found := int(file.attrs["version"])) > self.version:
+            file.close()
+            raise too_new(path, found, self.version)
         return file
 
     @contextmanager

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
 import pandas as pd
 import pyarrow.parquet as pq
 
 from frnn.config.schema import Config
 from frnn.preprocess.splits import Splits
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import atomic, check_version, remove_leftovers, write_text
+from frnn.primitives.files import atomic, claimed, read_versioned, remove_leftovers, write_text
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 from frnn.primitives.tables import unescape, write_table
@@ -62,7 +61,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder against other jobs. The lock dies with the process, however that ends."""
+        """Hold the folder against other jobs."""
         if not self.record.exists():
             for file in vars(self).values():
                 if file != self.path and file.exists():
@@ -70,20 +69,9 @@ class RunFolder:
                         f"{self.path}: is not a run but holds a {file.name}, which training would "
                         "overwrite; choose another out"
                     )
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"{self.path}: another job is training into this folder") from None
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot be a run folder: {error.strerror}") from error
-        try:
-            for folder in self.path, self.checkpoints:
-                remove_leftovers(folder)
+        with claimed(self.path):
+            remove_leftovers(self.checkpoints)
             yield
-        finally:
-            lock.release()
 
     @property
     def has_progress(self) -> bool:
@@ -93,15 +81,7 @@ class RunFolder:
     def read_record(self) -> Record:
         if not self.record.is_file():
             raise InputError(f"{self.path}: is not a run: it has no {self.record.name}")
-        try:
-            values = json.loads(self.record.read_bytes())
-            version = int(values["version"])
-            record = Record.model_validate(values) if version <= VERSION else None
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.record}: is damaged: {error}") from error
-        check_version(self.record, version, VERSION)
-        assert record is not None
-        return record
+        return read_versioned(self.record, VERSION, Record.model_validate)
 
     def read_metrics(self) -> dict[str, Any] | None:
         try:

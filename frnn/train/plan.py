@@ -60,7 +60,11 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
         write_text(folder.record, record.model_dump_json())
         write_text(folder.config, config.as_yaml())
         folder.write_splits(splits)
-        path = store.path if store.path == recipe.source else store.path.replace(folder.store)
+        path = store.path
+        if path != recipe.source:
+            path = path.replace(folder.store)
+        elif not folder.has_progress and path != folder.store.resolve():
+            folder.store.unlink(missing_ok=True)  # of a start that came to nothing
     return Plan(config, record.design, path, splits, start)
 
 

@@ -1,18 +1,7 @@
 import pytest
 
 import frnn
-from frnn.cli import main
 from tests import synthetic
-
-
-@pytest.fixture
-def command(capsys):
-    def call(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, arguments)))
-        return exit.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture(scope="session")

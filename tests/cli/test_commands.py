@@ -5,56 +5,43 @@ import sys
 import pandas as pd
 import pytest
 
-from frnn.cli import main
 from frnn.primitives.tables import unescape, write_table
 
 
-@pytest.fixture
-def frnn_command(capsys):
-    def command(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, arguments)))
-        return exit.value.code, *capsys.readouterr()
-
-    return command
-
-
 def test_help_loads_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "frnn", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    line = [sys.executable, "-X", "importtime", "-m", "frnn", "--help"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"jax", "numpy", "pandas", "pydantic", "h5py", "matplotlib"}
     assert "predict" in done.stdout
 
 
-def test_preprocess_then_inspect(frnn_command, shots_csv, tmp_path):
-    status, out, _ = frnn_command("preprocess", shots_csv, "dt=0.02", "--out", tmp_path / "s.h5")
+def test_preprocess_then_inspect(command, shots_csv, tmp_path):
+    status, out, _ = command("preprocess", shots_csv, "dt=0.02", "--out", tmp_path / "s.h5")
     assert status == 0
     assert "60 shots (30 disruptive, 30 clean), 3 signals every 20 ms" in out
     for source in (shots_csv, tmp_path / "s.h5"):
-        summary = json.loads(frnn_command("inspect", source, "--json")[1])
+        summary = json.loads(command("inspect", source, "--json")[1])
         assert [summary[key] for key in ("shots", "disruptive", "unlabelled")] == [60, 30, 0]
         assert summary["signals"] == ["ip", "n_e", "mode"]
 
 
 @pytest.mark.parametrize(("name", "read"), [("p.csv", pd.read_csv), ("p.parquet", pd.read_parquet)])
 def test_predict_writes_a_table_and_may_replace_its_own(
-    frnn_command, run, shots_csv, tmp_path, name, read
+    command, run, shots_csv, tmp_path, name, read
 ):
     for _ in range(2):
-        status, out, _ = frnn_command("predict", run.path, shots_csv, "--out", tmp_path / name)
+        status, out, _ = command("predict", run.path, shots_csv, "--out", tmp_path / name)
         assert status == 0
     table = read(tmp_path / name)
     assert list(table) == ["shot", "time", "score", "alarm"]
     assert f"alarms in {table.groupby('shot').alarm.any().sum()} of 60 shots" in out
 
 
-def test_evaluate_and_a_finished_train_print_the_result(frnn_command, run):
-    assert (
-        json.loads(frnn_command("evaluate", run.path, "--json")[1])["test"] == run.metrics["test"]
-    )
-    status, out, _ = frnn_command("train", run.path / "config.yaml")
+def test_evaluate_and_a_finished_train_print_the_result(command, run):
+    assert json.loads(command("evaluate", run.path, "--json")[1])["test"] == run.metrics["test"]
+    status, out, _ = command("train", run.path / "config.yaml")
     assert status == 0
     assert f"auc {run.metrics['test']['auc']:.3f}" in out
     assert str(run.report) in out
@@ -77,10 +64,10 @@ def test_evaluate_and_a_finished_train_print_the_result(frnn_command, run):
         ("simulate --shots 0 --out {tmp}/s.h5", "shots"),
     ],
 )
-def test_bad_input_exits_2_with_its_cause(frnn_command, run, shots_csv, tmp_path, arguments, cause):
+def test_bad_input_exits_2_with_its_cause(command, run, shots_csv, tmp_path, arguments, cause):
     before = shots_csv.read_bytes()
     words = [word.format(tmp=tmp_path, csv=shots_csv, run=run.path) for word in arguments.split()]
-    status, out, err = frnn_command(*words)
+    status, out, err = command(*words)
     assert (status, out) == (2, "")
     assert cause in err
     assert shots_csv.read_bytes() == before

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from frnn.analysis.outputs import Out
+    from frnn.api.run import Run
     from frnn.config.schema import Config
     from frnn.parallel.world import World
     from frnn.preprocess.recipe_files import Data
     from frnn.primitives.settings import Overrides
-    from frnn.run.run import Run
 
 
 def simulate(
@@ -133,7 +133,7 @@ def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
 
 def load_run(path: str | PathLike[str]) -> Run:
     """Open a finished run. It needs nothing outside its folder."""
-    from frnn.run.run import Run
+    from frnn.api.run import Run
 
     return Run(Path(path))
 

@@ -1,0 +1,1 @@
+"""The public functions and the public `Run`, which `frnn` itself exports."""

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from frnn.evaluate import AlarmSettings, apply_rule
+from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import ScoredShot, Shot
 from frnn.run.predictor import Predictor
 from frnn.run.scoring import score_shots
@@ -29,13 +30,20 @@ def families(predictor: Predictor) -> list[Family]:
     recipe = predictor.design.recipe
     origins = [recipe.origins(name) for name in recipe.kept]
     widths = [signal.channels for signal in recipe.layout]
-    derivations = [recipe.signals[name].derive for name in recipe.kept]
-    rates = np.array([bool(how and how.op in ("difference", "deviation")) for how in derivations])
+    rates = np.array([_is_rate(recipe, name) for name in recipe.kept])
     found = []
     for name in dict.fromkeys(name for names in origins for name in names):
         own = np.array([name in names for names in origins])
         found.append(Family(name, own, np.repeat(own, widths), np.repeat(own & rates, widths)))
     return found
+
+
+def _is_rate(recipe: ResolvedRecipe, name: str) -> bool:
+    """A difference or deviation, or a mean, multiple or fraction of one."""
+    how = recipe.signals[name].derive
+    if how is None or how.op in ("difference", "deviation"):
+        return how is not None
+    return any(_is_rate(recipe, of) for of in (how.of if how.op == "product" else how.of[:1]))
 
 
 def raw_scores(predictor: Predictor, shots: Iterable[Shot]) -> list[ScoredShot]:

@@ -21,7 +21,7 @@ from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import Overrides
-from frnn.primitives.shot import ScoredShot, Shot
+from frnn.primitives.shot import ScoredShot, Shot, among
 from frnn.run.folder import RunFolder
 from frnn.run.predictor import Predictor
 from frnn.run.reporting import write_run_report
@@ -218,7 +218,7 @@ class Run:
         if left_out := summarise_store(store)["excluded"]:
             log.warning("left out: %s", describe_exclusions(left_out))
         scored = self._score(map(store.read, labelled))
-        seen = len(self._folder.read_seen().intersection(shot.id for shot in scored))
+        seen = len(among((shot.id for shot in scored), self._folder.read_seen()))
         cautions = []
         if seen:
             cautions.append(

@@ -1,10 +1,10 @@
-"""Every key of a training configuration; docs/configuration.md describes them for users."""
+"""Every key of a training configuration; docs/training.md describes them for users."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from frnn.evaluate import AlarmSettings
 from frnn.models.settings import ModelSettings, TargetSettings
@@ -80,6 +80,12 @@ class Config(Settings):
         if target.warning is None and "alarm" in info.data:
             return target.model_copy(update={"warning": info.data["alarm"].max_warning})
         return target
+
+    @model_validator(mode="after")
+    def _something_to_learn(self) -> Self:
+        if self.target.warning and self.target.ignore_last >= self.target.warning:
+            raise ValueError("target.ignore_last should be less than target.warning")
+        return self
 
     def as_yaml(self) -> str:
         """Every key, but for signals only what departs from the defaults."""

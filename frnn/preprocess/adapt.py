@@ -27,7 +27,7 @@ def adapt(trained: ResolvedRecipe, given: Recipe, home: Container[str]) -> Recip
     theirs = merged(given.signals or {}, given.adjust)
     if foreign:
         base = _portable(trained, foreign)
-        theirs = merged(stored.signals, theirs) if stored else theirs
+        theirs = merged(_as_written(stored.signals), theirs) if stored else theirs
     else:
         base = trained.but(source=None, labels=())  # those label the shots that training used
     changes = {"window": stored.window} if stored and stored.window else {}
@@ -44,6 +44,14 @@ def _about_a_store(given: Recipe) -> tuple[ResolvedRecipe | None, set[str]]:
         return store.recipe, {entry.id.machine for entry in store.entries}
 
 
+def _as_written(signals: Signals) -> Signals:
+    """A store spells out every key, but only those off their defaults were its recipe's wish."""
+    return {
+        name: SignalRecipe.model_validate(how.model_dump(exclude_defaults=True))
+        for name, how in signals.items()
+    }
+
+
 def _portable(trained: Recipe, machines: list[str]) -> Recipe:
     """The limits on shots, and the window if it has a threshold for these machines."""
     thresholds = trained.window.threshold if trained.window else None
@@ -56,8 +64,8 @@ def _signals(ours: Signals, theirs: Signals, foreign: bool) -> Signals:
     signals = {}
     for name, how in ours.items():
         given = theirs.get(spelling(name, theirs), SignalRecipe())
-        if how.derive and not given.derive:  # a namesake that was measured is another signal
-            given = given if given.model_fields_set <= {"optional"} else SignalRecipe()
+        if how.derive and given.derive != how.derive:  # a mere namesake is another signal
+            given = SignalRecipe()
         base = how
         if foreign and not how.derive:
             base = SignalRecipe.model_validate(how.model_dump(include=_MEANING))

@@ -1,6 +1,7 @@
 """How a signal was sampled, which resampling hides and the audit needs to know."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from frnn.primitives.shot import Series
 
 _TAIL_SAMPLES = 5
 _UNUSUAL = 0.25
+_UNKNOWN = (np.nan, np.nan, np.nan)
 
 
 def ordinary_step(time: np.ndarray) -> float:
@@ -28,15 +30,21 @@ def ordinary_step(time: np.ndarray) -> float:
     return float(gaps[np.abs(gaps - usual) <= 0.1 * usual].mean())  # evens out rounded times
 
 
-def cadence(series: Series | None, end: float) -> Sequence[float]:
+def cadence(series: Series, end: float) -> Sequence[float]:
     """A row of `Shot.cadence`, from the samples up to `end`; NaN where there are too few."""
-    if series and series.cadence is not None:
+    if series.cadence is not None:
         return series.cadence.tolist()
-    time = series.time[: np.searchsorted(series.time, end, side="right")] if series else np.empty(0)
+    time = series.time[: np.searchsorted(series.time, end, side="right")]
     if len(time) < 2:
-        return np.nan, np.nan, np.nan
+        return _UNKNOWN
     step, gaps = ordinary_step(time), np.diff(time)
     usual = np.abs(gaps - step) <= _UNUSUAL * step
     unusual = int(np.argmax(usual[::-1]))
     last = sorted(gaps[-_TAIL_SAMPLES:].tolist())
     return step, last[len(last) // 2], float(end - time[-1 - unusual]) if unusual else 0.0
+
+
+def least_regular(cadences: Iterable[Sequence[float]]) -> Sequence[float]:
+    """A derived signal shows the sampling of whichever of its origins changed it the earliest."""
+    known = (row for row in cadences if not math.isnan(row[0]))
+    return max(known, key=lambda row: row[2], default=_UNKNOWN)

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
-from frnn.preprocess.pipeline import from_source, open_raw
+from frnn.preprocess.pipeline import from_source, open_raw, temporary_store
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.recipe_files import Data, expand
-from frnn.preprocess.store import STORE, Store
+from frnn.preprocess.store import STORE
 from frnn.preprocess.summary import summarise, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
@@ -31,7 +31,7 @@ def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> d
     """A summary of what is there: a store's shots, or all of a source's before any is left out."""
     recipe = expand(recipe)
     if recipe.source and STORE.describes(recipe.source):
-        with Store(recipe.source) as store:
+        with temporary_store(recipe) as store:
             found, summary = store.recipe, summarise_store(store)
     else:
         source, name = open_raw(recipe, data)

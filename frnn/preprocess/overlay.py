@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
+from frnn.primitives.errors import InputError, suggest
 
 Signals = dict[str, SignalRecipe]
 
@@ -46,7 +47,8 @@ def in_use(recipe: Recipe, offered: Iterable[str] = ()) -> Signals:
     A recipe that names none is about all that are `offered`. A name that nothing defines is a
     signal to be read as it is. Operands are respelt as their signals are.
     """
-    known = _adjusted(recipe.signals or dict.fromkeys(offered, SignalRecipe()), recipe.adjust)
+    chosen = recipe.signals or dict.fromkeys(offered, SignalRecipe())
+    known = _adjusted(chosen, recipe.adjust)
     names = [name for name, how in known.items() if how.keep]
     names += [spelling(recipe.window.signal, known)] if recipe.window else []
     signals: Signals = {}
@@ -58,6 +60,12 @@ def in_use(recipe: Recipe, offered: Iterable[str] = ()) -> Signals:
                 how = how.but(derive=how.derive.but(of=operands))
                 names += operands
             signals[name] = how
+    for name, how in recipe.adjust.items():
+        if spelling(name, signals) not in signals and (
+            how.keep or spelling(name, chosen) not in chosen
+        ):
+            hint = suggest(name, chosen) or "; keep: true would add it"
+            raise InputError(f"'{name}' is adjusted, but is not among the signals{hint}")
     return signals
 
 
@@ -82,12 +90,15 @@ def _given(recipe: Recipe) -> dict[str, Any]:
     return {k: value for k, value in keys.items() if value is not None or k not in _OPEN_WHEN_NULL}
 
 
-def _adjusted(known: Signals, named: Signals) -> Signals:
-    """A signal that is named is wanted, unless it says otherwise."""
-    wanted = dict.fromkeys(named, SignalRecipe(keep=True, optional=False))
-    return merged(merged(known, wanted), named)
+def _adjusted(known: Signals, changes: Signals) -> Signals:
+    """Changing a signal does not make it an input. A new one is, if it is derived or says so."""
+    new = {name: how for name, how in changes.items() if spelling(name, known) not in known}
+    defaults = {name: SignalRecipe(keep=bool(how.derive)) for name, how in new.items()}
+    return merged(known | defaults, changes)
 
 
 def _selected(known: Signals, named: Signals) -> Signals:
-    signals = _adjusted({name: how.but(keep=False) for name, how in known.items()}, named)
+    wanted = dict.fromkeys(named, SignalRecipe(keep=True, optional=False))
+    unkept = {name: how.but(keep=False) for name, how in known.items()}
+    signals = merged(merged(unkept, wanted), named)
     return {name: signals[name] for name in (spelling(key, signals) for key in named)} | signals

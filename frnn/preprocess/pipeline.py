@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -31,6 +31,7 @@ class Prepared:
     recipe: ResolvedRecipe
     provenance: Provenance
     shots: Iterable[Shot | Exclusion]
+    machines: Container[str] = ()
 
     def save(self, path: Path) -> None:
         """Replaces only a store that could be made again: of this source, or of a simulation."""
@@ -39,9 +40,10 @@ class Prepared:
             raise InputError(f"{path}: is the source, which is never written to")
         if STORE.describes(path):
             with Store(path) as store:
-                earlier = store.provenance
-            if earlier.source != self.provenance.source and not earlier.simulated:
-                raise InputError(f"{path}: holds the shots of {earlier.source}; it was left alone")
+                earlier, origin = store.recipe.source, store.provenance
+            if earlier != source and not origin.simulated:
+                made_of = earlier or origin.source
+                raise InputError(f"{path}: holds the shots of {made_of}; it was left alone")
         write_store(path, self.shots, self.recipe, self.provenance)
 
 
@@ -71,7 +73,8 @@ def open_as_store(
             return Store(recipe.source, names)
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(open_shots(recipe, data))
-        adapted = (adapt(first.recipe, expand(Recipe(source=other)), home=()) for other in others)
+        given = (expand(Recipe(source=other)) for other in others)
+        adapted = (adapt(first.recipe, other, first.machines) for other in given)
         _joined(first, *(stack.enter_context(open_shots(other)) for other in adapted)).save(scratch)
     return Store(scratch)
 
@@ -98,7 +101,8 @@ def open_raw(recipe: Recipe, data: Data | None) -> tuple[Source, str]:
 def from_source(source: Source, name: str, recipe: Recipe) -> Prepared:
     resolved = resolve(recipe, source, name)
     provenance = Provenance(name, source.format, notes=list(source.notes))
-    return Prepared(resolved, provenance, prepare_all(source, resolved, name, recipe.workers))
+    shots = prepare_all(source, resolved, name, recipe.workers)
+    return Prepared(resolved, provenance, shots, {shot.machine for shot in source.shots})
 
 
 def from_simulation(shots: Iterator[RawShot], dt: float, description: str) -> Prepared:
@@ -115,7 +119,7 @@ def _from_store(store: Store, asked: Recipe) -> Prepared:
     again = from_source(labelled(StoreSource(store, rest), rest), str(store.path), rest)
     provenance = replace(store.provenance, notes=again.provenance.notes)
     shots = itertools.chain(again.shots, store.excluded)
-    return Prepared(overall(recipe, again.recipe), provenance, shots)
+    return Prepared(overall(recipe, again.recipe), provenance, shots, again.machines)
 
 
 def _joined(*parts: Prepared) -> Prepared:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frnn.preprocess.cadence import cadence
+from frnn.preprocess.cadence import cadence, least_regular
 from frnn.preprocess.condition import believed, condition, find
 from frnn.preprocess.derive import derive
 from frnn.preprocess.recipe import ResolvedRecipe, Window
@@ -63,7 +63,9 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     for name, gaps in zip(names, missing, strict=True):
         if gaps.mean() > recipe.max_missing:
             return exclude("too much is missing", f"{gaps.mean():.0%} of '{name}'")
-    sampling = np.array([cadence(measured.get(name), end) for name in names], np.float32)
+    sampled = {name: cadence(series, end) for name, series in measured.items()}
+    origins = ([sampled[of] for of in recipe.origins(name) if of in sampled] for name in names)
+    sampling = np.array(list(map(least_regular, origins)), np.float32)
     gaps = np.stack(missing, axis=1)
     return Shot(raw.id, raw.label, time, np.hstack(values), gaps, raw.date, sampling)
 

@@ -31,6 +31,8 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
     sample = _sample(source, recipe.signals and wanted_names(in_use(recipe)))
     try:
         signals: Signals = in_use(recipe, offered=_names(sample))
+        if recipe.window and signals[spelling(recipe.window.signal, signals)].derive:
+            raise InputError("window.signal should be a measured signal, not a derived one")
         seen = _examples(source, sample, signals)
         signals = _available(signals, seen)
         steps = {name: _typical_step(examples) for name, examples in seen.items()}

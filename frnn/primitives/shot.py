@@ -1,6 +1,7 @@
 """A shot in its three forms: as a source records it, on the time grid, and scored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,19 @@ class ShotId(NamedTuple):
 
     def __str__(self) -> str:
         return f"{'shot' if self.machine == UNNAMED_MACHINE else self.machine} {self.number}"
+
+
+def among(shots: Iterable[ShotId], known: Iterable[ShotId]) -> list[ShotId]:
+    """Those of `shots` that may be `known` ones: an unnamed machine could be any machine."""
+    machines = defaultdict(set)
+    for shot in known:
+        machines[shot.number].add(shot.machine)
+    return [
+        shot
+        for shot in shots
+        if (names := machines.get(shot.number))
+        and (shot.machine in names or UNNAMED_MACHINE in (shot.machine, *names))
+    ]
 
 
 @dataclass(frozen=True)

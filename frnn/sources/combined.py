@@ -1,7 +1,9 @@
 """Several tables as one source. A shot's rows or signals may be spread over them."""
 
+import contextlib
+import itertools
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -27,13 +29,39 @@ class Combined:
             for shot in part.shots:
                 self._holders[ShotId(spelling[bare(shot.machine)], shot.number)][name] = shot
         self.shots: Sequence[ShotId] = sorted(self._holders)
-        self.notes: Sequence[str] = [*notes, *_distinct_notes(parts)]
+        self.notes: Sequence[str] = [*notes, *_distinct_notes(parts), *self._overlaps()]
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
         if shot not in self._holders:
             raise InputError(f"the {self.format} does not hold {shot}")
         holders = self._holders[shot].items()
         return join(shot, {name: self._parts[name].read(own, wanted) for name, own in holders})
+
+    def _overlaps(self) -> list[str]:
+        """A note on shots that are spliced from parts which cover the same times."""
+        found = []
+        for shot, holders in self._holders.items():
+            if len(holders) > 1:
+                with contextlib.suppress(InputError):  # reported when the shot's own turn comes
+                    if _overlap(self._parts[name].read(own) for name, own in holders.items()):
+                        found.append((shot, " and ".join(holders)))
+        if not found:
+            return []
+        return [
+            f"In {len(found):,} shots, such as {found[0][0]} of {found[0][1]}, several tables hold "
+            "one signal over the same times. Their rows were merged, and values at one time to "
+            "their midpoint; name a single table if they are not parts of one record."
+        ]
+
+
+def _overlap(pieces: Iterable[RawShot]) -> bool:
+    spans = sorted(
+        (name.casefold(), series.time[0], series.time[-1])
+        for piece in pieces
+        for name, series in piece.series.items()
+        if len(series.time)
+    )
+    return any(a[0] == b[0] and b[1] <= a[2] for a, b in itertools.pairwise(spans))
 
 
 def join(shot: ShotId, pieces: Mapping[str, RawShot]) -> RawShot:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from frnn.preprocess.splits import Splits
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import ShotId
+from frnn.primitives.shot import ShotId, among
 from frnn.run.design import Design
 from frnn.run.folder import Ancestry, RunFolder
 from frnn.run.predictor import Predictor
@@ -39,13 +39,25 @@ class Start:
         if key := next((key for key in ours if ours[key] != theirs[key]), None):
             cause = f"its {key} is {theirs[key]}, not {ours[key]}"
             raise InputError(f"{self.path}: cannot be started from: {cause}")
-        if seen := [entry.id for entry in splits.get("test", ()) if entry.id in self.seen]:
-            raise InputError(
-                f"{self.path}: has learnt from {len(seen):,} of this run's test shots, such as "
-                f"{seen[0]}; keep its splits with data.split.file={RunFolder(self.path).splits}"
-            )
+        if earlier.simulated == design.simulated:  # else equal numbers are mere chance
+            self._check_overlap(splits)
         machines = design.normaliser.machines | earlier.normaliser.machines
         return design.but(normaliser=earlier.normaliser.but(machines=machines))
+
+    def _check_overlap(self, splits: Splits) -> None:
+        folder = RunFolder(self.path)
+        cure = f"keep its splits with data.split.file={folder.splits}"
+        if seen := among((entry.id for entry in splits.get("test", ())), self.seen):
+            raise InputError(
+                f"{self.path}: has learnt from {len(seen):,} of this run's test shots, "
+                f"such as {seen[0]}; {cure}"
+            )
+        tuned = {shot for shot, (split, _) in folder.read_splits().items() if split == "validation"}
+        if seen := among((entry.id for entry in splits["validation"]), self.seen - tuned):
+            raise InputError(
+                f"{self.path}: was trained on {len(seen):,} of this run's validation shots, "
+                f"which would flatter its threshold; {cure}"
+            )
 
 
 def _shape(design: Design, same_machine: bool) -> dict[str, object]:

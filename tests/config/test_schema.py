@@ -70,6 +70,7 @@ def test_a_source_is_found_beside_the_file_that_names_it(load, tmp_path):
         ("", "optimiser.learning_rate=nan", "finite"),
         ("", "parallel.every=0", "number of steps"),
         ("", "data.split.test=0.9", "no shots to train on"),
+        ("", "target.ignore_last=2", "less than target.warning"),
         ("", "training.epochs", "dotted.key=value"),
         ("model: 3", None, "conf.yaml:1: model: should be a section"),
         ("seed: 1\nseed: 2", None, "conf.yaml:2: 'seed' is given twice"),

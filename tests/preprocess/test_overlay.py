@@ -204,3 +204,52 @@ def test_the_bundled_recipes_serve_the_audit(real_data, name, path):
     findings = frnn.audit_source(real_data / path, [f"recipe={name}"])["findings"]
     leaks = [finding["kind"] for finding in findings if finding["severity"] == "leak"]
     assert leaks == (["sampling"] if name == "cmod" else [])
+
+
+def test_adjusting_never_changes_which_signals_are_inputs_and_a_typo_is_refused(base):
+    assert (
+        made(base, "signals.mode.latency=0.01", "signals.te.latency=1")[0].kept
+        == made(base)[0].kept
+    )
+    assert made(base, "signals.mode.keep=true")[0].kept[-1] == "mode"
+    with pytest.raises(frnn.InputError, match=r"'n_ee' is adjusted.*did you mean 'n_e'"):
+        made(base, "signals.n_ee.latency=1")
+
+
+def test_a_store_of_another_machine_gets_the_trained_signs_and_derivations(base, table, tmp_path):
+    trained, _ = made(base)
+    namesake = "adjust={ratio: {derive: {op: product, of: [n_e, ip]}}}"
+    store = frnn.make_store(table, tmp_path / "b.h5", ["machine=b", namesake])
+    assert made(store, trained=trained)[1] == made(table, "machine=b", trained=trained)[1]
+
+
+def test_a_second_store_of_the_same_machine_is_treated_as_the_first(base, table, tmp_path):
+    later = frnn.make_store(table.assign(shot=table.shot + 50), tmp_path / "l.h5", ["machine=a"])
+    with open_as_store(recipe_for(base), tmp_path / "both.h5", [later]) as store:
+        digests = [entry.digest for entry in store.entries]
+    assert digests[: len(digests) // 2] == digests[len(digests) // 2 :]
+
+
+def test_a_reduced_store_does_not_replace_the_one_it_came_from(base, tmp_path):
+    full = frnn.make_store(base, tmp_path / "full.h5")
+    small = frnn.make_store(full, tmp_path / "small.h5", ["signals=n_e"])
+    assert frnn.inspect(full, ["signals=n_e"])["signals"] == ["n_e"]
+    with pytest.raises(frnn.InputError, match="left alone"):
+        frnn.make_store(small, full)
+
+
+def test_a_derived_signal_carries_the_sampling_of_its_origins(table):
+    with temporary_store(
+        recipe_for(table, ["signals={r: {derive: {op: ratio, of: [n_e, ip]}}}"]), table
+    ) as store:
+        assert store.entries[0].cadence[0] == pytest.approx([0.01, 0.01, 0])
+
+
+def test_tables_that_overlap_are_merged_with_a_note(table, tmp_path):
+    table.to_csv(tmp_path / "one.csv", index=False)
+    table[["shot", "time", "mode"]].rename(columns={"mode": "lm"}).to_csv(
+        tmp_path / "two.csv", index=False
+    )
+    assert "merged" not in " ".join(frnn.inspect(tmp_path)["notes"])
+    table.assign(ip=0).to_csv(tmp_path / "three.csv", index=False)
+    assert "In 8 shots" in " ".join(frnn.inspect(tmp_path)["notes"])

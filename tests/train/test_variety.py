@@ -86,8 +86,9 @@ def test_an_ensemble_with_every_aid_learns_hazards_and_causes(tmp_path):
 
 @pytest.fixture(scope="module")
 def other_machine(tmp_path_factory):
-    """The same shot numbers, under other names and in other units."""
+    """Under other names and in other units."""
     folder, table = tmp_path_factory.mktemp("other"), synthetic.table(30, seed=3)
+    table["shot"] += 1000
     table.assign(ip=table.ip / 4e3).rename(columns={"ip": "I [kA]"}).to_csv(
         folder / "t.csv", index=False
     )
@@ -128,7 +129,11 @@ def test_fine_tuning_starts_from_the_run_and_adds_the_new_machine(run, other_mac
 
 @pytest.mark.parametrize(
     ("keys", "cause"),
-    [({"model.width": 9}, "its model.width is 8, not 9"), ({"seed": 1}, "this run's test shots")],
+    [
+        ({"model.width": 9}, "its model.width is 8, not 9"),
+        ({"seed": 1, "data.machine": "named"}, "this run's test shots"),
+        ({"seed": 1, "data.split.test": 0}, "this run's validation shots"),
+    ],
 )
 def test_a_start_that_does_not_fit_or_would_leak_is_refused(run, shots_csv, tmp_path, keys, cause):
     with pytest.raises(frnn.InputError, match=cause):

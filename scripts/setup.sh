@@ -21,6 +21,8 @@ if [ ! -x .venv/bin/python ]; then
 fi
 
 echo "installing into .venv; the first time takes a minute or two" >&2
-.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -r requirements.lock
-.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -e .
+# Compiling every module of every package would double the time; Python does it on first use.
+install=(.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile)
+"${install[@]}" -r requirements.lock
+"${install[@]}" -e .
 echo "$stamp" >.venv/stamp

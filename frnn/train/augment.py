@@ -28,7 +28,8 @@ class Augmentation:
         if not (self.noise or self.per_shot):
             return x
         keys = jax.random.split(key, emphasis.dead.shape[2])
-        return jax.vmap(self._worsen, (None, 2, 2, 0))(x, emphasis.dead, emphasis.offset, keys)
+        dead, offset = jnp.asarray(emphasis.dead), jnp.asarray(emphasis.offset)
+        return jax.vmap(self._worsen, (None, 2, 2, 0))(x, dead, offset, keys)
 
     def _worsen(
         self, x: jax.Array, dead: jax.Array, offset: jax.Array, key: jax.Array

@@ -59,5 +59,7 @@ def test_a_run_trains_on_from_its_checkpoint(released):
 
 
 def test_a_cross_validation_opens(released):
-    table = frnn.compare(released / "crossval", released / "crossval")
+    table = frnn.compare(
+        released / "crossval", shutil.copytree(released / "crossval", released / "twin")
+    )
     assert table.runs.tolist() == [2, 2]

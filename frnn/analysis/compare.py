@@ -15,9 +15,9 @@ from frnn.analysis.outputs import FIGURE_SUFFIXES, Out, Outputs, flattened, mark
 from frnn.analysis.shots import own_store
 from frnn.evaluate import AlarmSettings, paired_difference
 from frnn.evaluate.bootstrap import FIGURES
-from frnn.evaluate.wording import milliseconds
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot
+from frnn.primitives.wording import milliseconds
 from frnn.run.folder import RunFolder
 from frnn.run.reporting import write_run_report
 

@@ -7,7 +7,7 @@ from frnn.analysis.crossval_folder import VERSION
 from frnn.evaluate import AlarmSettings, estimate
 from frnn.evaluate.bootstrap import FIGURES
 from frnn.evaluate.metrics import wilson_interval
-from frnn.evaluate.wording import counted, percent
+from frnn.primitives.wording import counted, percent
 from frnn.run.folder import RunFolder
 
 _RATES = {"tpr": "disruptive", "strict_tpr": "disruptive", "fpr": "clean"}

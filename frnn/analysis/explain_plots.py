@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from frnn.analysis.freezing import Freezing
 from frnn.analysis.importance import AREAS
 from frnn.evaluate import style
-from frnn.evaluate.wording import milliseconds, shortened
+from frnn.primitives.wording import milliseconds, shortened
 
 _MOST_SIGNALS = 24
 _COLOURS = (style.ORANGE, style.PURPLE, style.GREEN)

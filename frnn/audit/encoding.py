@@ -13,7 +13,7 @@ from frnn.audit.findings import Finding
 from frnn.audit.jumps import QUENCH, find_jump
 from frnn.audit.separation import separate, separate_either_way
 from frnn.audit.steps import Steps
-from frnn.evaluate.wording import milliseconds
+from frnn.primitives.wording import milliseconds
 
 NEARLY_PERFECT = 0.9
 """A margin between the classes, or a rank correlation."""
@@ -102,7 +102,7 @@ def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
         if len(counts) < 2:
             return 0.0
         ranks.append((counts.cumsum() - counts / 2)[place])
-    return abs(float(np.corrcoef(*ranks)[0, 1]))
+    return abs(float(np.corrcoef(np.stack(ranks))[0, 1]))
 
 
 def _side(above: bool) -> str:

@@ -1,12 +1,9 @@
 """What an audit gives back."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Severity = Literal["leak", "warning"]
-
-_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -49,9 +46,3 @@ class Audit:
     def as_json(self) -> dict[str, Any]:
         """What `frnn audit --json` prints, so keys may be added but never changed."""
         return asdict(self)
-
-
-def listed(names: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    more = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + f" and {more:,} more" * (more > 0)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frnn.audit.findings import Finding, Severity, listed
+from frnn.audit.findings import Finding, Severity
 from frnn.audit.separation import Separation, separate, separate_either_way
 from frnn.audit.steps import Steps
-from frnn.evaluate.wording import milliseconds
+from frnn.primitives.wording import listed, milliseconds
 
 LEAK_MARGIN = 0.25
 """The share of disruptions that a rule must warn of, less its share of false alarms."""

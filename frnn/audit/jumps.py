@@ -8,7 +8,7 @@ import numpy as np
 from frnn.audit.separation import separate
 from frnn.audit.steps import Steps
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.evaluate.wording import milliseconds
+from frnn.primitives.wording import milliseconds
 
 JUMP_MARGIN = 0.4
 QUENCH = 0.03

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from frnn.audit.findings import Finding, listed
+from frnn.audit.findings import Finding
 from frnn.audit.separation import Separation, separate_either_way
-from frnn.evaluate.wording import milliseconds
+from frnn.primitives.wording import listed, milliseconds
 
 SAMPLING_CHANCE = 0.01
 """Laxer than for the other checks: a grid seldom varies at all, and a few shots should suffice."""

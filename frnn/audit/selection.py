@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from frnn.audit.findings import Finding, Severity, listed
+from frnn.audit.findings import Finding, Severity
 from frnn.audit.separation import CHANCE, log_choose, separate_either_way
-from frnn.evaluate.wording import counted, percent
 from frnn.preprocess.prepare import Exclusion, class_of
 from frnn.preprocess.store import Entry
+from frnn.primitives.wording import counted, listed, percent
 
 CAMPAIGN_MARGIN = 0.4
 MACHINE_MARGIN, MACHINE_LEAK_MARGIN = 0.2, 0.8

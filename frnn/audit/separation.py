@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frnn.evaluate.wording import percent
+from frnn.primitives.wording import percent
 
 CHANCE = 0.001
 """How often a check may be fooled by luck, over all the signals and figures that it tries."""

@@ -19,7 +19,7 @@ def audit(source: Source, overrides: Overrides = None, as_json: Json = False) ->
 
 def _lines(result: Mapping[str, Any]) -> Iterator[str]:
     """The findings come last, where they stay in sight under a long table."""
-    from frnn.evaluate.wording import counted
+    from frnn.primitives.wording import counted
 
     total, read = sum(result["shots"].values()), result["shots_read"]
     sampled = f"; the signals of {read:,} were examined" * (read < total)
@@ -42,7 +42,7 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _coverage(coverage: Mapping[str, Any], classes: list[str]) -> Iterator[str]:
-    from frnn.evaluate.wording import percent
+    from frnn.primitives.wording import percent
 
     width = max(map(len, ["signal", *coverage]))
     yield " " * width + "".join(f"{kind:>28}" for kind in classes)

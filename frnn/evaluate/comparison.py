@@ -13,9 +13,9 @@ import numpy as np
 from frnn.evaluate.alarms import TIME_TOLERANCE, AlarmSettings, checked_label
 from frnn.evaluate.bootstrap import FIGURES, Ranking, replicate, with_intervals
 from frnn.evaluate.curves import roc
-from frnn.evaluate.wording import counted
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ScoredShot, ShotId
+from frnn.primitives.wording import counted
 
 Groups = Sequence[Sequence[ScoredShot]]
 

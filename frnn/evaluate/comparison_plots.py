@@ -12,8 +12,8 @@ from frnn.evaluate.alarms import AlarmSettings
 from frnn.evaluate.areas import WARNINGS, auc_by_warning
 from frnn.evaluate.curves import roc
 from frnn.evaluate.plots import frame_roc
-from frnn.evaluate.wording import shortened
 from frnn.primitives.shot import ScoredShot
+from frnn.primitives.wording import shortened
 
 Predictors = Mapping[str, Sequence[ScoredShot]]
 

@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from frnn.evaluate.alarms import AlarmSettings
-from frnn.evaluate.wording import percent
 from frnn.primitives.errors import InputError
+from frnn.primitives.wording import percent
 
 
 def clean_shots_needed(alarm: AlarmSettings) -> int:

@@ -10,8 +10,8 @@ from frnn.evaluate.alarms import AlarmSettings, Outcome, outcomes
 from frnn.evaluate.areas import auc_by_warning, frnn_auc
 from frnn.evaluate.bootstrap import FIGURES, Ranking, replicate, with_intervals
 from frnn.evaluate.curves import roc
-from frnn.evaluate.wording import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot
+from frnn.primitives.wording import counted, milliseconds, percent
 
 
 def judge(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from frnn.evaluate.alarms import AlarmSettings, outcomes
 from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
 from frnn.evaluate.metrics import judge
 from frnn.evaluate.reliability import calibration
-from frnn.evaluate.wording import milliseconds, percent
 from frnn.primitives.shot import ScoredShot
+from frnn.primitives.wording import milliseconds, percent
 
 History = Sequence[Mapping[str, float]]
 

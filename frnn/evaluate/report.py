@@ -10,7 +10,7 @@ import jinja2
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from frnn.evaluate import plots, shot_plot, wording
+from frnn.evaluate import plots, shot_plot
 from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
 from frnn.evaluate.comparison import paired_difference
 from frnn.evaluate.comparison_plots import comparison_figure, warning_area_figure
@@ -20,6 +20,7 @@ from frnn.evaluate.metrics import headline, judge
 from frnn.evaluate.reliability import calibration
 from frnn.evaluate.rules import describe_rule
 from frnn.evaluate.style import inline_svg
+from frnn.primitives import wording
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.shot import ScoredShot, Shot, ShotId, Signal

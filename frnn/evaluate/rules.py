@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from frnn.evaluate.alarms import TIME_TOLERANCE, UNARMED, AlarmSettings
-from frnn.evaluate.wording import milliseconds
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import Shot, Signal
+from frnn.primitives.wording import milliseconds
 
 
 def apply_rule(

@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from frnn.evaluate import style, traces
 from frnn.evaluate.alarms import UNARMED, AlarmSettings, ShotOutcome, outcomes
-from frnn.evaluate.wording import shortened
 from frnn.primitives.shot import ScoredShot, Shot, Signal
+from frnn.primitives.wording import shortened
 
 MAX_ROWS = 16
 """The room for signals: a scalar takes one row and a profile two."""

@@ -10,9 +10,9 @@ import numpy as np
 from frnn.evaluate.alarms import UNARMED, AlarmSettings
 from frnn.evaluate.curves import Peaks, count_above, peaks
 from frnn.evaluate.guarantee import false_alarms_allowed
-from frnn.evaluate.wording import milliseconds, percent
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot
+from frnn.primitives.wording import milliseconds, percent
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """The ranks of a job. One rank alone is the same interface, and loads no MPI library."""
 
 import os
+import re
 import sys
 import time
 import traceback
@@ -73,18 +74,33 @@ def _connect() -> Any:
         return None
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or waiting ranks hog cores
+    MPI = _load_mpi()
+    library = " ".join(MPI.Get_library_version().splitlines()[0].strip("\0").split())
+    # Started by Open MPI's launcher, the MPICH family would die without saying why.
+    if variable != "OMPI_COMM_WORLD_SIZE" or not re.search("MPICH|MVAPICH|Intel", library):
+        if not MPI.Is_initialized():
+            MPI.Init_thread()
+        if launched in (None, MPI.COMM_WORLD.size):
+            return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
+    raise InputError(
+        f"the launcher started {launched} ranks ({variable}), but does not match the MPI library, "
+        f"{library}. Use that library's launcher, or point MPI4PY_LIBMPI at the launcher's library"
+    )
+
+
+def _load_mpi() -> Any:
+    """Without starting it, unless the user's program already has."""
     try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise InputError(f"several ranks were launched, but no MPI loads; {_INSTALL}") from error
-    if launched not in (None, MPI.COMM_WORLD.size):
-        library = " ".join(MPI.Get_library_version().splitlines()[0].strip("\0").split())
+        cause = " ".join(str(error).split())
         raise InputError(
-            f"the launcher started {launched} ranks ({variable}) but the MPI library sees "
-            f"{MPI.COMM_WORLD.size}, so they do not match. Use the launcher of {library}, "
-            "or point MPI4PY_LIBMPI at the launcher's library"
-        )
-    return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
+            f"several ranks were launched, but no MPI loads; {_INSTALL} ({cause})"
+        ) from error
+    return MPI
 
 
 def _abort(comm: Any, error: BaseException) -> None:

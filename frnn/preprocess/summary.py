@@ -9,6 +9,7 @@ from frnn.preprocess.prepare import Exclusion, class_of
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.preprocess.store import Provenance, Store
 from frnn.primitives.shot import Label, ShotId
+from frnn.primitives.wording import counted
 
 
 def summarise(
@@ -46,8 +47,9 @@ def summarise_store(store: Store) -> dict[str, Any]:
 def describe_shots(summary: Mapping[str, Any]) -> str:
     """Such as "661 shots (349 disruptive, 312 clean), 16 signals every 5 ms"."""
     classes = _listed((name, summary[name]) for name in ("disruptive", "clean", "unlabelled"))
-    shots = f"{summary['shots']:,} {'simulated ' * summary['simulated']}shots ({classes})"
-    return f"{shots}, {len(summary['signals'])} signals every {summary['dt'] * 1e3:g} ms"
+    shots = counted(summary["shots"], "simulated shot" if summary["simulated"] else "shot")
+    signals = counted(len(summary["signals"]), "signal")
+    return f"{shots} ({classes}), {signals} every {summary['dt'] * 1e3:g} ms"
 
 
 def describe_left_out(store: Store, used: Container[ShotId]) -> str:

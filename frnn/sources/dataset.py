@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.wording import counted, listed
 from frnn.sources.arrays import is_disruption_time, open_columns
 from frnn.sources.source import ReadOptions, Source
 from frnn.sources.tables import find_column, limits
-from frnn.sources.tables.table import count, some
 
 NAME = "the dataset"
 
@@ -42,8 +42,10 @@ def open_dataset(dataset: Any, options: ReadOptions) -> Source:
         columns = {header: column[real] for header, column in columns.items()}
     source = open_columns(columns, options, NAME, "xarray dataset", coordinates)
     if others:
-        note = f"Passed over {count(len(others), 'variable')}, neither signals in time nor profiles"
-        source.notes = [*source.notes, f"{note}: {some(others, 8)}."]
+        note = (
+            f"Passed over {counted(len(others), 'variable')}, neither signals in time nor profiles"
+        )
+        source.notes = [*source.notes, f"{note}: {listed(others, 8)}."]
     return source
 
 

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from frnn.evaluate import AlarmSettings, headline, judge
 from frnn.evaluate.metrics import wilson_interval
-from frnn.evaluate.wording import percent
+from frnn.primitives.wording import percent
 
 ALARM = AlarmSettings()
 

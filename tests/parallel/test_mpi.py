@@ -98,8 +98,9 @@ def test_bad_input_is_said_once_and_exits_2(conf):
     assert "Traceback" not in done.stderr
 
 
-def test_a_launcher_that_the_library_does_not_know_is_refused(conf, tmp_path):
-    done = launch(1, *TRAIN, conf, SLURM_STEP_NUM_TASKS="4")
+@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"])
+def test_a_launcher_that_the_library_does_not_know_is_refused(conf, tmp_path, variable):
+    done = launch(1, *TRAIN, conf, **{variable: "4"})
     assert done.returncode == 2
     assert "started 4 ranks" in done.stderr
     assert not (tmp_path / "run").exists()

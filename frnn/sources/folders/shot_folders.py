@@ -8,6 +8,7 @@ import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, Series, ShotId
+from frnn.primitives.wording import counted, listed
 from frnn.sources.folders.naming import has_number, shot_numbers
 from frnn.sources.listing import data_files, listing
 from frnn.sources.shot_index import ShotIndex, position
@@ -16,7 +17,6 @@ from frnn.sources.source import ReadOptions
 from frnn.sources.tables.headers import Header, bare, find_column
 from frnn.sources.tables.long_table import NEVER_SIGNALS
 from frnn.sources.tables.matrix import read_matrix
-from frnn.sources.tables.table import count, some
 from frnn.sources.tables.timing import PER_SECOND, header_unit
 
 _SUFFIXES = re.compile(r"(?i)(\.(txt|dat|csv|tsv|asc|out|parquet))?(\.gz)?$")
@@ -99,6 +99,8 @@ def open_shot_folders(root: Path, options: ReadOptions) -> ShotFolders | None:
             raise InputError(f"{root}: {names[number]} and {name} are both shot {number}")
     source = ShotFolders(root, names, options)
     if others := [name for name in folders if not has_number(name)]:
-        note = f"Passed over {count(len(others), 'folder')} without a shot number: {some(others)}."
+        note = (
+            f"Passed over {counted(len(others), 'folder')} without a shot number: {listed(others)}."
+        )
         source.notes = [*source.notes, note]
     return source

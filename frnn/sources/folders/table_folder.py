@@ -8,6 +8,7 @@ import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, ShotId
+from frnn.primitives.wording import counted, listed
 from frnn.sources.combined import Combined, join
 from frnn.sources.folders.naming import has_number, shot_numbers
 from frnn.sources.listing import data_files, listing
@@ -16,7 +17,7 @@ from frnn.sources.source import ReadOptions, Source
 from frnn.sources.tables import find_column
 from frnn.sources.tables.files import load_table
 from frnn.sources.tables.long_table import LongTable
-from frnn.sources.tables.table import Table, count, some
+from frnn.sources.tables.table import Table
 
 _TRIALS = 8
 
@@ -46,7 +47,7 @@ class ShotTables:
         for path in (self._root / name for name in self._names[at].split("/")):
             table = _one_shot(load_table(path, self._options.decimal), shot.number, self._options)
             if list(table.shots) != [shot]:
-                raise InputError(f"{path}: is named for {shot}, but holds {some(table.shots)}")
+                raise InputError(f"{path}: is named for {shot}, but holds {listed(table.shots)}")
             pieces[str(path)] = table.read(table.shots[0], wanted)
         return join(shot, pieces)
 
@@ -67,7 +68,7 @@ def open_table_folder(root: Path, options: ReadOptions) -> Source | None:
         notes.append(f"{UNLABELLED}, as there is no column {options.columns.label!r}; set labels.")
     if others := [name for name in names if not has_number(name)]:
         notes.append(
-            f"Passed over {count(len(others), 'file')} without a shot number: {some(others)}."
+            f"Passed over {counted(len(others), 'file')} without a shot number: {listed(others)}."
         )
     source.notes = notes
     return source
@@ -131,7 +132,7 @@ def _long_tables(root: Path, names: Sequence[str], options: ReadOptions) -> Sour
     notes = [f"Left out an unreadable file: {problem}" for problem in problems]
     if others:
         notes.append(
-            f"Passed over {count(len(others), 'table')} without a column "
-            f"{options.columns.time!r}: {some(list(others))}."
+            f"Passed over {counted(len(others), 'table')} without a column "
+            f"{options.columns.time!r}: {listed(list(others))}."
         )
     return Combined("folder of tables", parts, notes)

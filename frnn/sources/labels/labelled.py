@@ -9,11 +9,11 @@ import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNLABELLED, Label, RawShot, ShotId
+from frnn.primitives.wording import counted, listed
 from frnn.sources.labels.lists import Row, ShotList, read_list
 from frnn.sources.labels.matching import Matcher
 from frnn.sources.shot_index import position
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables.table import count, some
 from frnn.sources.tables.timing import LABEL_ROUNDING
 
 _SAME_TIME = 1e-5
@@ -35,9 +35,9 @@ class Labelled:
         self.per_shot = getattr(source, "per_shot", False)
         kept = (note for note in source.notes if not note.startswith(UNLABELLED))
         self.notes: Sequence[str] = [*kept, *notes]
-        listed = [labels.get(shot, (Label(), -1)) for shot in self.shots]
-        self._disruption = np.array([label.disruption for label, _ in listed], np.float64)
-        self._list = np.array([origin for _, origin in listed], np.int32)
+        found = [labels.get(shot, (Label(), -1)) for shot in self.shots]
+        self._disruption = np.array([label.disruption for label, _ in found], np.float64)
+        self._list = np.array([origin for _, origin in found], np.int32)
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
         raw, at = self._source.read(shot, wanted), position(self.shots, shot)
@@ -69,17 +69,17 @@ def label_from_lists(source: Source, options: ReadOptions, found: Sequence[Path]
         raise InputError(f"{error} (labels=[...] chooses the lists)") from error
     if options.labels and held and not labels:
         raise InputError(
-            f"{some(paths)}: no shot of the source, such as {source.shots[0]}, is labelled there; "
-            "check the shot numbers and the machine"
+            f"{listed(paths)}: no shot of the source, such as {source.shots[0]}, is labelled "
+            "there; check the shot numbers and the machine"
         )
-    notes = [note for listed in lists for note in listed.notes]
+    notes = [note for one in lists for note in one.notes]
     if labels:
         used = [paths[origin].name for origin in sorted({at for _, at in labels.values()})]
-        notes.insert(0, f"Labels of {count(len(labels), 'shot')} come from {some(used, 8)}.")
+        notes.insert(0, f"Labels of {counted(len(labels), 'shot')} come from {listed(used, 8)}.")
     if absent:
         kinds = Counter(label.disruptive for label in absent.values())
         notes.append(
-            f"The source lacks {count(len(absent), 'listed shot')} "
+            f"The source lacks {counted(len(absent), 'listed shot')} "
             f"({kinds[True]:,} disruptive, {kinds[False]:,} clean), such as {min(absent)}."
         )
     return Labelled(source, labels, paths, notes)
@@ -91,8 +91,8 @@ def _gather(
     """Labels of the shots that are held, each with the list that gave it, and of the rest."""
     rows: dict[ShotId, tuple[Row, int]] = {}
     absent = {}
-    for origin, listed in enumerate(lists):
-        for shot, row in matcher.match(listed):
+    for origin, one in enumerate(lists):
+        for shot, row in matcher.match(one):
             if shot not in held:
                 absent[shot] = row.label
                 continue

@@ -10,6 +10,7 @@ import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label
+from frnn.primitives.wording import counted, listed
 from frnn.sources.source import Columns, ReadOptions
 from frnn.sources.tables import identity, limits, timing
 from frnn.sources.tables.cells import is_text
@@ -18,7 +19,7 @@ from frnn.sources.tables.headerless import find_numeric_layout
 from frnn.sources.tables.headers import Header, bare, find_column
 from frnn.sources.tables.layout import COMMENT, Layout, find_layout
 from frnn.sources.tables.repeats import merge_columns
-from frnn.sources.tables.table import Table, count, first, some
+from frnn.sources.tables.table import Table, first
 from frnn.sources.tables.values import numbers
 
 SHOT_NAMES = ("shot", "shot_id", "shot_number", "shot_no", "pulse", "discharge")
@@ -54,7 +55,7 @@ def read_list(path: Path, options: ReadOptions) -> ShotList:
     shot = _any_column(table.headers, (options.columns.shot, *SHOT_NAMES))
     if shot is None:
         raise InputError(
-            f"{path}: has no column {options.columns.shot!r} among [{some(table.headers):.200}]; "
+            f"{path}: has no column {options.columns.shot!r} among [{listed(table.headers):.200}]; "
             "set columns.shot, or begin the line with # if it is a title"
         )
     if not len(table.places):
@@ -165,7 +166,7 @@ def _require_clean(
     if len(table.headers) > 1:
         names = [Header.parse(header).name for header in table.headers]
         raise InputError(
-            f"{path}: has no column of disruption times among [{some(names, 8):.200}]; "
+            f"{path}: has no column of disruption times among [{listed(names, 8):.200}]; "
             "name it t_disrupt, or begin the line with # if it is a title"
         )
     if headed or _NAMED_DISRUPTIVE.search(bare(path.stem)):
@@ -195,16 +196,16 @@ def _classes(
     notes = []
     if blank.any() and not bare_list:
         notes.append(
-            f"{table.name} gives no disruption time for {count(int(blank.sum()), 'shot')}, "
+            f"{table.name} gives no disruption time for {counted(int(blank.sum()), 'shot')}, "
             f"taken as {meaning}; no_disruption_time decides."
         )
     if untimed := int(np.count_nonzero((flags == 1) & ~timed)):
         notes.append(
-            f"{table.name} marks {count(untimed, 'shot')} disruptive without a time, "
+            f"{table.name} marks {counted(untimed, 'shot')} disruptive without a time, "
             "taken as unlabelled."
         )
     if at_zero := int(np.count_nonzero(timed & (time == 0))):
-        notes.append(f"{table.name} has {count(at_zero, 'disruption')} at 0 s; clean is -1.")
+        notes.append(f"{table.name} has {counted(at_zero, 'disruption')} at 0 s; clean is -1.")
     return clean | (blank & (meaning == "clean")), timed, notes
 
 

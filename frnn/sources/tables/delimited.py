@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.wording import counted
 from frnn.sources.tables import limits
 from frnn.sources.tables.cells import parse_cells
 from frnn.sources.tables.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
-from frnn.sources.tables.table import Table, count, first
+from frnn.sources.tables.table import Table, first
 from frnn.sources.tables.text import read_text
 
 BLANK = r'^[\s,;|"]*$'
@@ -49,7 +50,7 @@ def read_delimited(path: Path, decimal: str | None, find: Finder = find_layout) 
     for column in columns[named:]:
         filled = _matches(column, r"\S")
         if filled.any():
-            cause = f"has more cells than the header's {count(named, 'name')}"
+            cause = f"has more cells than the header's {counted(named, 'name')}"
             raise table.error(first(filled), cause)
     return parse_cells(table, decimal)
 
@@ -178,9 +179,8 @@ def _misfit(path: Path, rows: pa.Array, numbers: np.ndarray, layout: Layout) -> 
         return _open_quote(path, rows, numbers)
     cells, line = found[0].actual_columns, numbers[min(found[0].number, len(numbers)) - 1]
     hint = "; is the file truncated?" if line == numbers[-1] and cells < layout.width else ""
-    return InputError(
-        f"{path}, line {line}: has {count(cells, 'cell')} where the table has {layout.width}{hint}"
-    )
+    cause = f"has {counted(cells, 'cell')} where the table has {layout.width}"
+    return InputError(f"{path}, line {line}: {cause}{hint}")
 
 
 def _unclosed(line: str) -> str:

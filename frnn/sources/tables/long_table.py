@@ -8,11 +8,12 @@ import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
+from frnn.primitives.wording import counted
 from frnn.sources.source import Columns, ReadOptions
 from frnn.sources.tables import identity, limits, timing
 from frnn.sources.tables.headers import Header, bare, find_column
 from frnn.sources.tables.repeats import merge_columns, merge_rows
-from frnn.sources.tables.table import Table, count, first
+from frnn.sources.tables.table import Table, first
 from frnn.sources.tables.values import signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
@@ -180,14 +181,14 @@ def _signals(
     notes = []
     if passed_over:
         notes.append(
-            f"Passed over {count(len(passed_over), 'column')} of text or other things that are "
+            f"Passed over {counted(len(passed_over), 'column')} of text or other things that are "
             f"not numbers: {', '.join(passed_over)}."
         )
     if repeats:
-        notes.append(f"Merged {count(repeats, 'row')} that repeated a shot and time.")
+        notes.append(f"Merged {counted(repeats, 'row')} that repeated a shot and time.")
     if disagreed.any():
         notes.append(
-            f"At {count(int(disagreed.sum()), 'time')} the repeated rows disagreed, first "
+            f"At {counted(int(disagreed.sum()), 'time')} the repeated rows disagreed, first "
             f"on {table.place(order[starts[first(disagreed)]])}; each signal takes the midpoint."
         )
     return signals, notes

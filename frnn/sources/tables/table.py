@@ -1,6 +1,5 @@
 """A table from any format, which remembers where each row came from."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -58,12 +57,3 @@ class Table:
 def first(mask: np.ndarray) -> int:
     """The first row where `mask` holds, for a message about it."""
     return int(np.argmax(mask))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[object], most: int = 5) -> str:
-    """The first few, for a message."""
-    return ", ".join(map(str, names[:most])) + (", ..." if len(names) > most else "")

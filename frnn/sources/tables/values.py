@@ -5,9 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.wording import counted
 from frnn.sources.tables import limits
 from frnn.sources.tables.cells import is_text, numbers_and_words
-from frnn.sources.tables.table import Table, count, first
+from frnn.sources.tables.table import Table, first
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -64,7 +65,7 @@ def _profile(table: Table, header: str) -> np.ndarray | None:
     if ragged.any():
         raise table.error(
             first(ragged),
-            f"profile {header!r} has {count(lengths[first(ragged)], 'channel')}, "
+            f"profile {header!r} has {counted(lengths[first(ragged)], 'channel')}, "
             f"where {table.place(first(filled))} has {channels}",
         )
     place = f"{table.name}, profile {header!r}"

@@ -8,11 +8,11 @@ import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import RawShot, Series, ShotId
+from frnn.primitives.wording import counted, listed
 from frnn.sources.shot_index import ShotIndex
 from frnn.sources.signal_files import check_times, in_order, seconds
 from frnn.sources.source import ReadOptions
 from frnn.sources.tables.matrix import read_matrix
-from frnn.sources.tables.table import count, some
 from frnn.sources.tree.catalogue import catalogue
 from frnn.sources.tree.search import machine_folders, shot_lists, signal_folders
 
@@ -101,7 +101,7 @@ def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
     chosen = {name: at for name, at in machines.items() if key(name) == key(options.machine or "")}
     tree = SignalTree(chosen or machines, options)
     if chosen and (others := [name for name in machines if name not in chosen]):
-        note = f"Passed over {count(len(others), 'other machine')}: {some(others)}."
+        note = f"Passed over {counted(len(others), 'other machine')}: {listed(others)}."
         tree.notes = [*tree.notes, note]
     return tree if tree.shots else None
 

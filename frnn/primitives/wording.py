@@ -1,5 +1,7 @@
 """Numbers and names as the terminal, the figures and the report all write them."""
 
+from collections.abc import Sequence
+
 
 def percent(share: float) -> str:
     """To a tenth of a point, so that 5.4% is not taken for a budget of 5% met."""
@@ -21,4 +23,10 @@ def shortened(name: str, length: int = 36) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[object], most: int = 4) -> str:
+    """The first few, and how many more there are."""
+    shown = ", ".join(map(str, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -102,7 +102,7 @@ def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
         if len(counts) < 2:
             return 0.0
         ranks.append((counts.cumsum() - counts / 2)[place])
-    return abs(float(np.corrcoef(np.stack(ranks))[0, 1]))
+    return abs(float(np.corrcoef(ranks[0], ranks[1])[0, 1]))
 
 
 def _side(above: bool) -> str:

@@ -15,7 +15,7 @@ def test_agrees_with_scikit_learn(spiking):
     probability = np.concatenate([shot.score for shot in shots]).astype(float)
     truth = np.concatenate([np.arange(2001)[::-1] <= 300, np.zeros(2001, bool)])
     found = json.loads(json.dumps(calibration(shots, horizon=0.3), allow_nan=False))
-    observed, predicted = calibration_curve(truth, probability, n_bins=10)
+    observed, predicted = calibration_curve(truth, probability, n_bins=10, strategy="uniform")
     assert found["brier"] == pytest.approx(brier_score_loss(truth, probability))
     assert [row["observed"] for row in found["reliability"]] == pytest.approx(observed)
     assert [row["predicted"] for row in found["reliability"]] == pytest.approx(predicted)

@@ -66,6 +66,16 @@ def test_two_exports_link_into_cpp_with_their_text_intact(folder, tmp_path):
     assert output == f"9 6 0.001|{HOSTILE[0]}|{HOSTILE[2]}|0"  # and not a subnormal
 
 
+def test_one_makefile_serves_every_export_in_a_folder(folder):
+    write_export(folder, c_files(STEP, EPISODES, "two"))
+    (folder / "my_weights.h").touch()
+    assert passes(folder, "OPTIMISE=-O0").count("passed") == 2
+    reference = folder / "one_reference.txt"
+    reference.write_text(reference.read_text().replace("1.5", "1.501"))
+    assert make(folder, "test")[0]
+    assert passes(folder, "NAMES=two").count("passed") == 1
+
+
 def test_a_table_of_one_number_leaves_no_index_unused(tmp_path):
     def function(state, inputs):
         first, index = inputs["x"][:1], inputs["x"][1].astype(np.int32)

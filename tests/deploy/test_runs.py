@@ -1,6 +1,7 @@
 """Trained runs stream, replay and export to what `predict` gives."""
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -87,18 +88,46 @@ def test_another_machine_gets_pooled_statistics_and_its_own_units(run, caplog):
     np.testing.assert_allclose(found.score, run.predict(table).score, atol=1e-5)
 
 
-def test_a_machine_is_told_which_ways_of_reading_it_does_not_get(tmp_path, caplog):
+def test_a_machine_is_not_streamed_until_its_way_of_reading_is_known(tmp_path, caplog):
     table = synthetic.table()
     for machine, own in table.groupby(np.where(table.shot % 4 < 2, "a", "b")):
         own.assign(machine=machine).to_csv(tmp_path / f"{machine}.csv", index=False)
+    (tmp_path / "b.yaml").write_text("{source: b.csv, machine: b}")
     reading = {"signals.mode.scale": 1000, "window.threshold": 1e5}
-    keys = {"data.source": tmp_path / "a.csv", "data.others": tmp_path / "b.csv"}
+    keys = {"data.source": tmp_path / "a.csv", "data.others": tmp_path / "b.yaml"}
     keys |= {f"data.{key}": value for key, value in reading.items()}
     run = frnn.fit({"model": {"type": "threshold"}, "out": tmp_path / "run"}, keys, quiet=True)
-    stream, shot = run.stream(reading, machine="a"), synthetic.table(1).assign(machine="a")
-    assert "another machine's" not in caplog.text
-    differences(run, shot, {"stream": lambda inputs: streamed(stream, inputs)}, machine="a")
+    with pytest.raises(frnn.InputError, match="does not record whether 'a'") as refusal:
+        run.export(tmp_path / "c", machine="a")
+    assert not (tmp_path / "c").exists()
+
+    # Each remedy that the refusal offers gives the scores of training, on its own machine.
+    remedies = re.search("overrides (.*); if .* are (.*)", str(refusal.value)).groups()
+    for machine, remedy in zip("ab", remedies, strict=True):
+        caplog.clear()
+        stream = run.stream(remedy.split(), machine=machine)
+        assert not caplog.text
+        scores = run.scores[run.scores.machine == machine]
+        scores = scores[scores.shot == scores.shot.iloc[0]]
+        [inputs] = fed(stream, table[table.shot == scores.shot.iloc[0]])
+        found = streamed(stream, inputs).score[: len(scores)]
+        np.testing.assert_allclose(found, scores.score, atol=1e-5)
+    run.stream(machine="new")
     assert "signals.mode.scale=1000.0, window may be another machine's" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_further_source_gives_its_own_recipe_to_a_stream(tmp_path, caplog):
+    table, recipe = synthetic.table(), tmp_path / "b.yaml"
+    for machine, own in table.groupby(np.where(table.shot % 4 < 2, "a", "b")):
+        own.to_csv(tmp_path / f"{machine}.csv", index=False)
+    recipe.write_text("{source: b.csv, machine: b, adjust: {mode: {scale: 1000}}}")
+    keys = {"data.source": tmp_path / "a.csv", "data.machine": "a", "data.others": recipe}
+    run = frnn.fit({"model": {"type": "threshold"}, "out": tmp_path / "run"}, keys, quiet=True)
+    assert "multiplied inside by 1000" in repr(run.stream({"source": recipe}))
+    assert "source=FILE" not in caplog.text
+    run.stream(machine="b")
+    assert "source=FILE" in caplog.text
 
 
 @pytest.mark.slow

@@ -85,6 +85,8 @@ class RunFolder:
         return self.metrics.exists() or any(self.checkpoints.glob("*"))
 
     def read_record(self) -> Record:
+        if not self.path.exists():
+            raise InputError(f"{self.path}: is not a run: there is no such folder")
         if not self.record.is_file():
             raise InputError(f"{self.path}: is not a run: it has no {self.record.name}")
         return read_versioned(self.record, VERSION, Record.model_validate)

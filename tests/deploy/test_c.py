@@ -162,6 +162,7 @@ def test_bad_requests_write_nothing(run, command, tmp_path, monkeypatch):
     ]:
         status, _, errors = command("export", run.path, "--out", tmp_path / "out", *arguments)
         assert (status, complaint in errors) == (2, True), errors
+    assert "no such folder" in command("export", tmp_path / "typo", "--out", tmp_path / "out")[2]
     assert not (tmp_path / "out").exists()
 
 

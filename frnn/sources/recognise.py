@@ -12,11 +12,11 @@ from frnn.primitives.errors import InputError
 from frnn.sources.archives import open_archive
 from frnn.sources.arrays import open_arrays
 from frnn.sources.dataset import open_dataset
-from frnn.sources.folders import open_folder
+from frnn.sources.folders import open_folder, open_lone_table
 from frnn.sources.labels import label_from_lists
 from frnn.sources.quench import label_by_quench
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables import open_frame, open_table
+from frnn.sources.tables import open_frame
 from frnn.sources.tree import open_tree
 
 
@@ -25,7 +25,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     if archive := open_archive(path, options):
         return labelled(archive, options)
     if not path.is_dir():
-        return labelled(open_table(path, options), options)
+        return labelled(open_lone_table(path, options), options)
     if tree := open_tree(path, options):
         return labelled(tree, options, tree.lists)
     return labelled(open_folder(path, options), options)

@@ -153,3 +153,24 @@ def test_any_signal_file_gives_ordered_samples_or_an_input_error(tmp_path_factor
         assert np.isfinite(ip.time).all()
         assert (ip.time[1:] > ip.time[:-1]).all()
         assert len(ip.values) == len(ip.time)
+
+
+def test_one_shots_table_is_read_alone_as_in_its_folder(tmp_path):
+    write(tmp_path, {"mast_101.csv": "time,Wmhd\n0.1,1\n0.2,2\n"})
+    source = open_source(tmp_path / "mast_101.csv", ReadOptions())
+    assert [shot.number for shot in source.shots] == [101]
+    assert source.read(source.shots[0]).series["Wmhd"].values.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("given", ["2023.csv", "."])
+def test_a_years_pulses_are_not_merged_into_a_shot_of_that_number(tmp_path, given):
+    write(tmp_path, {"2023.csv": "pulse,time,a\n1,0.1,1\n1,0.2,2\n2,0.1,3\n2,0.2,4\n"})
+    with pytest.raises(InputError, match=r"columns\.shot"):
+        frnn.inspect(tmp_path / given)
+    assert frnn.inspect(tmp_path / given, ["columns.shot=pulse"])["shots"] == 2
+
+
+def test_one_shots_folder_is_refused_with_the_cure(tmp_path):
+    write(tmp_path, {"101/ip.txt": "0.1 1\n0.2 2\n"})
+    with pytest.raises(InputError, match="if 101 is one shot, give the folder that holds it"):
+        frnn.inspect(tmp_path / "101")

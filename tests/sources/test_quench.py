@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import load_settings
 from frnn.primitives.shot import Label, RawShot, Series, ShotId
-from frnn.sources import ReadOptions
+from frnn.sources import ReadOptions, open_source
 from frnn.sources.memory import MemorySource
 from frnn.sources.quench import (
     FLAT_TOP_QUENCH,
@@ -18,7 +18,6 @@ from frnn.sources.quench import (
     judge,
     label_by_quench,
 )
-from frnn.sources.tables import open_table
 
 RULE, SHOT = QuenchRule(), ShotId("m", 1)
 # Corners of the current after a flat top that lasts from 0.1 s to 0.5 s.
@@ -116,9 +115,9 @@ def test_the_option_is_a_switch_or_a_section():
 
 
 def test_it_agrees_with_the_labels_of_the_real_mast_table(real_data):
-    table = open_table(real_data / "mast/shots.parquet", ReadOptions())
+    table = open_source(real_data / "mast/shots.parquet", ReadOptions())
     ours = label_by_quench(
-        open_table(real_data / "mast/current_uncut.parquet", ReadOptions()), RULE
+        open_source(real_data / "mast/current_uncut.parquet", ReadOptions()), RULE
     )
     pairs = [(ours.read(shot, ()).label, table.read(shot, ()).label) for shot in table.shots]
     same = [(a.disruption or 0) == pytest.approx(b.disruption or 0, abs=1e-3) for a, b in pairs]

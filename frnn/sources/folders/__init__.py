@@ -4,10 +4,10 @@ from pathlib import Path
 
 from frnn.primitives.errors import InputError
 from frnn.sources.folders.shot_folders import open_shot_folders
-from frnn.sources.folders.table_folder import open_table_folder
+from frnn.sources.folders.table_folder import open_lone_table, open_table_folder
 from frnn.sources.source import ReadOptions, Source
 
-__all__ = ["open_folder"]
+__all__ = ["open_folder", "open_lone_table"]
 
 
 def open_folder(path: Path, options: ReadOptions) -> Source:

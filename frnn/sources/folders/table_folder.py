@@ -11,6 +11,7 @@ from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, ShotId
 from frnn.primitives.wording import counted, listed
 from frnn.sources.combined import Combined, join
 from frnn.sources.folders.naming import has_number, shot_numbers
+from frnn.sources.labels.lists import SHOT_NAMES
 from frnn.sources.listing import data_files, listing
 from frnn.sources.shot_index import ShotIndex, position
 from frnn.sources.source import ReadOptions, Source
@@ -18,6 +19,7 @@ from frnn.sources.tables import find_column
 from frnn.sources.tables.files import load_table
 from frnn.sources.tables.long_table import LongTable
 from frnn.sources.tables.table import Table
+from frnn.sources.tables.timing import seconds
 
 _TRIALS = 8
 
@@ -74,6 +76,15 @@ def open_table_folder(root: Path, options: ReadOptions) -> Source | None:
     return source
 
 
+def open_lone_table(path: Path, options: ReadOptions) -> Source:
+    """A long table, or one shot's, named for it as it would be in a folder of such."""
+    table = load_table(path, options.decimal)
+    unnumbered = not find_column(table.headers, options.columns.shot)
+    if unnumbered and has_number(path.name) and _clock_runs_once(table, options):
+        return _one_shot(table, shot_numbers(path.parent, [path.name])[path.name], options)
+    return LongTable(table, options)
+
+
 def _real(root: Path, name: str) -> Path:
     return (root / name).resolve()
 
@@ -101,8 +112,24 @@ def _is_one_shot(table: Table, name: str, options: ReadOptions) -> bool:
     return len(shots) == 1 and str(shots[0]).removesuffix(".0") in name
 
 
+def _clock_runs_once(table: Table, options: ReadOptions) -> bool:
+    """Whether times only rise or only fall, as they do not in a table of several shots."""
+    header = find_column(table.headers, options.columns.time)
+    if header is None:
+        return False
+    steps = np.diff(seconds(table, header, None))
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
 def _one_shot(table: Table, number: int, options: ReadOptions) -> LongTable:
     if not find_column(table.headers, options.columns.shot):
+        # 2023.csv with a column of pulses would otherwise become shot 2023, its pulses merged.
+        for header in filter(None, (find_column(table.headers, name) for name in SHOT_NAMES)):
+            if len(table[header].unique()) > 1 and not _clock_runs_once(table, options):
+                raise InputError(
+                    f"{table.name}: is named for shot {number}, but its column {header!r} seems "
+                    f"to tell several apart; set columns.shot={header}, or rename that column"
+                )
         table = table.with_column(options.columns.shot, number)
     return LongTable(table, options)
 
@@ -123,7 +150,10 @@ def _long_tables(root: Path, names: Sequence[str], options: ReadOptions) -> Sour
                 parts[table.name] = _one_shot(table, shot_numbers(root, [name])[name], options)
         except InputError as error:
             if options.unreadable == "refuse":
-                raise InputError(f"{error} (unreadable=skip would leave this file out)") from error
+                cure = "unreadable=skip would leave this file out"
+                if root.name.isdigit() and not parts:
+                    cure += f"; if {root.name} is one shot, give the folder that holds it"
+                raise InputError(f"{error} ({cure})") from error
             problems.append(str(error))
     if not parts and others:
         return _one_shot(next(iter(others.values())), 0, options)  # says which column is lacking

@@ -31,11 +31,6 @@ NOT_TABLES = {
 }
 
 
-def open_table(path: Path, options: ReadOptions) -> Source:
-    """The shots in a long table."""
-    return LongTable(load_table(path, options.decimal), options)
-
-
 def open_frame(frame: pd.DataFrame, options: ReadOptions, name: str = "the data frame") -> Source:
     """The shots in a long table in memory, which is neither changed nor referred to again."""
     return LongTable(read_frame(frame, name, options.decimal), options)

@@ -8,9 +8,8 @@ import xarray as xr
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import ReadOptions
+from frnn.sources import ReadOptions, open_source
 from frnn.sources.archives import open_archive
-from frnn.sources.tables import open_table
 
 CLEAN, DISRUPTIVE = 1150805013, 1150805012
 TIME = np.float32([0.1, 0.12, 0.14, 0.16])
@@ -100,7 +99,7 @@ def test_real_shots_as_netcdf_equal_their_csv(tmp_path, real_data):
     csv, options = real_data / "cmod/random100.csv", ReadOptions(machine="cmod")
     frame = pd.read_csv(csv).rename_axis("idx")
     frame.to_xarray().set_coords(["shot", "time"]).to_netcdf(tmp_path / "a.nc")
-    table, dataset = open_table(csv, options), open_archive(tmp_path / "a.nc", options)
+    table, dataset = open_source(csv, options), open_archive(tmp_path / "a.nc", options)
     assert dataset.shots == table.shots
     for ours, theirs in zip(
         map(dataset.read, table.shots), map(table.read, table.shots), strict=True

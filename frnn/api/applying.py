@@ -20,7 +20,7 @@ from frnn.preprocess.recipe_files import Data, expand, recipe_for
 from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.settings import Overrides
+from frnn.primitives.settings import Overrides, as_changes
 from frnn.primitives.shot import ScoredShot, Shot, among
 from frnn.run.folder import RunFolder
 from frnn.run.predictor import Predictor
@@ -45,6 +45,7 @@ class Applier:
 
     def recipe(self, source: Data, overrides: Overrides) -> Recipe:
         """The predictor's signals at its time step, read as the user says this source must be."""
+        refuse_alarm_keys(overrides)
         trained, given = self.design.recipe, expand(recipe_for(source, overrides))
         if given.dt not in (None, trained.dt):
             log.warning("using the run's time step of %g s, not %g s", trained.dt, given.dt)
@@ -120,6 +121,16 @@ class Applier:
                 *(machine, ", ".join(known)),
             )
         return scored
+
+
+def refuse_alarm_keys(overrides: Overrides) -> None:
+    """They are the first thing that one tries on a finished run, and a recipe has none."""
+    for key in as_changes(overrides):
+        if key.split(".")[0] == "alarm":
+            raise InputError(
+                f"{key}: a finished run keeps its alarm; train with this key into another out, "
+                "or try other thresholds with run.operating_point in Python"
+            )
 
 
 def _kept(shots: Iterable[Shot | Exclusion]) -> Iterator[Shot]:

@@ -11,6 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from frnn.primitives.errors import InputError
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -128,6 +130,8 @@ def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
     """
     from frnn.analysis.compare import compare
 
+    if len(runs) == 1 and isinstance(runs[0], list | tuple):
+        raise InputError("give the runs one by one, as in compare(*runs)")
     return compare(
         [Path(run) if isinstance(run, str | PathLike) else run.path for run in runs], out
     )
@@ -153,4 +157,17 @@ def _job(
     from frnn.primitives.narration import narrate
 
     with stop_at_once(), join_world() as world, narrate(quiet or not world.is_root):
+        _refuse_shots_in_memory(config, overrides)
         yield world.on_root(lambda: load_config(config, overrides)), world
+
+
+def _refuse_shots_in_memory(config: object, overrides: Overrides) -> None:
+    """A run records its source's path, to resume and to explain, so it needs one."""
+    source = overrides.get("data.source") if isinstance(overrides, Mapping) else None
+    if not isinstance(config, str | PathLike | Mapping | None) or not isinstance(
+        source, str | PathLike | None
+    ):
+        raise InputError(
+            "training takes a configuration, whose data.source is a path; for shots in memory, "
+            'that is what frnn.make_store(shots, "shots.h5") gives'
+        )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from frnn.api.applying import Applier
+from frnn.api.applying import Applier, refuse_alarm_keys
 from frnn.evaluate import headline, judge
 from frnn.preprocess.recipe_files import Data
 from frnn.primitives.errors import InputError
@@ -27,6 +27,8 @@ class Run:
     """A trained predictor with its results. `frnn.fit` and `frnn.load_run` give one."""
 
     def __init__(self, path: Path) -> None:
+        if (path / "crossval.json").exists():
+            raise InputError(f"{path}: is a cross-validation; name one of its runs, fold*-seed*")
         self._folder = RunFolder(path)
         self._applier = Applier(self._folder)
         self._design = self._applier.design
@@ -66,6 +68,7 @@ class Run:
         labelled shots, giving `evaluated`, and under `seen` how many of those the run was trained
         or tuned on; `report` then names a page to write.
         """
+        refuse_alarm_keys(overrides)
         result: dict[str, Any] = {"threshold": self.threshold, "simulated": self._design.simulated}
         if source is not None:
             page = Path(report) if report else None

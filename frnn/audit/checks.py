@@ -17,6 +17,7 @@ from frnn.audit.steps import Steps
 from frnn.evaluate import AlarmSettings
 from frnn.preprocess.prepare import class_of
 from frnn.preprocess.store import Entry, Store
+from frnn.primitives.shot import UNLABELLED
 
 ENOUGH_SHOTS = 10
 """Of each class. With fewer, even a perfect leak may be put down to luck."""
@@ -41,7 +42,7 @@ def audit_store(
         for finding in _check_machine(own, sample, store.recipe.dt, alarm):
             findings.append(replace(finding, message=prefix + finding.message))
     if not labelled:
-        findings.append(_too_few(0, 0))
+        findings.append(_no_labels(store.provenance.notes))
     findings += selection.check_machines(labelled)
     findings += selection.check_duplicates(entries)
     findings += selection.check_exclusions(store.entries, store.excluded)
@@ -85,3 +86,9 @@ def _too_few(disruptive: int, clean: int) -> Finding:
         f"With {disruptive:,} disruptive and {clean:,} clean shots, a leak could go unseen. "
         f"Audit at least {ENOUGH_SHOTS} labelled shots of each class.",
     )
+
+
+def _no_labels(notes: Sequence[str]) -> Finding:
+    """The reader's note says what it looked for, and often what to set."""
+    why = next((note for note in notes if note.startswith(UNLABELLED)), f"{UNLABELLED}.")
+    return Finding("few_shots", "warning", f"{why} Without labels, no leak can be seen.")

@@ -50,7 +50,8 @@ for command in (
     slurm.slurm,
     doctor.doctor,
 ):
-    app.command()(command)
+    # Given as the short help, a first line is wrapped in the list of commands rather than cut.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 app.add_typer(fetch.app, name="fetch")
 app.add_typer(bench.app, name="bench")
 

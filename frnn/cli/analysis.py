@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import frnn
-from frnn.cli.arguments import Json, Overrides, RunFolder
+from frnn.cli.arguments import Json, Overrides, RunFolder, optional_source
 from frnn.primitives.errors import InputError
 
 
@@ -64,8 +64,9 @@ def explain(
     ] = None,
 ) -> None:
     """Say which signals matter overall, or which drove one shot's alarm."""
+    source, overrides = optional_source(source, overrides)
     loaded = frnn.load_run(run)
-    table = loaded.explain(source, overrides or (), shot=shot, out=out or ())
+    table = loaded.explain(source, overrides, shot=shot, out=out or ())
     kind = "simulated " * loaded.metrics["simulated"]
     if shot is None:
         where = source or f"{kind}validation shots"

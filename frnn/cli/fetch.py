@@ -26,8 +26,9 @@ def mast(
     signals: Annotated[
         list[str] | None,
         typer.Option(
+            metavar="NAMES",
             help="Names from the mast recipe, groups, or group/variable, with commas between. "
-            "By default, all that the recipe needs."
+            "By default, all that the recipe needs.",
         ),
     ] = None,
     url: Annotated[str, typer.Option(help="The folder that holds <shot>.zarr.")] = MAST_URL,

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import frnn
-from frnn.cli.arguments import Json, Overrides, RunFolder, Source
+from frnn.cli.arguments import Json, Overrides, RunFolder, Source, optional_source
 from frnn.primitives.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Judge a run by shot, at the threshold that it was tuned to."""
+    source, overrides = optional_source(source, overrides)
     loaded = frnn.load_run(run)
-    metrics = loaded.evaluate(source, overrides or (), report)
+    metrics = loaded.evaluate(source, overrides, report)
     if as_json:
         typer.echo(json.dumps(metrics, indent=2))
         return

@@ -47,9 +47,11 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
         return exclude("signals share no time span")
     start, end = spans[:, 0].min(), spans[:, 1].max()
     if recipe.window:
-        inside = _inside(recipe.window, measured.get(recipe.window.signal), raw.id.machine)
+        watched = measured.get(recipe.window.signal)
+        inside = _inside(recipe.window, watched, raw.id.machine)
         if not len(inside):
-            return exclude(f"'{recipe.window.signal}' never reaches the window's threshold")
+            reason = f"'{recipe.window.signal}' never reaches the window's threshold"
+            return exclude(reason, _peak(watched))
         start, end = inside[0], inside[-1]
     if raw.label and raw.label.disruption is not None:
         end = min(end, raw.label.disruption)
@@ -81,6 +83,14 @@ def _inside(window: Window, series: Series | None, machine: str) -> np.ndarray:
         return np.empty(0)
     size = np.abs(series.values[:, 0])
     return series.time[np.isfinite(size) & (size >= threshold)]
+
+
+def _peak(series: Series | None) -> str:
+    """With its unit, since a threshold in another one is the usual cause."""
+    if series is None or not np.isfinite(size := np.abs(series.values[:, 0])).any():
+        return "(it has no valid sample)"
+    peak = f"{size[np.isfinite(size)].max():.4g} {series.unit}"
+    return f"(it peaks at {peak.strip()})"
 
 
 class _OnGrid(dict[str, tuple[np.ndarray, np.ndarray]]):

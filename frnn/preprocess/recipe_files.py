@@ -30,7 +30,11 @@ def recipe_for(data: Data, overrides: Overrides = ()) -> Recipe:
     if not isinstance(data, str | PathLike):
         return load_settings(Recipe, {}, changes)
     path = Path(data)
-    return load_settings(Recipe, path if _is_recipe(path) else {"source": path}, changes)
+    if not _is_recipe(path):
+        return load_settings(Recipe, {"source": path}, changes)
+    if {"data", "model", "training"} & read_yaml(path).values.keys():
+        raise InputError(f"{path}: is a training configuration; give the shots, or a recipe")
+    return load_settings(Recipe, path, changes)
 
 
 def expand(recipe: Recipe) -> Recipe:

@@ -53,7 +53,8 @@ def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) ->
     if not labelled:
         raise InputError(
             "no shot is labelled, and unlabelled is not clean: "
-            "training needs a time_until_disrupt column, data.labels or data.quench"
+            "training needs a time_until_disrupt column (data.columns.label names another), "
+            "data.labels or data.quench"
         )
     rng = np.random.default_rng(seed if settings.seed is None else settings.seed)
     if settings.test_machine:

@@ -39,6 +39,7 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
         dt = recipe.dt or _middle([step for step in steps.values() if step])
         if dt is None:
             raise InputError("no shot has two samples to take the time step from; set dt")
+        _doubt_milliseconds(dt, steps.values())
         done = {
             name: _complete(name, signals[name], examples, max(dt, steps[name] or dt))
             for name, examples in seen.items()
@@ -124,6 +125,15 @@ def _typical_step(examples: Sequence[Series]) -> float | None:
     steps = (ordinary_step(series.time) for series in examples)
     step = _middle([step for step in steps if np.isfinite(step)])
     return step and float(f"{step:.4g}")
+
+
+def _doubt_milliseconds(dt: float, steps: Iterable[float | None]) -> None:
+    usual = _middle([step for step in steps if step])
+    if usual and dt >= max(0.5, 10 * usual):
+        log.warning(
+            "dt is %g seconds, where samples come every %g s; for %g ms, set dt=%g",
+            *(dt, usual, dt, dt / 1000),
+        )
 
 
 def _middle(values: Sequence[float]) -> float | None:

@@ -171,7 +171,9 @@ def _suggest_key(key: Key, schema: type[BaseModel]) -> str:
     known = list(_keys(schema, key, ()))
     namesakes = [".".join(other) for other in known if other[-1] == key[-1]]
     if len(namesakes) == 1:
-        return f"; did you mean '{namesakes[0]}'?"
+        plural = (*key[:-1], f"{key[-1]}s")
+        also = f"'{'.'.join(plural)}' or " if plural in known else ""
+        return f"; did you mean {also}'{namesakes[0]}'?"
     siblings = [other[-1] for other in known if other[:-1] == key[:-1]]
     if siblings and not namesakes:
         return suggest(key[-1], siblings) or f"; the keys here are {', '.join(siblings)}"

@@ -61,6 +61,9 @@ def test_evaluate_and_a_finished_train_print_the_result(command, run):
         ("predict {run} {csv} --out {tmp}/p.txt", ".csv or .parquet"),
         ("predict {run} {csv} --out {csv}", "left alone"),
         ("evaluate {run} {csv} --report {csv}", "left alone"),
+        ("evaluate {run} alarm.false_alarms=0.1", "keeps its alarm"),
+        ("predict {run} {csv} alarm.persistence=0.01 --out {tmp}/p.csv", "keeps its alarm"),
+        ("explain {run} time_unit=ms", "how to read a source"),
         ("simulate --shots 0 --out {tmp}/s.h5", "shots"),
     ],
 )

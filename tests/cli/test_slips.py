@@ -1,0 +1,65 @@
+"""What a newcomer gets wrong, and the message that must name the cause."""
+
+import pandas as pd
+import pytest
+
+import frnn
+
+ROWS = "".join(f"1,{step / 100},,600\n" for step in range(20))
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "shots.csv").write_text(f"shot,time,time_to_disrupt,ip [kA]\n{ROWS}")
+    return tmp_path / "shots.csv"
+
+
+def test_a_window_in_another_unit_shows_the_peak(table, tmp_path):
+    with pytest.raises(frnn.InputError, match="peaks at 600 kA"):
+        frnn.make_store(table, tmp_path / "shots.h5", ["window.threshold=1e5"])
+
+
+def test_a_time_step_in_milliseconds_is_doubted(table, caplog):
+    frnn.inspect(table, ["dt=0.1"])
+    assert not caplog.records
+    frnn.inspect(table, ["dt=2"])
+    assert "for 2 ms, set dt=0.002" in caplog.text
+
+
+def test_an_audit_says_why_it_found_no_labels(table):
+    (finding,) = frnn.audit_source(table)["findings"]
+    assert "did you mean 'time_to_disrupt'? Set columns.label" in finding["message"]
+
+
+def test_label_may_mean_labels(table):
+    with pytest.raises(frnn.InputError, match=r"'labels' or 'columns\.label'"):
+        frnn.inspect(table, ["label=list.csv"])
+
+
+def test_a_configuration_is_no_source(tmp_path):
+    (tmp_path / "conf.yaml").write_text("model: {type: gru}")
+    with pytest.raises(frnn.InputError, match="is a training configuration"):
+        frnn.inspect(tmp_path / "conf.yaml")
+
+
+def test_shots_in_memory_are_sent_to_a_store_before_training(table):
+    shots = pd.read_csv(table)
+    for arguments in [(shots,), ({}, {"data.source": shots})]:
+        with pytest.raises(frnn.InputError, match="make_store"):
+            frnn.fit(*arguments)
+
+
+def test_a_list_of_runs_is_to_be_unpacked():
+    with pytest.raises(frnn.InputError, match="one by one"):
+        frnn.compare(["a", "b"])
+
+
+def test_a_cross_validation_is_no_run(tmp_path):
+    (tmp_path / "crossval.json").write_text("{}")
+    with pytest.raises(frnn.InputError, match="name one of its runs"):
+        frnn.load_run(tmp_path)
+
+
+def test_help_cuts_no_description_short(command):
+    _, out, _ = command("--help")
+    assert "..." not in out.partition("Commands:")[2]

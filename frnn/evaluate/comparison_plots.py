@@ -57,7 +57,7 @@ def _write_values(axes: Axes, times: Sequence[float], areas: Sequence[float]) ->
         axes.annotate(
             f"{area:.2f}",
             xy=(time, area),
-            xytext=(0, 7),
+            xytext=(0, -14 if area > 0.95 else 7),  # the legend stands just above the axes
             textcoords="offset points",
             horizontalalignment="center",
             color=style.INK,

@@ -94,6 +94,7 @@ def test_gpus_that_are_asked_for_are_demanded_unless_the_user_chose(slurm):
     [
         ("site.node=2", "did you mean 'nodes'"),
         ("site=gpu.yaml", "--site"),
+        ("nodes=2", "write site.nodes=2"),
         ("site.time=90", "hours:minutes:seconds"),
         ("site.time=4:00", "hours:minutes:seconds"),
         ("site.warning=3600", "leaves none to work"),
@@ -128,6 +129,12 @@ def test_mistakes_are_named_before_the_queue(slurm, shots_csv, words, message):
 def test_a_mistake_in_a_profile_is_named_with_its_line(slurm):
     Path("site.yaml").write_text("modules:\nnodes: none\n")
     assert "site.yaml:2: nodes" in slurm("--site", "site.yaml")[2]
+
+
+def test_a_profile_is_no_configuration(slurm):
+    Path("site.yaml").write_text("nodes: 2\n")
+    status, _, errors = slurm(conf="site.yaml")
+    assert (status, "this with --site" in errors) == (2, True)
 
 
 @pytest.mark.parametrize(

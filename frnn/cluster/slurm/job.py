@@ -25,6 +25,9 @@ def make_job(conf: Path, overrides: Sequence[str] = (), profile: Path | None = N
     """Overrides that start with `site.` change the profile. Nothing is written."""
     if misplaced := next((o for o in overrides if o.startswith("site=")), None):
         raise InputError(f"'{misplaced}': name a profile with --site, or write site.KEY=value")
+    for override in overrides:
+        if override.partition("=")[0].partition(".")[0] in Site.model_fields:
+            raise InputError(f"'{override}' is a key of the profile; write {_SITE}{override}")
     of_site = [o.removeprefix(_SITE) for o in overrides if o.startswith(_SITE)]
     site = load_settings(Site, profile, of_site)
     work = plan_work(conf, [o for o in overrides if not o.startswith(_SITE)], site)

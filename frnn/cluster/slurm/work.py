@@ -47,8 +47,11 @@ class Work:
 def plan_work(conf: Path, overrides: Sequence[str], site: Site) -> Work:
     if "=" in str(conf) and not conf.exists():
         raise InputError(f"'{conf}' is an override; name a configuration file first")
+    keys = set(read_yaml(conf).values)
+    if keys and keys <= Site.model_fields.keys():
+        raise InputError(f"{conf}: is a site's profile; name a configuration, and this with --site")
     trials, swept = None, []
-    if "space" in read_yaml(conf).values or any(o.startswith("space.") for o in overrides):
+    if "space" in keys or any(o.startswith("space.") for o in overrides):
         sweep = checked(load_sweep(conf, overrides))
         config, trials, swept = sweep.base_config(), sweep.trials, list(sweep.search.space)
     else:

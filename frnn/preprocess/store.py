@@ -134,9 +134,12 @@ def write_store(
             offset += len(shot.time)
         if not kept:
             first = excluded[0]
+            limit = f", where min_duration is {recipe.min_duration:g} s"
             raise InputError(
                 f"all {len(excluded)} shots were left out, "
                 f"such as {first.id}: {first.reason} {first.detail}"
+                + limit
+                * (first.reason == "too short")
             )
         _write_table(file.create_group("shots"), _SHOT_COLUMNS, kept)
         left_out = [(*shot.id, shot.kind, shot.reason, shot.detail) for shot in excluded]

@@ -63,3 +63,13 @@ def test_a_cross_validation_is_no_run(tmp_path):
 def test_help_cuts_no_description_short(command):
     _, out, _ = command("--help")
     assert "..." not in out.partition("Commands:")[2]
+
+
+def test_a_column_of_disruption_times_is_not_offered_as_the_countdown(table):
+    shots = pd.read_csv(table).rename(columns={"time_to_disrupt": "t_disrupt"})
+    assert "a list named in labels" in frnn.inspect(shots)["notes"][0]
+
+
+def test_shots_that_are_all_too_short_name_the_limit(table, tmp_path):
+    with pytest.raises(frnn.InputError, match=r"0\.19 s, where min_duration is 1 s"):
+        frnn.make_store(table, tmp_path / "shots.h5", ["min_duration=1"])

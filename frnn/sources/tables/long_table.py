@@ -142,6 +142,8 @@ def _unlabelled(table: Table, columns: Columns) -> str:
     names = [Header.parse(header).name for header in table.headers]
     hint = suggest(columns.label, names)
     cure = f"{hint} Set columns.label to name it." if hint else "."
+    if moment := find_column(table.headers, "t_disrupt"):  # columns.label takes only a countdown
+        cure = f"; replace {moment!r} by that countdown, or move it to a list named in labels."
     return f"{UNLABELLED}, as there is no column {columns.label!r}{cure}"
 
 

@@ -133,7 +133,7 @@ def test_a_mistake_in_a_profile_is_named_with_its_line(slurm):
 
 def test_a_profile_is_no_configuration(slurm):
     Path("site.yaml").write_text("nodes: 2\n")
-    status, _, errors = slurm(conf="site.yaml")
+    status, _, errors = slurm(conf=Path("site.yaml").absolute())
     assert (status, "this with --site" in errors) == (2, True)
 
 

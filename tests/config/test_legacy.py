@@ -65,6 +65,17 @@ def converted(base, *overrides, **conf):
     return result, load_settings(Config, result.config)
 
 
+def test_training_on_an_old_configuration_gives_the_command_that_converts_it(
+    tmp_path, command, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    status, _, errors = command("train", old_conf(tmp_path).name)
+    assert (status, errors.count("\n")) == (2, 1)
+    assert command(*errors.partition("first: frnn ")[2].split())[0] == 0
+    (tmp_path / "ours.yaml").write_text("num_gpus: 4")
+    assert "num_gpus: is not a key" in command("train", "ours.yaml")[2]
+
+
 def write_lists(root):
     """Each list of every campaign, with one shot of its own."""
     (root / "shot_lists").mkdir()

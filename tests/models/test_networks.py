@@ -168,7 +168,12 @@ def test_dropout_follows_its_key_and_is_off_without_one():
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("absent:Net", "PYTHONPATH"), ("os:getpid", "subclass")]
+    ("name", "cause"),
+    [
+        ("absent:Net", "PYTHONPATH"),
+        ("os:getpid", "subclass"),
+        ("frnn.models.networks:Lsdm", "has no 'Lsdm'; did you mean 'Lstm'"),
+    ],
 )
 def test_only_a_network_can_be_plugged_in(name, cause):
     with pytest.raises(InputError, match=cause):

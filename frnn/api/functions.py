@@ -39,6 +39,7 @@ def simulate(
     from frnn.preprocess.pipeline import from_simulation
 
     start_jax()
+    machine = machine.removeprefix("simulated-")  # as its shots name it
     raw = plant.simulate(shots, machine, seed, dt=dt, profile_points=32 if profiles else 0)
     from_simulation(raw, dt, f"the {machine} simulated machine, seed {seed}").save(Path(out))
     return Path(out)

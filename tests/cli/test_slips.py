@@ -31,6 +31,12 @@ def test_an_audit_says_why_it_found_no_labels(table):
     assert "did you mean 'time_to_disrupt'? Set columns.label" in finding["message"]
 
 
+def test_a_machine_may_be_simulated_by_the_name_that_its_shots_bear(command, tmp_path):
+    options = "--shots", 0, "--out", tmp_path / "shots.h5"  # checked next, and spares compiling
+    assert "shots: must be" in command("simulate", "--machine", "simulated-small", *options)[2]
+    assert "is not one of" in command("simulate", "--machine", "simulated-tiny", *options)[2]
+
+
 def test_label_may_mean_labels(table):
     with pytest.raises(frnn.InputError, match=r"'labels' or 'columns\.label'"):
         frnn.inspect(table, ["label=list.csv"])

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import frnn
-from frnn.cli.arguments import Json, Overrides, RunFolder
+from frnn.cli.arguments import Json, Overrides, RunFolder, optional_source
 from frnn.primitives.errors import InputError
 
 _LINES = 20
@@ -51,10 +51,9 @@ def replay(
     """Feed one shot sample by sample, and show the score and the alarm as they come."""
     from frnn.evaluate.alarms import UNARMED
 
-    if source and "=" in str(source) and not source.exists():  # the first of the overrides
-        source, overrides = None, [str(source), *(overrides or ())]
+    source, overrides = optional_source(source, overrides)
     loaded = frnn.load_run(run)
-    table = loaded.replay(shot, source, overrides or ())
+    table = loaded.replay(shot, source, overrides)
     if as_json:
         typer.echo(table.to_json(orient="records", indent=2))
         return

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -50,9 +51,7 @@ Job = partial[Any]
 def main(data: Path, out: Path) -> None:
     make_stores(data, out)
     jobs = [*mast_jobs(data, out), *across_jobs(out), *simulation_jobs(out)]
-    os.environ.update(PJRT_NPROC="1", OMP_NUM_THREADS="1")  # one core a job
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(run, jobs))
+    run_all(jobs)
     simulated = [out / f"simulated-{name}" for name in ON_SIMULATION]
     frnn.compare(*reversed(simulated), out=out / "simulated.html")
     tables = {
@@ -64,6 +63,23 @@ def main(data: Path, out: Path) -> None:
     for name, table in tables.items():
         page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\2", page, flags=re.S)
     PAGE.write_text(page)
+
+
+def run_all(jobs: Iterable[Job]) -> None:
+    os.environ.update(PJRT_NPROC="1", OMP_NUM_THREADS="1")  # one core a job
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(mp_context=context, initializer=end_with_parent) as pool:
+        list(pool.map(run, jobs))
+
+
+def end_with_parent() -> None:
+    """An orphan would hold its run's folder, and then wait for ever for another job."""
+
+    def watch() -> None:
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def run(job: Job) -> None:

@@ -66,6 +66,11 @@ def test_two_exports_link_into_cpp_with_their_text_intact(folder, tmp_path):
     assert output == f"9 6 0.001|{HOSTILE[0]}|{HOSTILE[2]}|0"  # and not a subnormal
 
 
+def test_the_header_alone_lets_a_caller_pass_null(folder):
+    (folder / "main.c").write_text('#include "one.h"\nconst double *age = NULL;\n')
+    subprocess.run(["cc", "-fsyntax-only", "main.c"], cwd=folder, check=True)
+
+
 def test_one_makefile_serves_every_export_in_a_folder(folder):
     write_export(folder, c_files(STEP, EPISODES, "two"))
     (folder / "my_weights.h").touch()

@@ -1,7 +1,7 @@
 """A run's predictor applied to a source: how its shots are read, scored and judged."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from frnn.preprocess.pipeline import open_shots, temporary_store
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.recipe_files import Data, expand, recipe_for
-from frnn.preprocess.store import Store
+from frnn.preprocess.store import STORE, Store
 from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import Overrides, as_changes
@@ -49,14 +49,32 @@ class Applier:
         trained, given = self.design.recipe, expand(recipe_for(source, overrides))
         if given.dt not in (None, trained.dt):
             log.warning("using the run's time step of %g s, not %g s", trained.dt, given.dt)
-        # Without a name of its own, the recipe is that of all the shots of the run's one source.
-        home = {trained.machine} if trained.machine else self.design.normaliser.machines.keys()
-        recipe = adapt(trained, given, () if self._joined and not trained.machine else home)
+        recipe = adapt(trained, given, self._home(given))
         used = recipe.signals or {}
         for name in recipe_for(None, overrides).adjust if source is not None else ():
             if spelling(name, used) not in used:
                 log.warning("the run has no use for the signal '%s'%s", name, suggest(name, used))
         return recipe
+
+    @property
+    def home_in_doubt(self) -> bool:
+        """Whether the run fails to say which of its machines were read by its recipe."""
+        return self._joined and not self.design.recipe.machine and not self._folder.home.exists()
+
+    def lends_recipe_to(self, machine: str) -> bool:
+        """Whether the run's recipe serves this machine, though its store read it by another."""
+        recorded = self._folder.read_home()
+        return recorded is not None and machine not in recorded and machine in self._home(Recipe())
+
+    def _home(self, given: Recipe) -> Container[str]:
+        """The machines for which the run's ways of reading carry over to this source."""
+        if named := self.design.recipe.machine:
+            return {named}
+        if not self._joined:  # the recipe is that of all the shots of the run's one source
+            return self.design.normaliser.machines.keys()
+        if given.source and STORE.describes(given.source):
+            return ()  # it has been read already, by a recipe that may rightly differ
+        return self._folder.read_home() or ()
 
     def whole_shots(self, source: Data, overrides: Overrides) -> Recipe:
         """How a shot ends must not decide whether it is scored, or how far."""

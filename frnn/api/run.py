@@ -205,4 +205,4 @@ class Run:
     def _wiring(self, machine: str | None, overrides: Overrides, delay: bool) -> "Wiring":
         from frnn.api.stream import wire
 
-        return wire(self._applier.predictor, self._applier.recipe, machine, overrides, delay)
+        return wire(self._applier, machine, overrides, delay)

@@ -1,31 +1,26 @@
 """What a `Run` needs to stream: its signals as one machine records them, with no source at hand."""
 
 import logging
-from collections.abc import Callable
 
+from frnn.api.applying import Applier
 from frnn.deploy.predictor import Wiring
+from frnn.deploy.predictor.reading import warn_of_reading
 from frnn.preprocess.overlay import spelling
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.recipe_files import expand, recipe_for
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import Overrides, as_changes
 from frnn.primitives.wording import listed
-from frnn.run.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
 
-def wire(
-    predictor: Predictor,
-    adapted: Callable[[None, Overrides], Recipe],
-    machine: str | None,
-    overrides: Overrides,
-    delay: bool,
-) -> Wiring:
-    """`adapted` gives the recipe that `predict` would follow under some overrides."""
+def wire(applier: Applier, machine: str | None, overrides: Overrides, delay: bool) -> Wiring:
+    """By the recipe that `predict` would follow under these overrides."""
+    predictor = applier.predictor
     known = list(predictor.design.normaliser.machines)
     changes = as_changes(overrides) | ({"machine": machine} if machine else {})
-    recipe = _completed(adapted(None, changes), predictor.design.recipe)
+    recipe = _completed(applier.recipe(None, changes), predictor.design.recipe)
     given = recipe_for(None, changes)
     for name in given.adjust:
         if spelling(name, recipe.signals) not in recipe.signals:
@@ -39,6 +34,14 @@ def wire(
             "machine '%s' is new to this run, which knows %s: using pooled statistics%s",
             *(machine, ", ".join(known), suggest(machine, known)),
         )
+    elif applier.lends_recipe_to(machine):
+        log.warning(
+            "SCORES MAY BE WRONG: the run's store joins several sources, and '%s' gets the first "
+            "one's scale, latency, unit and window; give as overrides those that differ for it",
+            machine,
+        )
+    else:
+        warn_of_reading(predictor.design.recipe, recipe, machine, applier.home_in_doubt)
     if left := _left_behind(predictor.design.recipe, recipe, given):
         log.warning(
             "the run's %s may be another machine's, so '%s' gets none of that; "

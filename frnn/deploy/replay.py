@@ -44,8 +44,7 @@ def replay(predictor: Predictor, asked: Recipe, data: Data, name: int | str) -> 
         for name, how in recipe.signals.items()
         if not how.derive
     }
-    fed = recipe.but(signals=recipe.signals | plain)
-    wiring = Wiring(predictor, fed, raw.id.machine, conditioned=True)
+    wiring = Wiring(predictor, recipe.but(signals=recipe.signals | plain), raw.id.machine)
     time = grid(min(one.time[0] for one in series.values()), shot.time[-1], recipe.dt)
     samples, ages = zip(
         *(_arrivals(series.get(name), recipe.signals[name], time, recipe.dt) for name in plain),

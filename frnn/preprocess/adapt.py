@@ -9,6 +9,7 @@ from frnn.primitives.shot import UNNAMED_MACHINE
 
 _MEANING = {"derive", "grid", "unit", "absolute", "valid", "channels", "keep"}
 """The keys that say what a signal is. The rest say how one machine records it."""
+_READING = {"source_unit", "scale", "latency", "channel"}
 
 
 def adapt(trained: ResolvedRecipe, given: Recipe, home: Container[str]) -> Recipe:
@@ -17,13 +18,7 @@ def adapt(trained: ResolvedRecipe, given: Recipe, home: Container[str]) -> Recip
     `home` holds the machines that the trained recipe was written for. Their ways of reading carry
     over, key by key under what is given; for another machine only the signals' meaning does.
     """
-    stored, machines = _about_a_store(given)
-    if given.machine:
-        machines = {
-            given.machine if name == UNNAMED_MACHINE else name
-            for name in machines or {given.machine}
-        }
-    foreign = [name for name in machines - {UNNAMED_MACHINE} if name not in home]
+    stored, foreign = _about(given, home)
     theirs = merged(given.signals or {}, given.adjust)
     if foreign:
         base = _portable(trained, foreign)
@@ -34,6 +29,30 @@ def adapt(trained: ResolvedRecipe, given: Recipe, home: Container[str]) -> Recip
     signals = _signals(trained.signals, theirs, bool(foreign))
     recipe = overlay(base, given, **changes, signals=signals, adjust={}, dt=trained.dt)
     return recipe.but(signals=in_use(recipe))
+
+
+def follows(
+    trained: ResolvedRecipe, given: Recipe, home: Container[str], made: ResolvedRecipe
+) -> bool:
+    """Whether the source that `adapt` `made` a recipe for is read just as the trained one was."""
+
+    def reading(recipe: ResolvedRecipe) -> object:
+        signals = {name: how.model_dump(include=_READING) for name, how in recipe.signals.items()}
+        return recipe.window, signals
+
+    _, foreign = _about(given, home)
+    return not foreign and reading(made) == reading(trained)
+
+
+def _about(given: Recipe, home: Container[str]) -> tuple[ResolvedRecipe | None, list[str]]:
+    """The source's recipe if it is a store, and the machines that it names beyond `home`."""
+    stored, machines = _about_a_store(given)
+    if given.machine:
+        machines = {
+            given.machine if name == UNNAMED_MACHINE else name
+            for name in machines or {given.machine}
+        }
+    return stored, [name for name in machines - {UNNAMED_MACHINE} if name not in home]
 
 
 def _about_a_store(given: Recipe) -> tuple[ResolvedRecipe | None, set[str]]:

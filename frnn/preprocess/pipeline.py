@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from frnn.preprocess.adapt import adapt
+from frnn.preprocess.adapt import adapt, follows
 from frnn.preprocess.overlay import overlay
 from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
@@ -32,7 +32,9 @@ class Prepared:
     recipe: ResolvedRecipe
     provenance: Provenance
     shots: Iterable[Shot | Exclusion]
-    machines: Container[str] = ()
+    machines: Collection[str] = ()
+    home: Collection[str] | None = None
+    """As in `Store`."""
 
     def save(self, path: Path) -> None:
         """Replaces only a store that could be made again: of this source, or of a simulation."""
@@ -45,7 +47,7 @@ class Prepared:
             if earlier != source and not origin.simulated:
                 made_of = earlier or origin.source
                 raise InputError(f"{path}: holds the shots of {made_of}; it was left alone")
-        write_store(path, self.shots, self.recipe, self.provenance)
+        write_store(path, self.shots, self.recipe, self.provenance, self.home)
 
 
 @contextlib.contextmanager
@@ -74,9 +76,13 @@ def open_as_store(
             return Store(recipe.source, names)
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(open_shots(recipe, data))
-        given = (expand(Recipe(source=other)) for other in others)
-        adapted = (adapt(first.recipe, other, first.machines) for other in given)
-        _joined(first, *(stack.enter_context(open_shots(other)) for other in adapted)).save(scratch)
+        parts, home = [first], set(first.machines)
+        for given in (expand(Recipe(source=other)) for other in others):
+            part = stack.enter_context(open_shots(adapt(first.recipe, given, first.machines)))
+            parts.append(part)
+            if follows(first.recipe, given, first.machines, part.recipe):
+                home.update(part.machines)
+        replace(_joined(*parts), home=home if others else None).save(scratch)
     return Store(scratch)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -77,6 +77,9 @@ class Store:
 
     def _read_index(self, signals: Sequence[str] | None) -> None:
         self.provenance = Provenance(**json.loads(self._file["provenance"][()]))
+        home = self._file.get("home")
+        self.home: list[str] | None = None if home is None else json.loads(home[()])
+        """If it is known to join several sources: the machines that its recipe was followed for."""
         self.excluded = [
             Exclusion(ShotId(machine, number), *why)
             for machine, number, *why in _read_table(self._file["excluded"], _EXCLUDED_COLUMNS)
@@ -111,7 +114,11 @@ class Store:
 
 
 def write_store(
-    path: Path, shots: Iterable[Shot | Exclusion], recipe: ResolvedRecipe, provenance: Provenance
+    path: Path,
+    shots: Iterable[Shot | Exclusion],
+    recipe: ResolvedRecipe,
+    provenance: Provenance,
+    home: Collection[str] | None = None,
 ) -> None:
     """Stream shots into a store, holding one at a time. It appears whole or not at all."""
     kept: list[tuple[Any, ...]] = []
@@ -147,6 +154,8 @@ def write_store(
         file["cadence"] = np.stack(cadences)
         file["recipe"] = recipe.model_dump_json()
         file["provenance"] = json.dumps(asdict(provenance))
+        if home is not None:
+            file["home"] = json.dumps(sorted(home))
 
 
 def _growing(file: h5py.File, name: str, row: tuple[int, ...], dtype: type) -> h5py.Dataset:

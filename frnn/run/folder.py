@@ -54,6 +54,7 @@ class RunFolder:
         self.record = path / "run.json"
         self.config = path / "config.yaml"
         self.store = path / "store.h5"
+        self.home = path / "home.json"
         self.splits = path / "splits.csv"
         self.history = path / "history.csv"
         self.timing = path / "timing.csv"
@@ -101,6 +102,15 @@ class RunFolder:
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         write_text(self.metrics, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+
+    def write_home(self, machines: list[str]) -> None:
+        write_text(self.home, json.dumps(machines) + "\n")
+
+    def read_home(self) -> set[str] | None:
+        """Of a run on several sources, the machines that its recipe was followed for, if known."""
+        if not self.home.exists():
+            return None
+        return _read(self.home, lambda path: set(json.loads(path.read_bytes())))
 
     def write_splits(self, splits: Splits) -> None:
         """With the labels, so that a run can be judged again without its data."""
@@ -173,5 +183,5 @@ class RunFolder:
 def _read(path: Path, reader: Callable[[Path], T]) -> T:
     try:
         return reader(path)
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: cannot be read: {error}") from error

@@ -69,6 +69,10 @@ def make_plan(config: Config, folder: RunFolder) -> Plan:
         write_text(folder.record, record.model_dump_json())
         write_text(folder.config, config.as_yaml())
         folder.write_splits(splits)
+        if store.home is not None:
+            folder.write_home(store.home)
+        elif not folder.has_progress:
+            folder.home.unlink(missing_ok=True)  # of a start that came to nothing
         path = store.path
         if path != recipe.source:
             path = path.replace(folder.store)

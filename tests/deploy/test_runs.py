@@ -88,32 +88,65 @@ def test_another_machine_gets_pooled_statistics_and_its_own_units(run, caplog):
     np.testing.assert_allclose(found.score, run.predict(table).score, atol=1e-5)
 
 
-def test_a_machine_is_not_streamed_until_its_way_of_reading_is_known(tmp_path, caplog):
-    table = synthetic.table()
-    for machine, own in table.groupby(np.where(table.shot % 4 < 2, "a", "b")):
-        own.assign(machine=machine).to_csv(tmp_path / f"{machine}.csv", index=False)
-    (tmp_path / "b.yaml").write_text("{source: b.csv, machine: b}")
-    reading = {"signals.mode.scale": 1000, "window.threshold": 1e5}
-    keys = {"data.source": tmp_path / "a.csv", "data.others": tmp_path / "b.yaml"}
-    keys |= {f"data.{key}": value for key, value in reading.items()}
-    run = frnn.fit({"model": {"type": "threshold"}, "out": tmp_path / "run"}, keys, quiet=True)
-    with pytest.raises(frnn.InputError, match="does not record whether 'a'") as refusal:
-        run.export(tmp_path / "c", machine="a")
-    assert not (tmp_path / "c").exists()
+@pytest.fixture(scope="module")
+def joined(tmp_path_factory):
+    """Its recipe, which names no machine, is followed for a and c, and not for b or d."""
+    folder, table = tmp_path_factory.mktemp("joined"), synthetic.table(120)
+    for machine, own in table.groupby(np.array(list("abcd"))[table.shot // 2 % 4]):
+        own.assign(machine=machine).to_csv(folder / f"{machine}.csv", index=False)
+    (folder / "b.yaml").write_text("{source: b.csv, machine: b}")
+    (folder / "d.yaml").write_text("{source: d.csv, adjust: {mode: {scale: 1}}}")
+    others = [folder / name for name in ("b.yaml", "c.csv", "d.yaml")]
+    keys = {"data.source": folder / "a.csv", "data.others": others, "out": folder / "run"}
+    keys |= {"data.signals.mode.scale": 1000, "data.window.threshold": 1e5}
+    return frnn.fit({"model": {"type": "threshold"}}, keys, quiet=True)
 
-    # Each remedy that the refusal offers gives the scores of training, on its own machine.
-    remedies = re.search("overrides (.*); if .* are (.*)", str(refusal.value)).groups()
+
+def assert_streams_as_trained(run, stream, machine):
+    scores, table = run.scores[run.scores.machine == machine], synthetic.table(120)
+    scores = scores[scores.shot == scores.shot.iloc[0]]
+    [inputs] = fed(stream, table[table.shot == scores.shot.iloc[0]])
+    found = streamed(stream, inputs).score[: len(scores)]
+    np.testing.assert_allclose(found, scores.score, atol=1e-5)
+
+
+def test_the_first_recipe_serves_the_machines_that_it_was_followed_for(joined, caplog):
+    scaled = {name: "by 1000" in repr(joined.stream(machine=name)) for name in "abcd"}
+    assert scaled == {"a": True, "b": False, "c": True, "d": False}
+    assert "MAY BE WRONG" not in caplog.text
+    assert re.findall(r"if '(.)' had a scale", caplog.text) == ["b", "d"]
+    for machine in "ab":
+        assert_streams_as_trained(joined, joined.stream(machine=machine), machine)
+    predicted = joined.predict(joined.path.with_name("a.csv"), {"machine": "a"})
+    trained = joined.scores.query("machine == 'a'").sort_values(["shot", "time"])
+    np.testing.assert_allclose(predicted.score, trained.score, atol=1e-5)
+
+
+def test_a_run_on_a_joined_store_warns_whom_it_lends_its_recipe(joined, tmp_path, caplog):
+    keys = {"data.source": joined.path / "store.h5", "out": tmp_path}
+    run = frnn.fit({"model": {"type": "threshold"}}, keys, quiet=True)
+    assert all("by 1000" in repr(run.stream(machine=name)) for name in "ab")
+    assert re.findall("MAY BE WRONG.* '(.)' gets the first", caplog.text) == ["b"]
+
+
+def test_a_run_that_does_not_say_whose_recipe_it_has_warns_and_exports(joined, tmp_path, caplog):
+    run = frnn.load_run(shutil.copytree(joined.path, tmp_path / "run"))
+    (run.path / "home.json").unlink()
+    assert run.export(tmp_path / "c", machine="a").exists()
+    assert re.search("MAY BE WRONG.* does not record whether 'a'", caplog.text)
+
+    # Each remedy that the warning offers gives the scores of training, on its own machine.
+    remedies = re.search("overrides (.*); if .* are (.*)", caplog.text).groups()
+    assert_streams_as_trained(run, run.stream(machine="b"), "b")
     for machine, remedy in zip("ab", remedies, strict=True):
         caplog.clear()
         stream = run.stream(remedy.split(), machine=machine)
         assert not caplog.text
-        scores = run.scores[run.scores.machine == machine]
-        scores = scores[scores.shot == scores.shot.iloc[0]]
-        [inputs] = fed(stream, table[table.shot == scores.shot.iloc[0]])
-        found = streamed(stream, inputs).score[: len(scores)]
-        np.testing.assert_allclose(found, scores.score, atol=1e-5)
+        assert_streams_as_trained(run, stream, machine)
     run.stream(machine="new")
     assert "signals.mode.scale=1000.0, window may be another machine's" in caplog.text
+    frnn.fit(run.path / "config.yaml", quiet=True)
+    assert "by 1000" in repr(run.stream(machine="a"))
 
 
 @pytest.mark.slow

@@ -7,29 +7,33 @@ signals' meaning carries over, and the keys for reading them are left unset unti
 import logging
 
 from frnn.preprocess.recipe import ResolvedRecipe
-from frnn.primitives.errors import InputError
-from frnn.run.design import Design
 
 log = logging.getLogger(__name__)
 
 _PLAIN = {"source_unit": "null", "scale": "1", "latency": "0", "channel": "null"}
 
 
-def check_reading(design: Design, recipe: ResolvedRecipe, machine: str) -> None:
-    """A machine's statistics hold only for samples that are read as its training shots were."""
-    trained = design.recipe
+def warn_of_reading(
+    trained: ResolvedRecipe, recipe: ResolvedRecipe, machine: str, in_doubt: bool
+) -> None:
+    """A machine's statistics hold only for samples that are read as its training shots were.
+
+    `in_doubt` means that the run does not say for which machines `trained` was followed.
+    """
     measured = {name: how for name, how in recipe.signals.items() if not how.derive}
     unset = {name: _PLAIN.keys() - how.model_fields_set for name, how in measured.items()}
-    if machine not in design.normaliser.machines or not any(unset.values()):
+    if not any(unset.values()):
         return
-    if not trained.machine and (choices := _choices(trained, recipe, unset)):
+    if in_doubt and (choices := _choices(trained, recipe, unset)):
         as_trained, plain = (" ".join(each) for each in zip(*choices, strict=True))
-        raise InputError(
-            f"the run has several sources, and does not record whether '{machine}' was read by "
-            f"the first one's recipe. If it was, add the overrides {as_trained}; if it came from "
-            f"a further recipe or store, give the values of that, which by default are {plain}"
+        log.warning(
+            "SCORES MAY BE WRONG: the run has several sources, and does not record whether '%s' "
+            "was read by the first one's recipe, so that is not applied. If it was, add the "
+            "overrides %s; if it came from a further recipe or store, give the values of that, "
+            "which by default are %s",
+            *(machine, as_trained, plain),
         )
-    if not recipe.source and all(keys == _PLAIN.keys() for keys in unset.values()):
+    elif not recipe.source and all(keys == _PLAIN.keys() for keys in unset.values()):
         log.warning(
             "the run keeps only its first source's recipe; if '%s' had a scale, latency, unit or "
             "window of its own, name its recipe or store as the override source=FILE",

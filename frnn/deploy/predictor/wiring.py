@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frnn.deploy.predictor.reading import check_reading
 from frnn.preprocess.normalise import Scaling
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.units import conversion
@@ -21,12 +20,6 @@ class Wiring:
     machine: str
     delay: bool = False
     """Samples come at their time stamps, so the step itself must wait out each latency."""
-    conditioned: bool = False
-    """Samples have been through their source's recipe already, as those of a replay have."""
-
-    def __post_init__(self) -> None:
-        if not self.conditioned:
-            check_reading(self.design, self.recipe, self.machine)
 
     @property
     def design(self) -> Design:

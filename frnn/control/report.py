@@ -63,7 +63,7 @@ def _examples(outcomes: Mapping[str, Outcomes]) -> dict[str, int]:
 
 
 def _template() -> jinja2.Template:
-    """The stylesheet is that of a run's report."""
+    """The head and the stylesheet are those of a run's report."""
     folders = [
         jinja2.PackageLoader(package, "page") for package in ("frnn.control", "frnn.evaluate")
     ]

@@ -56,4 +56,5 @@ def _differences(before: Any, now: Any, key: str) -> Iterator[str]:
         for name in before:
             yield from _differences(before[name], now[name], f"{key}.{name}".lstrip("."))
     elif before != now:
+        before, now = ("empty" if value == "" else value for value in (before, now))
         yield f"{key} was {before}, and is now {now}"

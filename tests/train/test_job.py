@@ -107,6 +107,7 @@ def test_a_higher_cap_trains_on_until_patience_ends_and_keeps_the_best_epoch(cop
         ({"training__epochs": 2}, "may only rise"),
         ({"data__signals": ["ip"]}, "data.signals were ip, n_e, mode"),
         ({"data__dt": 0.02}, "data.dt was 0.01"),
+        ({"data__signals__mode__unit": "T"}, "mode.unit was empty, and is now T"),
     ],
 )
 def test_another_configuration_is_refused_and_nothing_is_lost(copy, shots_csv, change, cause):

@@ -3,6 +3,10 @@
 Each row of the batch is a lane that plays whole shots back to back. A patch is the next few time
 steps of every lane, and the network's state carries from one patch to the next, reset wherever a
 shot begins. Every step of every shot is seen once an epoch; only the lanes' tails are masked.
+
+Lanes that begin and end together would show no disruption early in an epoch and little else at its
+end, which biases the very weights that are validated. So a lane whose first shot is long is
+staggered: it begins somewhere within that shot, and plays the part that it skipped last.
 """
 
 import bisect
@@ -22,6 +26,8 @@ from frnn.primitives.shot import Shot, lead_of
 from frnn.primitives.threads import for_each
 
 MASKED = -1
+LONG_SHOT = 16
+"""In patches. A shorter shot's end passes too quickly to be worth starting a lane from cold."""
 
 _COLUMNS = (np.float32, np.bool_, np.int32)  # of a tape, after its inputs
 
@@ -40,7 +46,7 @@ class Tape(NamedTuple):
 
 
 class Playlist(NamedTuple):
-    """When a worker plays each of its shots. Each column is (shots,), by lane and then by time."""
+    """When a worker plays each shot, or each part of one: a row each, by lane and then by time."""
 
     shot: np.ndarray
     lane: np.ndarray
@@ -150,18 +156,26 @@ class Lanes:
         return tape
 
     def playlist(self, worker: int, shuffle: Sequence[int] | None = None) -> Playlist:
-        """`shuffle` seeds the order of the tracks within each lane."""
-        turn = np.arange(len(self.lengths))
+        """`shuffle` seeds the order of the tracks within each lane, and staggers the lanes."""
+        turn, skipped = np.arange(len(self.lengths)), np.zeros(len(self.lengths), int)
         if shuffle is not None:
-            turn = np.random.default_rng(shuffle).permutation(turn)
+            rng, lengths = np.random.default_rng(shuffle), np.array(self.lengths, int)
+            turn = rng.permutation(turn)
+            skipped = rng.integers(lengths) * (lengths >= LONG_SHOT * self.patch_length)
         starts, plays = self.starts(worker), []
         for number, lane in enumerate(self._lanes(worker)):
-            begins = 0
-            for track in sorted(lane, key=lambda track: turn[track.shots[0]]):
+            tracks = sorted(lane, key=lambda track: turn[track.shots[0]])
+            skip = skipped[tracks[0].shots[0]] if tracks else 0
+            begins = -skip
+            for track in tracks:
                 at, begins = begins, begins + track.span
                 for shot in track.shots:
-                    plays.append((shot, number, at, self.lengths[shot], starts[shot]))
-                    at += self.lengths[shot]
+                    early, steps = max(-at, 0), self.lengths[shot]
+                    plays.append((shot, number, at + early, steps - early, starts[shot] + early))
+                    at += steps
+            if skip:
+                shot = tracks[0].shots[0]
+                plays.append((shot, number, begins, skip, starts[shot]))
         return Playlist(*np.array(plays, np.int64).reshape(-1, 5).T)
 
     def rows(self, playlist: Playlist, first: int = 0, patches: int | None = None) -> np.ndarray:

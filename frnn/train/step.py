@@ -83,13 +83,15 @@ def make_step(
     ) -> tuple[Learner, Progress]:
         rows = reel.rows[:, progress.patch % reel.rows.shape[1]].T
         patch = jax.tree.map(lambda column: column[jnp.maximum(rows, 0)], reel.tape)
+        # A staggered lane begins within a shot, and must forget the one on which it last ended.
+        reset = patch.first | ((progress.patch == 0) & (jnp.arange(len(rows)) == 0))[:, None]
         emphasis = jax.tree.map(lambda column: column[patch.shot], epoch.emphasis)
         truth = Truth(patch.lead, patch.first, emphasis.weight * (rows >= 0), emphasis.cause)
         noise, key = jax.random.split(jax.random.fold_in(jax.random.key(reel.seed), progress.patch))
         x, scale = augment(patch.inputs, emphasis, noise), learner.scale.value
 
         def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
-            lanes, outputs = blueprint.apply(weights, progress.lanes, x, patch.first, key)
+            lanes, outputs = blueprint.apply(weights, progress.lanes, x, reset, key)
             losses = jax.vmap(objective.loss, (0, None))(outputs, truth)
             summed = losses.sum()
             if ranking:

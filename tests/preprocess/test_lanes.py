@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.preprocess.lanes import MASKED, Lanes
+from frnn.preprocess.lanes import LONG_SHOT, MASKED, Lanes
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=30)
 SIZE = st.integers(1, 5)
@@ -30,6 +30,10 @@ def test_every_step_is_played_once_in_order_and_only_tails_are_masked(
         for lane in played(lanes, worker, [0, 1]):
             shots = [shot for shot, step in filter(None, lane) if step == 0]
             whole = [(shot, step) for shot in shots for step in range(lengths[shot])]
+            if whole and (skipped := lane[0][1]):  # the shot that it began within comes last
+                assert lengths[shots[-1]] >= LONG_SHOT * length
+                cut = len(whole) - lengths[shots[-1]] + skipped
+                whole = whole[cut:] + whole[:cut]
             assert lane == whole + [None] * (len(lane) - len(whole))
             seen += shots
         assert lanes.steps(worker) == np.sum(lanes.rows(lanes.playlist(worker)) != MASKED)
@@ -64,6 +68,13 @@ def test_many_workers_play_the_same_lanes_as_one_with_their_joint_batch(lengths,
 def test_the_order_follows_the_seed_and_epoch():
     lanes = Lanes.pack(range(1, 30), 1, 2, 8)
     assert played(lanes, 0, [0, 1]) == played(lanes, 0, [0, 1]) != played(lanes, 0, [0, 2])
+
+
+def test_the_ends_of_long_shots_are_spread_over_the_epoch():
+    lanes = Lanes.pack([100] * 400, 1, 200, 4)
+    ends = [at for lane in played(lanes, 0, [0]) for at, (_, step) in enumerate(lane) if step == 99]
+    by_quarter, _ = np.histogram(ends, 4, (0, 200))
+    assert (abs(by_quarter - 100) < 25).all()
 
 
 def test_a_few_shots_are_spread_over_the_workers():

@@ -88,6 +88,19 @@ def test_half_precision_and_two_devices_follow_float32_on_one(
     assert precision == "fp32" or not np.array_equal(change, reference[1])
 
 
+def test_a_lane_that_begins_within_a_shot_remembers_nothing_of_the_last_epoch(
+    reference, monkeypatch
+):
+    monkeypatch.setattr("frnn.preprocess.lanes.LONG_SHOT", 1)
+    fresh, used = trainer(), trainer()
+    left_over = {name: part + ("lanes" in name) for name, part in used.position.items()}
+    assert any(part.any() for part in left_over.values())
+    used.restore(0, used.optimiser, left_over)
+    _, change = change_in_an_epoch(fresh)
+    assert not np.array_equal(change, reference[1])
+    np.testing.assert_array_equal(change_in_an_epoch(used)[1], change)
+
+
 def test_an_overflow_skips_the_step_on_all_devices_and_training_recovers():
     fresh = trainer("fp16", devices=2)
     huge = fresh.optimiser | {"scale.value": np.float32(2**40)}

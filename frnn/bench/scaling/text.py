@@ -94,7 +94,7 @@ def _projected(result: Result) -> Iterator[str]:
     if most < last:
         yield _wrapped(
             f"The data runs out: with {counted(projected['batch'], 'lane')} each, more than "
-            f"{counted(most, 'worker')} have more lanes than there are shots. {last:,} need at "
+            f"{counted(most, 'worker')} would have more lanes than shots. {last:,} need at "
             f"least {projected['shots_needed']:,} shots."
         )
     yield "It is an upper bound: no worker is late, no link congested, and copies are free."

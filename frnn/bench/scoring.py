@@ -1,4 +1,4 @@
-"""How fast whole shots are scored, from inputs on the device to scores on the host."""
+"""How fast whole shots are scored, from inputs and weights on the device to scores on the host."""
 
 import importlib.util
 from typing import Any
@@ -11,12 +11,13 @@ from frnn.evaluate import AlarmSettings
 from frnn.kernels import Loop
 from frnn.models.loops import loop_for
 from frnn.models.settings import ModelSettings, TargetSettings
+from frnn.parallel.devices import replicate
 from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.survey import resolve
 from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId
 from frnn.run.design import Design
-from frnn.run.scorer import PATCH_LENGTH, Scorer
+from frnn.run.scorer import Scorer, patch_length
 from frnn.sources.memory import MemorySource
 from frnn.train.precision import DTYPES, resolve_precision
 
@@ -37,7 +38,7 @@ def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[st
 
     def time_product(loop: Loop) -> float:
         scorer = Scorer([steps] * shots, drawn.__getitem__, design, loop, [device])
-        weights = design.blueprint(loop).initial_weights(0)
+        weights = replicate(design.blueprint(loop).initial_weights(0), [device])
         if not np.ptp(scorer.readings(weights)[0]) > 0:
             raise RuntimeError("the scores that were to be timed are constant, or not numbers")
         return milliseconds(lambda: scorer.readings(weights), lambda: None)
@@ -47,7 +48,7 @@ def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[st
     if importlib.util.find_spec("torch"):
         from frnn.bench.pytorch_scoring import scorers
 
-        ready = scorers(model, values, PATCH_LENGTH, on_gpu=device.platform != "cpu")
+        ready = scorers(model, values, patch_length(loops[precision]), device.platform != "cpu")
         peers = {name: milliseconds(score, lambda: None) for name, score in ready.items()}
     return {
         "device": device.device_kind,

@@ -26,6 +26,7 @@ from frnn.primitives.threads import for_each, in_threads
 from frnn.run.design import Design
 
 PATCH_LENGTH = 128
+_FUSED_PATCH_LENGTH = 256  # at each launch the kernel must load its weights
 _MOST_LANES_ON_A_CPU, _MOST_LANES = 64, 1024
 _PATCHES_IN_FLIGHT = 4
 
@@ -55,10 +56,11 @@ class Scorer:
         scratch: Path | None = None,
     ) -> None:
         self._design, self._devices = design, devices
-        self._lanes = Lanes.pack(lengths, len(devices), _batch_for(lengths, devices), PATCH_LENGTH)
+        batch = _batch_for(lengths, devices)
+        self._lanes = Lanes.pack(lengths, len(devices), batch, patch_length(loop))
         self._playlists = [self._lanes.playlist(worker) for worker in range(len(devices))]
         self._begin, self._score_patch = _compiled(
-            design.blueprint(loop), design.objective, self._lanes.batch, tuple(devices)
+            design.blueprint(loop), design.objective, batch, tuple(devices)
         )
         self._arming = [one for one in design.recipe.layout if one.name == design.alarm.arm_signal]
         self._outlines: dict[int, Shot] = {}
@@ -77,7 +79,7 @@ class Scorer:
         """The shots scored, in the order given, and the loss summed over their steps."""
         if not self._outlines:
             return [], 0.0
-        readings, loss = self.readings(weights)
+        readings, loss = self.readings(replicate(weights, self._devices))
         scored = {}
         for own, playlist in zip(readings, self._playlists, strict=True):
             for shot, lane, begins, steps, _ in zip(*playlist, strict=True):
@@ -85,9 +87,9 @@ class Scorer:
         return [scored[index] for index in sorted(scored)], loss
 
     def readings(self, weights: Weights) -> tuple[np.ndarray, float]:
-        """(devices, batch, time, outputs) on the host, and the loss."""
-        lanes, weights = self._lanes, replicate(weights, self._devices)
-        shape = len(self._devices), lanes.batch, lanes.patches, PATCH_LENGTH
+        """(devices, batch, time, outputs) on the host, and the loss, from replicated weights."""
+        lanes = self._lanes
+        shape = len(self._devices), lanes.batch, lanes.patches, lanes.patch_length
         readings = np.empty((*shape, self._design.objective.outputs), np.float32)
         state, loss = self._begin(weights)
         pending: deque[tuple[int, jax.Array]] = deque()
@@ -103,10 +105,8 @@ class Scorer:
     def _lay_out(
         self, worker: int, read: Callable[[int], Shot], loop: Loop, scratch: Path | None
     ) -> Sheet:
-        normaliser, shape = (
-            self._design.normaliser,
-            (self._lanes.patches, self._lanes.batch, PATCH_LENGTH),
-        )
+        normaliser, lanes = self._design.normaliser, self._lanes
+        shape = lanes.patches, lanes.batch, lanes.patch_length
         inputs = zeros((*shape, normaliser.features), loop.dtype, scratch)
         sheet = Sheet(inputs, *(zeros(shape, kind, scratch) for kind in (np.float32, bool, bool)))
 
@@ -151,11 +151,17 @@ class Scorer:
         return ScoredShot(shot.id, shot.label, shot.time, score, extras)
 
 
+def patch_length(loop: Loop) -> int:
+    """Time steps that are scored in one call of the network."""
+    return _FUSED_PATCH_LENGTH if loop.kind == "fused" else PATCH_LENGTH
+
+
 def _write(lane: np.ndarray, begins: int, column: np.ndarray) -> None:
     """Into (patches, time, ...): the rest of one patch, whole ones, and the start of another."""
-    patch, time = divmod(begins, PATCH_LENGTH)
-    head, rest = np.split(column, [PATCH_LENGTH - time])
-    whole, tail = divmod(len(rest), PATCH_LENGTH)
+    length = lane.shape[1]
+    patch, time = divmod(begins, length)
+    head, rest = np.split(column, [length - time])
+    whole, tail = divmod(len(rest), length)
     lane[patch, time : time + len(head)] = head
     lane[patch + 1 : patch + 1 + whole] = rest[: len(rest) - tail].reshape(whole, *lane.shape[1:])
     if tail:

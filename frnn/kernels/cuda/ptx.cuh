@@ -73,6 +73,9 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// As __syncthreads(), but warps may meet at it from different places in the code.
+__device__ inline void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
 // Starts a copy from global to shared memory.
 template <class Value>
 __device__ inline void copy_async(Value* to, const Value* from) {

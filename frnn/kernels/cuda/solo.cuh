@@ -18,7 +18,7 @@ constexpr bool kFits = kWidth <= 200;  // in registers and shared memory togethe
 constexpr int kWarps = 8;              // leaves a thread 255 registers
 constexpr int kThreads = kWarps * kLanes;
 constexpr int kSpan = 16;       // columns in one product, and features of a folded input
-constexpr int kMostHeld = 21;   // slices in a warp's registers
+constexpr int kMostHeld = 18;   // slices in a warp's registers; more leave too few to load ahead
 constexpr int kStepsAhead = 3;  // enough to cover the latency of memory; 0 turns fetching ahead off
 
 // The groups are dealt to the warps in rounds, of which the last may not reach every warp.
@@ -46,7 +46,7 @@ template <bool kFolded>
 struct Loop {
   static constexpr int kSlices = kHiddenSlices + kFolded;
   static constexpr int kInputs = kTile * (kFolded ? kSpan / 4 : kWidth);  // of a tile
-  // Counting through its groups, a warp has this many slices in registers.
+  // A warp keeps in registers the slices that it needs first, while the others are on their way.
   static constexpr int kHeld = std::min(kMostHeld, kFullRounds * kSlices);
 
   struct Shared {
@@ -61,9 +61,9 @@ struct Loop {
   const int lane = threadIdx.x % kLanes;
   const int warp = threadIdx.x / kLanes;
   Fragment held[std::max(kHeld, 1)][kGates / 2];
-  float2 memories[kRounds];
-  // The step's inputs:
-  uint2 clear, features, projected[kRounds][2];
+  float2 hiddens[kRounds], memories[kRounds];
+  uint2 clear, features, projected[kRounds][2];  // the step's inputs
+  float2 sums[kRounds][kGates];
 
   __device__ void run() {
     for (int step = 0; step < kStepsAhead; ++step) fetch_ahead(step);
@@ -74,19 +74,30 @@ struct Loop {
     for (int round = 0; round < kRounds; ++round) {
       if (has(round)) load(round);
     }
-    for (int step = 0; step < shape.steps; ++step) {
-      fetch(step);  // before the barrier, or the compiler would put it off until the sums need it
-      __syncthreads();
-      fetch_ahead(step + kStepsAhead);
-      if constexpr (kRounds > kFullRounds) {
-        if (has(kFullRounds)) advance<kFullRounds, kRounds>(step);
-      }
-      if constexpr (kFullRounds > 0) advance<0, kFullRounds>(step);
+    // Two loops, since a branch within one would keep the last round from overlapping the others.
+    has(kFullRounds) ? serve<kRounds>() : serve<kFullRounds>();
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      if (!has(round)) continue;
+      place_in(round).write(arrays.last_hidden, blockIdx.x, hiddens[round]);
+      place_in(round).write(arrays.last_memory, blockIdx.x, memories[round]);
     }
   }
 
+  // All steps, for a warp that has so many groups.
+  template <int kOwn>
+  __device__ void serve() {
+    int step = 0;
+    do {
+      fetch<kOwn>(step);  // before the barrier, or the compiler would put it off until needed
+      ptx::sync_block();
+      fetch_ahead(step + kStepsAhead);
+      if constexpr (kOwn > 0) advance<kOwn>(step);
+    } while (++step < shape.steps);
+  }
+
   __device__ bool has(int round) const {
-    return round < kFullRounds || round * kWarps + warp < kGroups;
+    return round < kFullRounds || (round < kRounds && round * kWarps + warp < kGroups);
   }
 
   __device__ Place place_in(int round) const {
@@ -99,10 +110,11 @@ struct Loop {
 
   // Where a lane's weights lie. Only the lane itself reads them, so no barrier is needed.
   __device__ Fragment& fragment(int round, int slice, int half) {
-    const int beyond = round * kSlices + slice - kHeld;
-    if (beyond < 0) return held[round * kSlices + slice][half];
-    if (round < kFullRounds) return shared.weights[beyond * kWarps + warp][half][lane];
-    return shared.weights[place_in(round).group * kSlices + slice - kWarps * kHeld][half][lane];
+    const int turn = slice * kFullRounds + round;
+    if (round < kFullRounds && turn < kHeld) return held[turn][half];
+    const int index =
+        round < kFullRounds ? turn * kWarps + warp : place_in(round).group * kSlices + slice;
+    return shared.weights[index - kWarps * kHeld][half][lane];
   }
 
   __device__ void load(int round) {
@@ -131,24 +143,23 @@ struct Loop {
     ptx::prefetch(&arrays.clear[tile_at(step) * (kTile / 2)], kTile * sizeof(int));
   }
 
+  template <int kOwn>
   __device__ void fetch(int step) {
     const uint2* inputs = &arrays.inputs[tile_at(step) * kInputs];
     clear = arrays.clear[tile_at(step) * (kTile / 2) + lane % 4];
     if constexpr (kFolded) features = inputs[lane];
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      if (kFolded || !has(round)) continue;
+    for (int round = 0; round < (kFolded ? 0 : kOwn); ++round) {
       projected[round][0] = inputs[place_in(round).element(0)];
       projected[round][1] = inputs[place_in(round).element(0) + kWidth];
     }
   }
 
-  // One step of the warp's groups in these rounds, side by side, so that their products overlap.
-  template <int kFrom, int kTo>
+  // One step of the warp's groups, side by side, so that their products overlap.
+  template <int kOwn>
   __device__ void advance(int step) {
-    float2 sums[kTo][kGates];
 #pragma unroll
-    for (int round = kFrom; round < kTo; ++round) {
+    for (int round = 0; round < kOwn; ++round) {
       const float4 bias = shared.bias[place_in(round).unit];
       sums[round][0] = {bias.x, bias.x}, sums[round][1] = {bias.y, bias.y};
       sums[round][2] = {bias.z, bias.z}, sums[round][3] = {bias.w, bias.w};
@@ -158,28 +169,20 @@ struct Loop {
     for (int slice = 0; slice < kHiddenSlices; ++slice) {
       const Square* four = &shared.hidden[step & 1][2 * slice];
       if (slice % 2 == 0) ptx::load_transposed(squares, &four[lane / 8][4 * (lane % 8)]);
-      multiply<kFrom, kTo>(sums, slice, squares[2 * (slice % 2)], squares[2 * (slice % 2) + 1]);
+      multiply<kOwn>(slice, squares[2 * (slice % 2)], squares[2 * (slice % 2) + 1]);
     }
-    if constexpr (kFolded) multiply<kFrom, kTo>(sums, kHiddenSlices, features.x, features.y);
-
-    float2 hidden[kTo];
+    if constexpr (kFolded) multiply<kOwn>(kHiddenSlices, features.x, features.y);
 #pragma unroll
-    for (int round = kFrom; round < kTo; ++round) {
+    for (int round = 0; round < kOwn; ++round) {
       if constexpr (!kFolded) add_projected(sums[round], projected[round][0], projected[round][1]);
-      hidden[round] = finish(step, round, sums[round]);
-    }
-    if (step + 1 < shape.steps) return;
-#pragma unroll
-    for (int round = kFrom; round < kTo; ++round) {
-      place_in(round).write(arrays.last_hidden, blockIdx.x, hidden[round]);
-      place_in(round).write(arrays.last_memory, blockIdx.x, memories[round]);
+      finish(step, round, sums[round]);
     }
   }
 
-  template <int kFrom, int kTo>
-  __device__ void multiply(float2 (&sums)[kTo][kGates], int slice, Pair first, Pair second) {
+  template <int kOwn>
+  __device__ void multiply(int slice, Pair first, Pair second) {
 #pragma unroll
-    for (int round = kFrom; round < kTo; ++round) {
+    for (int round = 0; round < kOwn; ++round) {
 #pragma unroll
       for (int half = 0; half < kGates / 2; ++half) {
         const Fragment weights = fragment(round, slice, half);
@@ -199,17 +202,16 @@ struct Loop {
     }
   }
 
-  // From a group's sums to its output and its next state, of which it returns the hidden part.
-  __device__ float2 finish(int step, int round, const float2 (&sums)[kGates]) {
+  // From a group's sums to its output and its next state.
+  __device__ void finish(int step, int round, const float2 (&sums)[kGates]) {
     const Place place = place_in(round);
     const Cell first(sums[0].x, sums[1].x, sums[2].x, sums[3].x, memories[round].x);
     const Cell second(sums[0].y, sums[1].y, sums[2].y, sums[3].y, memories[round].y);
-    const float2 hidden{clear.x ? 0.0f : first.hidden, clear.y ? 0.0f : second.hidden};
+    hiddens[round] = {clear.x ? 0.0f : first.hidden, clear.y ? 0.0f : second.hidden};
     memories[round] = {clear.x ? 0.0f : first.memory, clear.y ? 0.0f : second.memory};
-    shared.hidden[~step & 1][place.group][lane] = ptx::pack(hidden.x, hidden.y);
+    shared.hidden[~step & 1][place.group][lane] = ptx::pack(hiddens[round].x, hiddens[round].y);
     arrays.output[place.transposed_pair(tile_at(step))] =
         ptx::transpose(ptx::pack(first.hidden, second.hidden));
-    return hidden;
   }
 };
 

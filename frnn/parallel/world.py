@@ -134,6 +134,10 @@ def _connect() -> Any:
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or waiting ranks hog cores
     MPI = _load_mpi()
     library = " ".join(MPI.Get_library_version().splitlines()[0].strip("\0").split())
+    under_srun = "SLURM_STEP_NUM_TASKS" in os.environ and "MPI_LOCALNRANKS" not in os.environ
+    if under_srun and "pypi.org/p/mpich" in MPI.Get_library_version():
+        # UCX's addresses can overflow the 1,024-byte lines of Slurm's PMI, which hangs the ranks.
+        os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
     # Started by Open MPI's launcher, the MPICH family would die without saying why.
     if variable != "OMPI_COMM_WORLD_SIZE" or not re.search("MPICH|MVAPICH|Intel", library):
         if not MPI.Is_initialized():

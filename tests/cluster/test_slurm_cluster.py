@@ -14,12 +14,13 @@ from tests.cluster.slurm_stand_ins import WORKER, program
 pytestmark = pytest.mark.slow
 
 TWO_RANKS = ("site.gres=gpu:fake:2", "site.constraint=fast", "training.device=cpu")
+TWO_NODES = ("site.nodes=2", "site.gpus_per_node=0")
 EPOCHS = 60
 
 either_launcher = pytest.mark.parametrize(
     "layout",
-    [TWO_RANKS, ("site.launcher=mpirun", "site.nodes=2", "site.gpus_per_node=0")],
-    ids=["srun on one node", "mpirun on two"],
+    [TWO_RANKS, TWO_NODES, ("site.launcher=mpirun", *TWO_NODES)],
+    ids=["srun on one node", "srun on two", "mpirun on two"],
 )
 
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from frnn.api.functions import (
+from frnn.api import (
     audit_source,
     compare,
     crossval,
@@ -11,14 +11,14 @@ from frnn.api.functions import (
     inspect,
     load_run,
     make_store,
+    run_sweep,
     simulate,
 )
-from frnn.api.sweeps import run_sweep
 from frnn.primitives.errors import InputError
 
 if TYPE_CHECKING:
-    from frnn.api.run import Run
     from frnn.models.network import Network, NetworkSpec
+    from frnn.run import Run
 
 __all__ = [
     "InputError",
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 # Loaded on demand, since they bring JAX.
-_HEAVY = {"Network": "models.network", "NetworkSpec": "models.network", "Run": "api.run"}
+_HEAVY = {"Network": "models.network", "NetworkSpec": "models.network", "Run": "run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -30,8 +30,8 @@ part_tests() {
 }
 
 compile_driver() { # name, cell, width, type, further flags
-    nvcc -std=c++17 -arch=native -lineinfo -Ifrnn/kernels/cuda -DFRNN_CELL="$2" -DFRNN_WIDTH="$3" \
-        -DFRNN_HALF="$4" "${@:5}" tests/kernels/sanitise.cu -o "$scratch/$1"
+    nvcc -std=c++17 -arch=native -lineinfo -Ifrnn/models/kernels/cuda -DFRNN_CELL="$2" -DFRNN_WIDTH="$3" \
+        -DFRNN_HALF="$4" "${@:5}" tests/models/kernels/sanitise.cu -o "$scratch/$1"
 }
 
 sanitise() { # tool, command

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from frnn.preprocess.infer import resolve
 from frnn.preprocess.prepare import prepare
 from frnn.preprocess.recipe import Recipe
-from frnn.preprocess.survey import resolve
 from frnn.primitives.shot import Label, RawShot, Series, ShotId
-from frnn.sources.memory import MemorySource
+from frnn.sources.source import MemorySource
 
 DT = 0.01
 FIRST_SHOT = 1150805000

@@ -5,22 +5,9 @@ from collections.abc import Sequence
 
 import typer
 
-from frnn.cli import (
-    analysis,
-    audit,
-    bench,
-    control,
-    convert,
-    data,
-    deploy,
-    doctor,
-    fetch,
-    runs,
-    slurm,
-    sweep,
-)
+from frnn.cli import bench, data, fetch, runs, studies, tools
 from frnn.primitives.errors import InputError
-from frnn.primitives.narration import narrate
+from frnn.primitives.formatting import log_to_stderr
 
 app = typer.Typer(
     help="Predict tokamak disruptions. Start with `frnn demo`.",
@@ -35,20 +22,20 @@ for command in (
     data.simulate,
     data.preprocess,
     data.inspect,
-    audit.audit,
-    convert.convert,
+    data.audit,
+    tools.convert,
     runs.train,
     runs.predict,
     runs.evaluate,
-    deploy.replay,
-    deploy.export,
-    control.control,
-    analysis.crossval,
-    analysis.compare,
-    analysis.explain,
-    sweep.sweep,
-    slurm.slurm,
-    doctor.doctor,
+    runs.replay,
+    runs.export,
+    studies.control,
+    studies.crossval,
+    studies.compare,
+    studies.explain,
+    studies.sweep,
+    tools.slurm,
+    tools.doctor,
 ):
     # Given as the short help, a first line is wrapped in the list of commands rather than cut.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
@@ -58,7 +45,7 @@ app.add_typer(bench.app, name="bench")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        with narrate():
+        with log_to_stderr():
             app(arguments, prog_name="frnn")
     except InputError as error:
         typer.echo(f"error: {error}", err=True)

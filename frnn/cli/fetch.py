@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from frnn.fetch.mast import Outcome, Wanted
+    from frnn.tools.fetch.mast import Outcome, Wanted
 
 MAST_URL = "https://s3.echo.stfc.ac.uk/mast/level2/shots"
 
@@ -34,8 +34,8 @@ def mast(
     url: Annotated[str, typer.Option(help="The folder that holds <shot>.zarr.")] = MAST_URL,
 ) -> None:
     """Download MAST shots from UKAEA's FAIR-MAST level 2 archive."""
-    from frnn.fetch import mast as archive
-    from frnn.fetch.client import Client
+    from frnn.tools.fetch import mast as archive
+    from frnn.tools.fetch.client import Client
 
     known = _recipe_signals()
     names = [name.strip() for listed in signals or known for name in listed.split(",")]
@@ -60,8 +60,8 @@ def mast(
 
 def _recipe_signals() -> dict[str, tuple[str, ...]]:
     """What the mast recipe reads, with each signal's aliases."""
+    from frnn.preprocess.layers import expand
     from frnn.preprocess.recipe import Recipe
-    from frnn.preprocess.recipe_files import expand
 
     signals = expand(Recipe(recipe=Path("mast"))).signals or {}
     return {name: how.aliases for name, how in signals.items() if not how.derive}

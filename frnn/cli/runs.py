@@ -1,10 +1,11 @@
-"""Commands that make or use a run."""
+"""Commands that train a run, apply it to shots and export it."""
 
 import json
 import logging
+import shlex
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,6 +14,7 @@ from frnn.cli.arguments import Json, Overrides, RunFolder, Source, optional_sour
 from frnn.primitives.errors import InputError
 
 log = logging.getLogger(__name__)
+
 
 _DEMO_SHOTS = 1000
 
@@ -32,7 +34,7 @@ def train(
     overrides: Overrides = None,
 ) -> None:
     """Train a predictor, or resume one; on many ranks under mpirun."""
-    from frnn.parallel.world import join_world
+    from frnn.hardware.world import join_world
 
     if "=" in str(config) and not config.exists():
         raise InputError(f"'{config}' is an override; name a configuration file first")
@@ -100,3 +102,61 @@ def _check_replaceable(out: Path) -> None:
             "alarm",
         ]:
             raise InputError(f"{out}: exists and does not hold predictions; it was left alone")
+
+
+_LINES = 20
+
+
+def export(
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    overrides: Overrides = None,
+    format: Literal["c", "onnx"] = "c",
+    name: Annotated[str, typer.Option(help="Begins every file's name and C symbol.")] = "frnn",
+    machine: Annotated[str | None, typer.Option(help="Whose statistics to use.")] = None,
+    delay: Annotated[
+        bool, typer.Option("--delay", help="Hold samples back by their latency, as for recordings.")
+    ] = False,
+) -> None:
+    """Write a run's predictor, or the controller of `frnn control`, as C or ONNX."""
+    if (run / "control.json").exists():
+        from frnn.control.export import export_control
+
+        if overrides or machine or delay:
+            raise InputError(f"{run}: a controller takes no overrides, --machine or --delay")
+        written = export_control(run, out, format, name)
+    else:
+        written = frnn.load_run(run).export(
+            out, overrides or (), format=format, name=name, machine=machine, delay=delay
+        )
+    if format == "c":
+        typer.echo(f"header: {written}\ncheck it: make -C {shlex.quote(str(out))} test bench")
+    else:
+        typer.echo(f"model: {written}")
+
+
+def replay(
+    run: RunFolder,
+    shot: Annotated[str, typer.Option(help="Its number, or MACHINE:NUMBER.")],
+    source: Annotated[Path | None, typer.Argument(help="Shots; else the run's own.")] = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Feed one shot sample by sample, and show the score and the alarm as they come."""
+    from frnn.evaluate.alarms import UNARMED
+
+    source, overrides = optional_source(source, overrides)
+    loaded = frnn.load_run(run)
+    table = loaded.replay(shot, source, overrides)
+    if as_json:
+        typer.echo(table.to_json(orient="records", indent=2))
+        return
+    alarm = table.alarm.idxmax() if table.alarm.any() else None
+    shown = {*range(0, len(table), -(-len(table) // _LINES)), len(table) - 1, alarm}
+    typer.echo(f"{'time (s)':>10} {'score':>10}")
+    for step, row in table[table.index.isin(shown)].iterrows():
+        score = "unarmed" if row.score == UNARMED else f"{row.score:.4f}"
+        mark = "  <- alarm" if step == alarm else "  on" * row.alarm
+        typer.echo(f"{row.time:10g} {score:>10}{mark}")
+    outcome = "no alarm" if alarm is None else f"alarm at {table.time[alarm]:g} s"
+    typer.echo(f"{outcome}; threshold {loaded.threshold:.4g}, last step {table.time.iloc[-1]:g} s")

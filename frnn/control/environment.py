@@ -17,10 +17,9 @@ import numpy as np
 from jax import Array
 
 from frnn import plant
-from frnn.control.lookout import Lookout
+from frnn.control.observation import Cue, View
 from frnn.control.settings import ControlConfig, Reward
-from frnn.control.system import Memory, System
-from frnn.control.view import Cue, View
+from frnn.control.system import Memory, OnlinePredictor, System
 from frnn.plant import MACHINES, TICK, Action, Machine, Parameters, Programme, State
 from frnn.plant.power import confinement_time
 from frnn.plant.programme import LONGEST_SHOT
@@ -73,7 +72,7 @@ class Environment:
     @classmethod
     def of(cls, config: ControlConfig, predictor: Path | None) -> "Environment":
         """With the predictor in a predictor.h5, whose time step sets the period."""
-        lookout = Lookout(predictor, config.machine) if predictor else None
+        lookout = OnlinePredictor(predictor, config.machine) if predictor else None
         period = lookout.period if lookout else USUAL_PERIOD
         return cls(System(MACHINES[config.machine], config.limits, period, lookout), config.reward)
 

@@ -1,4 +1,4 @@
-"""A finished job's predictor, policy and limits as one step, for the exporters of `frnn.deploy`."""
+"""A finished job's predictor, policy and limits as one step, for the exporters of `frnn.export`."""
 
 from operator import itemgetter
 from pathlib import Path
@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from frnn.control.controllers import Policy
 from frnn.control.environment import Environment, Seeds
-from frnn.control.flights import BATCH, trace
 from frnn.control.folder import ControlFolder
-from frnn.control.policy import Policy
-from frnn.control.summary import CAUTION, headline
+from frnn.control.metrics import CAUTION, headline
+from frnn.control.observation import SIGNALS, Cue
+from frnn.control.rollouts import BATCH, trace
 from frnn.control.system import Memory, System
-from frnn.control.view import SIGNALS, Cue
-from frnn.deploy.export import exporter
-from frnn.deploy.step import Arrays, Episode, Port, Step
-from frnn.parallel.startup import start_jax
+from frnn.export.folder import exporter
+from frnn.hardware.startup import start_jax
 from frnn.plant import UNITS, Action
-from frnn.primitives.wording import milliseconds
+from frnn.primitives.formatting import milliseconds
+from frnn.primitives.step import Arrays, Episode, Port, Step
 
 
 def export_control(path: Path, out: Path, format: Literal["c", "onnx"], name: str) -> Path:

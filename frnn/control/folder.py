@@ -10,8 +10,7 @@ import jax
 import numpy as np
 import yaml
 
-from frnn.control.policy import Policy
-from frnn.control.references import TUNED
+from frnn.control.controllers import TUNED, Policy
 from frnn.control.settings import ControlConfig
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import claimed, read_versioned, write_text
@@ -23,7 +22,7 @@ POLICY = Format("frnn policy", version=1)
 CHECKPOINT = Format("frnn policy checkpoint", version=1)
 
 
-class Record(Settings):
+class ControlRecord(Settings):
     """control.json: what a later job must agree with to resume."""
 
     version: int = VERSION
@@ -65,12 +64,12 @@ class ControlFolder:
         """Until it has, any configuration may take over."""
         return self._first_file(but=(self.record, self.config)) is not None
 
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: ControlRecord) -> None:
         write_text(self.record, record.model_dump_json())
         write_text(self.config, as_yaml(record.config))
 
-    def read_record(self) -> Record:
-        return read_versioned(self.record, VERSION, Record.model_validate)
+    def read_record(self) -> ControlRecord:
+        return read_versioned(self.record, VERSION, ControlRecord.model_validate)
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         _write_json(self.metrics, metrics)

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from frnn.control.environment import Environment, Seeds
-from frnn.control.lookout import predictor_of
+from frnn.control.observation import BOUND, FEATURES, features
 from frnn.control.settings import load_control
-from frnn.control.view import BOUND, FEATURES, features
-from frnn.parallel.startup import start_jax
+from frnn.control.system import predictor_of
+from frnn.hardware.startup import start_jax
 from frnn.plant import CAUSES
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import Overrides

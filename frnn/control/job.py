@@ -9,28 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from frnn.config.load import load_config
+from frnn.config import load_config
+from frnn.control.controllers import TUNED, NoAction
 from frnn.control.environment import USUAL_PERIOD, Environment, Seeds
-from frnn.control.figures import figures
-from frnn.control.flights import Controller, Outcomes, Panel, fly
-from frnn.control.folder import ControlFolder, Record
-from frnn.control.lookout import Lookout, predictor_of
+from frnn.control.folder import ControlFolder, ControlRecord
+from frnn.control.metrics import CAUTION, TITLES, figures
 from frnn.control.ppo import Trainer
-from frnn.control.references import TUNED, NoAction
 from frnn.control.report import write_report
+from frnn.control.rollouts import Controller, Controllers, Outcomes, fly
 from frnn.control.settings import ControlConfig
-from frnn.control.summary import CAUTION, TITLES
-from frnn.control.training import train_policy
-from frnn.control.tuning import tune
-from frnn.parallel.world import World
+from frnn.control.system import OnlinePredictor, predictor_of
+from frnn.control.training import train_policy, tune
+from frnn.hardware.world import World
 from frnn.plant import CAUSES, simulate
+from frnn.predictor.folder import RunFolder
 from frnn.preprocess.pipeline import from_simulation
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic
+from frnn.primitives.formatting import counted
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.tables import write_table
-from frnn.primitives.wording import counted
-from frnn.run.folder import RunFolder
 from frnn.train.job import run_job
 
 log = logging.getLogger(__name__)
@@ -47,7 +45,7 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
     """Start, resume or recognise as finished the job in `config.out`, and give its metrics."""
     config, folder = with_absolute_paths(config), ControlFolder(config.out)
     named = _named_predictor(config, folder)
-    record = Record(
+    record = ControlRecord(
         config=config, predictor=named and hashlib.sha256(named.read_bytes()).hexdigest()
     )
     with folder.claim():
@@ -68,11 +66,11 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
         ready: dict[str, Controller] = {"policy": folder.read_policy(), "none": NoAction()}
         if not folder.references.exists():
             guesses = {name: kind.guess()[0] for name, kind in TUNED.items()}
-            panel = Panel(ready | guesses)
+            panel = Controllers(ready | guesses)
             folder.write_references(
                 {name: _tuned(name, environment, panel, config) for name in TUNED}
             )
-        _conclude(environment, Panel(ready | folder.read_references()), config, folder)
+        _conclude(environment, Controllers(ready | folder.read_references()), config, folder)
         return folder.read_metrics()
 
 
@@ -85,13 +83,13 @@ def _named_predictor(config: ControlConfig, folder: ControlFolder) -> Path | Non
     if gone and folder.read_record().config.predictor == config.predictor:
         return folder.predictor
     path = predictor_of(config.predictor)
-    machines = Lookout(path, config.machine).predictor.design.normaliser.machines
+    machines = OnlinePredictor(path, config.machine).predictor.design.normaliser.machines
     if f"simulated-{config.machine}" not in machines:
         log.warning("%s was not trained on the %s machine", config.predictor, config.machine)
     return path
 
 
-def _require_same(folder: ControlFolder, now: Record) -> None:
+def _require_same(folder: ControlFolder, now: ControlRecord) -> None:
     """Paths may differ: a predictor is compared by its content."""
     before = folder.read_record()
     old, new = (
@@ -131,13 +129,15 @@ def _train_predictor(config: ControlConfig, run: Path) -> Path:
     return RunFolder(run).predictor
 
 
-def _tuned(name: str, environment: Environment, panel: Panel, config: ControlConfig) -> Controller:
+def _tuned(
+    name: str, environment: Environment, panel: Controllers, config: ControlConfig
+) -> Controller:
     log.info("tuning the %s", TITLES[name])
     return tune(environment, panel, name, config.tuning, config.seed)
 
 
 def _conclude(
-    environment: Environment, panel: Panel, config: ControlConfig, folder: ControlFolder
+    environment: Environment, panel: Controllers, config: ControlConfig, folder: ControlFolder
 ) -> None:
     """The only use of the test shots, once every controller is fixed."""
     test = config.test

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from frnn.control.controllers import Layers, draw_layers, inputs, perceptron
 from frnn.control.environment import Environment, Episode, Seeds, planned_energy
-from frnn.control.policy import Layers, draw_layers, inputs, perceptron
+from frnn.control.observation import FEATURES
 from frnn.control.settings import PolicySettings
-from frnn.control.view import FEATURES
 from frnn.plant import proximity
-from frnn.plant.parameters import RANGES
+from frnn.plant.machines import RANGES
 
 ROLLOUT = 32
 """Periods that each plant runs between updates."""
@@ -38,7 +38,7 @@ class Networks(NamedTuple):
     critic: Layers
 
 
-class Learner(NamedTuple):
+class TrainState(NamedTuple):
     """Everything that training carries from one update to the next."""
 
     networks: Networks
@@ -69,7 +69,7 @@ class Trainer:
     seed: int
 
     @partial(jax.jit, static_argnums=0)
-    def begin(self) -> Learner:
+    def begin(self) -> TrainState:
         width, plants = self.settings.width, self.settings.plants
         episodes = self._shots(jnp.arange(plants))
         hidden = jax.vmap(_hidden)(episodes).shape[1]
@@ -81,10 +81,10 @@ class Trainer:
             draw_layers(critic, [FEATURES + hidden, width, width, 1]),
         )
         moments = self._optimiser.init(networks)
-        return Learner(networks, moments, episodes, jnp.int32(plants), jnp.int32(0))
+        return TrainState(networks, moments, episodes, jnp.int32(plants), jnp.int32(0))
 
     @partial(jax.jit, static_argnums=0)
-    def update(self, learner: Learner) -> tuple[Learner, dict[str, Array]]:
+    def update(self, learner: TrainState) -> tuple[TrainState, dict[str, Array]]:
         """Explore, learn, and replace the shots that ended. Also gives totals for the history."""
         exploring, shuffling = jax.random.split(self._key(1 + learner.updates))
         progress = learner.updates / self.settings.updates
@@ -100,10 +100,10 @@ class Trainer:
             "reward": reward,
         }
         shots = learner.shots + over.sum()
-        return Learner(networks, moments, renewed, shots, learner.updates + 1), totals
+        return TrainState(networks, moments, renewed, shots, learner.updates + 1), totals
 
     def _explore(
-        self, learner: Learner, noise: Array, key: Array
+        self, learner: TrainState, noise: Array, key: Array
     ) -> tuple[Episode, Experience, Array]:
         actor, critic = learner.networks
         system = self.environment.system
@@ -131,7 +131,7 @@ class Trainer:
         return episodes, gained, reward.sum()
 
     def _learn(
-        self, learner: Learner, experience: Experience, noise: Array, key: Array
+        self, learner: TrainState, experience: Experience, noise: Array, key: Array
     ) -> tuple[Networks, Any]:
         advantage, live = experience.advantage, experience.live
         advantage = (advantage - advantage.mean(where=live)) / (advantage.std(where=live) + 1e-8)

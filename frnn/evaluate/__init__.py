@@ -4,14 +4,11 @@ Plots and the report are imported from their own modules, since matplotlib is sl
 """
 
 from frnn.evaluate.alarms import UNARMED, AlarmSettings, Outcome, ShotOutcome, alarmed, outcomes
-from frnn.evaluate.areas import auc_by_warning, frnn_auc
-from frnn.evaluate.comparison import estimate, paired_difference
-from frnn.evaluate.curves import Roc, roc
-from frnn.evaluate.guarantee import clean_shots_needed
-from frnn.evaluate.metrics import headline, judge
-from frnn.evaluate.reliability import calibration
+from frnn.evaluate.curves import Roc, auc_by_warning, frnn_auc, roc
+from frnn.evaluate.intervals import estimate, paired_difference
+from frnn.evaluate.metrics import calibration, headline, shot_metrics
 from frnn.evaluate.rules import apply_rule, check_rule, describe_rule
-from frnn.evaluate.thresholds import tune_threshold
+from frnn.evaluate.thresholds import clean_shots_needed, tune_threshold
 
 __all__ = [
     "UNARMED",
@@ -29,9 +26,9 @@ __all__ = [
     "estimate",
     "frnn_auc",
     "headline",
-    "judge",
     "outcomes",
     "paired_difference",
     "roc",
+    "shot_metrics",
     "tune_threshold",
 ]

@@ -6,15 +6,26 @@ from collections.abc import Mapping, Sequence
 from statistics import NormalDist, median
 from typing import Any
 
-from frnn.evaluate.alarms import AlarmSettings, Outcome, outcomes
-from frnn.evaluate.areas import auc_by_warning, frnn_auc
-from frnn.evaluate.bootstrap import FIGURES, Ranking, replicate, with_intervals
-from frnn.evaluate.curves import roc
+import numpy as np
+
+from frnn.evaluate.alarms import (
+    TIME_TOLERANCE,
+    UNARMED,
+    AlarmSettings,
+    Outcome,
+    checked_label,
+    outcomes,
+)
+from frnn.evaluate.curves import auc_by_warning, frnn_auc, roc
+from frnn.evaluate.intervals import FIGURES, Ranking, replicate, with_intervals
+from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot
-from frnn.primitives.wording import counted, milliseconds, percent
 
 
-def judge(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> dict[str, Any]:
+def shot_metrics(
+    shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
+) -> dict[str, Any]:
     """One split's figures as plain JSON values. The keys are a stored format."""
     results = outcomes(shots, threshold, alarm)
     counts = Counter(result.outcome for result in results)
@@ -38,7 +49,7 @@ def judge(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -
 
 
 def headline(metrics: Mapping[str, Any], alarm: AlarmSettings) -> str:
-    """What `judge` found, in one sentence."""
+    """What `shot_metrics` found, in one sentence."""
     counts = metrics["outcomes"]
     early = counts[Outcome.EARLY]
     too_early = f" {early} of them too early ({milliseconds(alarm.max_warning)} or more),"
@@ -65,3 +76,56 @@ def _curve_figures(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> dict[st
     in_order = sorted(shots, key=lambda shot: shot.id)
     (replicates,) = replicate([Ranking.of(in_order, range(len(shots)), alarm)], len(shots))
     return with_intervals((getattr(curve, name) for name in FIGURES), replicates)
+
+
+BINS = 10
+
+
+def calibration(shots: Sequence[ScoredShot], horizon: float) -> dict[str, Any]:
+    """Take each armed step's score as the probability of a disruption within `horizon` seconds.
+
+    Gives plain JSON values: `brier`, the mean squared error; `base_rate`, the share of steps that
+    a disruption follows so soon; `expected_calibration_error`, the mean over steps of the gap
+    between `predicted` and `observed` in their bin; and `reliability`, a row for each tenth of
+    the scale that holds a step. Steps of one shot are far from independent, so a row counts the
+    `shots` behind it too.
+    """
+    if not horizon > 0:
+        raise InputError(f"the horizon of a probability must be positive, not {horizon:g} s")
+    tallies = [_tally(shot, horizon) for shot in shots]
+    steps, seen_in, predicted, observed, squared_error = sum(tallies, np.zeros((5, BINS)))
+    if not steps.any():
+        raise InputError("there is no armed step whose probability could be checked")
+    return {
+        "brier": float(squared_error.sum() / steps.sum()),
+        "base_rate": float(observed.sum() / steps.sum()),
+        "expected_calibration_error": float(np.abs(predicted - observed).sum() / steps.sum()),
+        "reliability": [
+            {
+                "low": index / BINS,
+                "high": (index + 1) / BINS,
+                "predicted": float(predicted[index] / steps[index]),
+                "observed": float(observed[index] / steps[index]),
+                "steps": int(steps[index]),
+                "shots": int(seen_in[index]),
+            }
+            for index in np.flatnonzero(steps).tolist()
+        ],
+    }
+
+
+def _tally(shot: ScoredShot, horizon: float) -> np.ndarray:
+    """(5, BINS): steps, whether there are any, and sums of probability, truth and squared error."""
+    disruption = checked_label(shot).disruption
+    armed = shot.score > UNARMED
+    time, probability = shot.time[armed], shot.score[armed].astype(np.float64)
+    if (outside := (probability < 0) | (probability > 1)).any():
+        raise InputError(
+            f"{shot.id}: the score at {time[outside][0]:g} s is {probability[outside][0]:g}, "
+            "which is not a probability"
+        )
+    soon = (np.inf if disruption is None else disruption) - time <= horizon + TIME_TOLERANCE
+    bins = np.minimum(probability * BINS, BINS - 1).astype(int)
+    steps = np.bincount(bins, minlength=BINS)
+    terms = (probability, soon, (probability - soon) ** 2)
+    return np.array([steps, steps > 0, *(np.bincount(bins, term, BINS) for term in terms)])

@@ -1,6 +1,8 @@
 """Figures of a whole set of shots, and of training."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,18 +12,17 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from frnn.evaluate import style
 from frnn.evaluate.alarms import AlarmSettings, outcomes
-from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
-from frnn.evaluate.metrics import judge
-from frnn.evaluate.reliability import calibration
+from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, WARNINGS, auc_by_warning, roc
+from frnn.evaluate.metrics import calibration, shot_metrics
+from frnn.primitives.formatting import milliseconds, percent, shortened
 from frnn.primitives.shot import ScoredShot
-from frnn.primitives.wording import milliseconds, percent
 
 History = Sequence[Mapping[str, float]]
 
 
 def roc_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> Figure:
     """Both ROC curves, the operating point with its 95% intervals, and the field's goal."""
-    curve, metrics = roc(shots, alarm), judge(shots, threshold, alarm)
+    curve, metrics = roc(shots, alarm), shot_metrics(shots, threshold, alarm)
     figure, axes = style.panel("Clean shots with a false alarm", "Disruptions", height=4.4)
     label = f"warned (auc {curve.auc:.3f})"
     axes.plot(curve.fpr, curve.tpr, color=style.BLUE, linewidth=2.2, label=label)
@@ -134,3 +135,65 @@ def _learning_figure(
     axes.yaxis.set_major_formatter("{x:g}")
     style.add_legend(axes, columns=3)
     return figure
+
+
+Predictors = Mapping[str, Sequence[ScoredShot]]
+
+_COLOURS = (style.BLUE, style.ORANGE, style.PURPLE, style.INK, style.RED, style.GREEN)
+
+
+def comparison_figure(predictors: Predictors, alarm: AlarmSettings, strict: bool = False) -> Figure:
+    """Each predictor's ROC curve against the field's goal; `strict` refuses early alarms."""
+    ylabel = "Disruptions caught" if strict else "Disruptions warned of"
+    rows = len(predictors) + 1
+    figure, axes = style.panel("Clean shots with a false alarm", ylabel, 4.4, legend_rows=rows)
+    for index, (name, shots) in enumerate(predictors.items()):
+        curve = roc(shots, alarm)
+        area = f"strict_auc {curve.strict_auc:.3f}" if strict else f"auc {curve.auc:.3f}"
+        label = f"{_verbatim(name)} ({area})"
+        axes.plot(curve.fpr, curve.strict_tpr if strict else curve.tpr, label=label, **_line(index))
+    frame_roc(axes)
+    style.add_legend(axes, columns=1)
+    return figure
+
+
+def warning_area_figure(predictors: Predictors, warnings: Sequence[float] = WARNINGS) -> Figure:
+    """Each predictor's `auc` against the warning required, in positive seconds."""
+    figure, axes = style.panel("Warning required (ms)", "auc", 4.4, legend_rows=len(predictors))
+    times = [1000 * warning for warning in warnings]
+    for index, (name, shots) in enumerate(predictors.items()):
+        areas = [row["auc"] for row in auc_by_warning(shots, warnings)]
+        axes.plot(times, areas, marker="o", markersize=4, label=_verbatim(name), **_line(index))
+        if len(predictors) == 1:
+            _write_values(axes, times, areas)
+    axes.set(xscale="log", ylim=(-0.015, 1.015))
+    axes.margins(x=0.08)
+    axes.set_xticks(times, [f"{time:g}" for time in times])
+    axes.minorticks_off()
+    style.add_legend(axes, columns=1)
+    return figure
+
+
+def _write_values(axes: Axes, times: Sequence[float], areas: Sequence[float]) -> None:
+    for time, area in zip(times, areas, strict=True):
+        axes.annotate(
+            f"{area:.2f}",
+            xy=(time, area),
+            xytext=(0, -14 if area > 0.95 else 7),  # the legend stands just above the axes
+            textcoords="offset points",
+            horizontalalignment="center",
+            color=style.INK,
+            size=style.SMALL_TEXT_SIZE,
+        )
+
+
+def _line(index: int) -> dict[str, Any]:
+    looks = list(product(("-", "--", ":"), _COLOURS))
+    dashes, colour = looks[index % len(looks)]
+    weight = {"linewidth": 1.3} if index else {"linewidth": 2.2, "zorder": 3}
+    return {"color": colour, "linestyle": dashes, **weight}
+
+
+def _verbatim(name: str) -> str:
+    """Matplotlib leaves out of a legend whatever begins with an underscore."""
+    return " " * name.startswith("_") + shortened(name)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib.style
@@ -12,18 +12,35 @@ from matplotlib.figure import Figure
 
 from frnn.evaluate import plots, shot_plot
 from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
-from frnn.evaluate.comparison import paired_difference
-from frnn.evaluate.comparison_plots import comparison_figure, warning_area_figure
 from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
-from frnn.evaluate.examples import typical_shots
-from frnn.evaluate.metrics import headline, judge
-from frnn.evaluate.reliability import calibration
+from frnn.evaluate.intervals import paired_difference
+from frnn.evaluate.metrics import calibration, headline, shot_metrics
+from frnn.evaluate.plots import comparison_figure, warning_area_figure
 from frnn.evaluate.rules import describe_rule
 from frnn.evaluate.style import inline_svg
-from frnn.primitives import wording
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
+from frnn.primitives.formatting import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot, Shot, ShotId, Signal
+
+
+class Example(NamedTuple):
+    scored: ScoredShot
+    result: ShotOutcome
+
+
+def typical_shots(
+    shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
+) -> list[Example]:
+    """The median shot of each outcome that occurs: by warning time, or else by peak score."""
+    every = sorted(map(Example, shots, outcomes(shots, threshold, alarm)), key=_rank)
+    groups = ([one for one in every if one.result.outcome is outcome] for outcome in Outcome)
+    return [group[(len(group) - 1) // 2] for group in groups if group]
+
+
+def _rank(example: Example) -> tuple[float, str, int]:
+    warning = example.result.warning_time
+    return (float(example.scored.score.max()) if warning is None else warning, *example.scored.id)
 
 
 @dataclass(frozen=True)
@@ -71,9 +88,9 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        percent=wording.percent,
-        ms=wording.milliseconds,
-        counted=wording.counted,
+        percent=percent,
+        ms=milliseconds,
+        counted=counted,
         svg=inline_svg,
     )
     return environment.get_template("report.html")
@@ -119,7 +136,7 @@ def _contents(report: Report) -> dict[str, Any]:
 
 def _judge_split(report: Report, name: str) -> dict[str, Any]:
     try:
-        return judge(report.splits[name], report.threshold, report.alarm)
+        return shot_metrics(report.splits[name], report.threshold, report.alarm)
     except InputError as error:
         raise InputError(f"{name} shots: {error}") from error
 

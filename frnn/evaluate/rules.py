@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from frnn.evaluate.alarms import TIME_TOLERANCE, UNARMED, AlarmSettings
 from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.formatting import milliseconds
 from frnn.primitives.shot import Shot, Signal
-from frnn.primitives.wording import milliseconds
 
 
 def apply_rule(

@@ -9,7 +9,7 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from frnn.kernels import Loop, drop
+from frnn.models.kernels import RnnBackend, drop
 
 State = Any
 """A pytree of arrays whose first axis is the batch."""
@@ -25,7 +25,7 @@ class NetworkSpec:
     dropout: float
     forget_bias: float
     options: Mapping[str, Any]
-    loop: Loop
+    loop: RnnBackend
 
     @property
     def dtype(self) -> DTypeLike:

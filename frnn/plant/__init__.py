@@ -10,12 +10,11 @@ vmapped, so that anything that chooses an `Action` can take the programme's plac
 """
 
 from frnn.plant.dynamics import TICK, initial_state, step
-from frnn.plant.limits import CAUSES, proximity
-from frnn.plant.machines import MACHINES, Machine
-from frnn.plant.parameters import Parameters, draw_parameters
+from frnn.plant.machines import MACHINES, Machine, Parameters, draw_parameters
 from frnn.plant.programme import Programme, draw_programme, programmed_action
 from frnn.plant.sensors import UNITS, measure, observe
 from frnn.plant.shots import discharge, simulate
+from frnn.plant.stability import CAUSES, proximity
 from frnn.plant.state import Action, State
 
 __all__ = [

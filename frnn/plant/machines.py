@@ -1,9 +1,12 @@
-"""The simulated tokamaks, as data."""
+"""The simulated tokamaks, and the hidden parameters that differ from shot to shot."""
 
 import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
+
+import jax
+from jax import Array
 
 
 class Machine(NamedTuple):
@@ -60,3 +63,64 @@ MACHINES: Mapping[str, Machine] = MappingProxyType(
         ),
     }
 )
+
+
+Ranges = Mapping[str, tuple[float, float]]
+
+
+class Parameters(NamedTuple):
+    """The physics of one shot. All but the machine are dimensionless scalars."""
+
+    machine: Machine
+    field_share: Array
+    """Toroidal field over the machine's highest."""
+    h_factor: Array
+    """Energy confinement over the IPB98(y,2) scaling."""
+    fuelling: Array
+    """Density gained for the gas let in, over what the programme expects."""
+    sputtering: Array
+    """Share of the heating that wall impurities radiate, at the Greenwald density of q95 = 3."""
+    peaking: Array
+    """Internal inductance of a steady plasma at low pressure and q95 = 3.5."""
+    density_limit: Array
+    """Greenwald fraction at which the edge starts to cool, under half the machine's heating."""
+    beta_limit: Array
+    """Normalised beta over internal inductance, above which the kink grows."""
+    tearing_stability: Array
+    """Minus the tearing index, times the minor radius, before the current profile distorts."""
+    locking_width: Array
+    """Width over minor radius at which an island stops a plasma spinning at full speed."""
+    error_field: Array
+    """The coils' non-axisymmetric field, over the kink amplitude that disrupts."""
+
+    @property
+    def field(self) -> Array:
+        """Toroidal field in T."""
+        return self.field_share * self.machine.max_field
+
+
+RANGES: Ranges = {
+    "field_share": (0.6, 1.0),
+    "h_factor": (0.85, 1.15),
+    "fuelling": (0.92, 1.08),
+    "sputtering": (0.2, 0.55),
+    "peaking": (0.95, 1.1),
+    "density_limit": (1.0, 1.15),
+    "beta_limit": (2.8, 3.2),
+    "tearing_stability": (0.9, 1.4),
+    "locking_width": (0.055, 0.085),
+    "error_field": (0.004, 0.012),
+}
+
+
+def draw_parameters(machine: Machine, key: Array, ranges: Ranges = RANGES) -> Parameters:
+    return Parameters(machine, **draw_uniform(ranges, key))
+
+
+def draw_uniform(ranges: Ranges, key: Array) -> dict[str, Array]:
+    """One value from each named range, in a single draw, which compiles far faster than many."""
+    shares = jax.random.uniform(key, (len(ranges),))
+    return {
+        name: low + (high - low) * share
+        for (name, (low, high)), share in zip(ranges.items(), shares, strict=True)
+    }

@@ -5,7 +5,7 @@ from jax import Array
 from scipy.constants import pi
 
 from frnn.plant.equilibrium import resonant_radius, temperature
-from frnn.plant.parameters import Parameters
+from frnn.plant.machines import Parameters
 from frnn.plant.state import State
 
 POWER_DEGRADATION = 0.69

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from frnn.plant.equilibrium import full_current, greenwald_density
-from frnn.plant.machines import Machine
-from frnn.plant.parameters import Parameters, Ranges, draw_uniform
+from frnn.plant.machines import Machine, Parameters, Ranges, draw_uniform
 from frnn.plant.state import Action
 
 LONGEST_SHOT = 4.0

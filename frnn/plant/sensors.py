@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from frnn.plant import power, profiles
-from frnn.plant.equilibrium import poloidal_field, q95
-from frnn.plant.parameters import Parameters
+from frnn.plant import power
+from frnn.plant.equilibrium import electron_density, electron_temperature, poloidal_field, q95
+from frnn.plant.machines import Parameters
+from frnn.plant.stability import locking
 from frnn.plant.state import DENSITY_UNIT, State
-from frnn.plant.tearing import locking
 
 UNITS: Mapping[str, str] = {
     "ip": "A",
@@ -58,8 +58,8 @@ def observe(params: Parameters, state: State, profile_points: int = 0) -> dict[s
     }
     if profile_points:
         rho = jnp.linspace(0, 1, profile_points)
-        signals["etemp_profile"] = profiles.electron_temperature(params, state, rho)
-        signals["edens_profile"] = DENSITY_UNIT * profiles.electron_density(state, rho)
+        signals["etemp_profile"] = electron_temperature(params, state, rho)
+        signals["edens_profile"] = DENSITY_UNIT * electron_density(state, rho)
     return signals
 
 

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frnn.preprocess.cadence import cadence, least_regular
-from frnn.preprocess.condition import believed, condition, find
+from frnn.preprocess.calibrate import calibrate, calibrate_series, find
 from frnn.preprocess.derive import derive
 from frnn.preprocess.recipe import ResolvedRecipe, Window
-from frnn.preprocess.resample import grid, hold, rounding
+from frnn.preprocess.resample import cadence, grid, hold, least_regular, rounding
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId
 
@@ -36,7 +35,7 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
         return Exclusion(raw.id, class_of(raw.label), reason, detail)
 
     measured = {
-        name: condition(series, name, how)
+        name: calibrate_series(series, name, how)
         for name, how in recipe.signals.items()
         if not how.derive and (series := find(raw, name, how))
     }
@@ -102,10 +101,10 @@ class _OnGrid(dict[str, tuple[np.ndarray, np.ndarray]]):
     def __missing__(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         how, time, dt = self._recipe.signals[name], self._time, self._recipe.dt
         if how.derive and how.derive.op == "time":
-            series = Series(time, believed(time[:, None], how))
+            series = Series(time, calibrate(time[:, None], how))
         elif how.derive:
             operands, gaps = zip(*(self[operand] for operand in how.derive.of), strict=True)
-            values = believed(derive(how.derive, operands, dt), how)
+            values = calibrate(derive(how.derive, operands, dt), how)
             series = Series(time, np.where(np.any(gaps, axis=0)[:, None], np.nan, values))
         else:
             absent = Series(time[:1], np.full((1, how.channels or 1), np.nan, np.float32))

@@ -11,7 +11,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from frnn.preprocess.overlay import keeping
+from frnn.preprocess.layers import keeping
 from frnn.preprocess.prepare import Exclusion
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.errors import InputError

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
-from frnn.preprocess.overlay import Signals, in_use, spelling
+from frnn.preprocess.layers import Signals, in_use, spelling
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError

@@ -46,6 +46,15 @@ def remove_leftovers(folder: Path) -> None:
         scratch.unlink(missing_ok=True)
 
 
+def cache_folder() -> Path:
+    """Where frnn keeps what it can make again. It may not exist yet, or be writable."""
+    if folder := os.environ.get("FRNN_CACHE_DIR"):
+        return Path(folder).absolute()
+    # Unlike Path.home(), this does not raise for a user with no home, as in some containers.
+    home_cache = os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("XDG_CACHE_HOME") or home_cache).absolute() / "frnn"
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

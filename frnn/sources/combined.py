@@ -9,11 +9,11 @@ import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import RawShot, Series, ShotId
-from frnn.sources.labels.labelled import agree, describe
-from frnn.sources.signal_files import in_order
+from frnn.sources.files import in_order
+from frnn.sources.labels import agree, describe
 from frnn.sources.source import Source
-from frnn.sources.tables.headers import bare
-from frnn.sources.tables.timing import LABEL_ROUNDING
+from frnn.sources.tables.bookkeeping import LABEL_ROUNDING
+from frnn.sources.tables.table import bare
 
 _MOST_NOTES = 12
 

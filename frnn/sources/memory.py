@@ -1,19 +1,184 @@
-"""Shots that are already in memory."""
+"""Shots in memory: NumPy arrays, or an xarray Dataset."""
 
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from typing import Any
 
-from frnn.primitives.shot import RawShot, ShotId
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.formatting import counted, listed
+from frnn.sources.combined import Combined
+from frnn.sources.label_lists import TIME_NAMES
+from frnn.sources.source import ReadOptions, Source
+from frnn.sources.tables import find_column, limits
+from frnn.sources.tables.bookkeeping import PER_SECOND
+from frnn.sources.tables.frame import to_arrow, typed_table
+from frnn.sources.tables.long_table import LongTable
+from frnn.sources.tables.table import Header, bare
+
+FORMAT = "arrays"
 
 
-class MemorySource:
-    def __init__(self, shots: Iterable[RawShot]) -> None:
-        self._shots = {shot.id: shot for shot in shots}
-        self.format = "arrays"
-        self.shots: Sequence[ShotId] = sorted(self._shots)
-        self.notes: Sequence[str] = ()
+def open_arrays(data: Mapping[Any, Any] | np.ndarray, options: ReadOptions) -> Source:
+    """The arrays are neither changed nor referred to again."""
+    if not isinstance(data, Mapping) or not any(map(_is_table, data.values())):
+        return open_columns(_columns(data, "the arrays"), options, "the arrays")
+    parts = {}
+    for key, shot in data.items():
+        name = f"the arrays of shot {key}"
+        machine, number = key if isinstance(key, tuple) and len(key) == 2 else (None, key)
+        columns = _columns(shot, name) | {options.columns.shot: number}
+        columns |= {options.columns.machine: machine} if machine else {}
+        parts[name] = open_columns(columns, options, name)
+    return Combined(FORMAT, parts)
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
-        raw = self._shots[shot]
-        chosen = [name for name in raw.series if wanted is None or name.casefold() in wanted]
-        return replace(raw, series={name: raw.series[name] for name in chosen})
+
+def open_columns(
+    columns: Mapping[str, Any],
+    options: ReadOptions,
+    name: str,
+    format: str = FORMAT,
+    coordinates: Mapping[str, np.ndarray] | None = None,
+) -> LongTable:
+    """From arrays of (rows,) or (rows, channels), and single values that hold for every row."""
+    limits.check_limit(name, len(columns), limits.COLUMNS, "columns")
+    arrays = {header: _array(name, header, column) for header, column in columns.items()}
+    lengths = {header: len(array) for header, array in arrays.items() if array.ndim}
+    time = find_column(lengths, options.columns.time)
+    if time is None:
+        raise InputError(f"{name}: has no array {options.columns.time!r}; set columns.time")
+    for header, length in lengths.items():
+        if length != lengths[time]:
+            raise InputError(
+                f"{name}: {header!r} has {length:,} rows, where {time!r} has {lengths[time]:,}"
+            )
+    arrays = _with_countdown(name, arrays, time, options)
+    cells = [_to_arrow(array, lengths[time]) for array in arrays.values()]
+    return LongTable(
+        typed_table(name, format, list(arrays), cells, options.decimal), options, coordinates
+    )
+
+
+def is_disruption_time(header: str) -> bool:
+    return bare(Header.parse(header).name) in map(bare, TIME_NAMES)
+
+
+def _is_table(data: Any) -> bool:
+    structured = isinstance(data, np.ndarray) and data.dtype.names is not None
+    return structured or isinstance(data, Mapping | pd.DataFrame)
+
+
+def _columns(data: Any, name: str) -> dict[str, Any]:
+    if not _is_table(data):
+        raise InputError(f"{name}: should have named columns, as a dict or a structured array does")
+    if isinstance(data, np.ndarray):
+        return {header: data[header] for header in data.dtype.names or ()}
+    if isinstance(data, pd.DataFrame) and any(data.index.names):
+        data = data.reset_index(allow_duplicates=True)
+    return {str(header): column for header, column in data.items()}
+
+
+def _array(name: str, header: str, column: Any) -> np.ndarray:
+    try:
+        if np.ma.is_masked(column):
+            column = column.astype(np.float64).filled(np.nan)
+        array = np.asarray(np.nan if column is None else column)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name}: {header!r} is not an array of one shape: {error}") from error
+    if array.ndim > 2 or (array.ndim == 2 and (array.dtype.kind not in "biuf" or not array.size)):
+        raise InputError(
+            f"{name}: {header!r} should be numbers of shape (rows,) or (rows, channels), "
+            f"not {array.dtype} of {array.shape}"
+        )
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _with_countdown(
+    name: str, arrays: dict[str, np.ndarray], time: str, options: ReadOptions
+) -> dict[str, np.ndarray]:
+    """A disruption time is a label, never a signal. Negative or NaN, it marks a clean shot."""
+    header = next(filter(is_disruption_time, arrays), None)
+    if header is None:
+        return arrays
+    rest = {other: array for other, array in arrays.items() if not is_disruption_time(other)}
+    if find_column(arrays, options.columns.label):
+        return rest
+    if any(arrays[h].dtype.kind not in "iuf" or arrays[h].ndim > 1 for h in (header, time)):
+        raise InputError(f"{name}: {header!r} and {time!r} should be plain numbers")
+    unit = Header.parse(time).unit.casefold() or options.time_unit or "s"
+    own = Header.parse(header).unit.casefold() or unit
+    if PER_SECOND.get(own) != PER_SECOND.get(unit):
+        raise InputError(f"{name}: {header!r} is not in the unit of {time!r}")
+    disruption = np.where(arrays[header] >= 0, arrays[header].astype(np.float64), np.nan)
+    return rest | {options.columns.label: disruption - arrays[time]}
+
+
+def _to_arrow(array: np.ndarray, rows: int) -> pa.ChunkedArray:
+    if array.ndim == 2:
+        flat = array.astype(np.float32 if array.dtype == np.float32 else np.float64).ravel()
+        return pa.chunked_array([pa.FixedSizeListArray.from_arrays(flat, array.shape[1])])
+    return to_arrow(pd.Series(array if array.ndim else array.repeat(rows)))
+
+
+NAME = "the dataset"
+
+
+def open_dataset(dataset: Any, options: ReadOptions) -> Source:
+    """Shot and time are two dimensions, or lie along one. A further dimension makes a profile."""
+    variables = {str(name): variable for name, variable in dataset.variables.items()}
+    shot, time = (_required(variables, role, options) for role in ("shot", "time"))
+    dims = dict.fromkeys((*variables[shot].dims, *variables[time].dims))
+    sizes = {dim: dataset.sizes[dim] for dim in dims}
+    along = set(variables[time].dims) - set(variables[shot].dims) or set(variables[time].dims)
+    bookkeeping = {find_column(variables, name) for name in options.columns.model_dump().values()}
+
+    columns, coordinates, signals, others = {}, {}, [], []
+    for name, variable in variables.items():
+        header, extra = _header(name, variable), [dim for dim in variable.dims if dim not in sizes]
+        if (name in bookkeeping or is_disruption_time(name)) and not extra:
+            columns[header] = _rows(name, variable, sizes, extra)
+        elif name in dataset.coords:
+            continue
+        elif along <= set(variable.dims) and len(extra) < 2 and variable.dtype.kind in "biuf":
+            columns[header] = _rows(name, variable, sizes, extra)
+            signals += [columns[header]] if variable.dtype.kind == "f" else []
+            if extra and extra[0] in variables and variables[extra[0]].dtype.kind in "iuf":
+                coordinates[name] = variables[extra[0]].values.astype(np.float64)
+        else:
+            others.append(repr(name))
+
+    if len(sizes) > 1 and signals:  # shots of unequal length are padded, and padding is no gap
+        real = np.any([~np.isnan(s).reshape(len(s), -1).all(axis=1) for s in signals], axis=0)
+        columns = {header: column[real] for header, column in columns.items()}
+    source = open_columns(columns, options, NAME, "xarray dataset", coordinates)
+    if others:
+        note = (
+            f"Passed over {counted(len(others), 'variable')}, neither signals in time nor profiles"
+        )
+        source.notes = [*source.notes, f"{note}: {listed(others, 8)}."]
+    return source
+
+
+def _required(variables: dict[str, Any], role: str, options: ReadOptions) -> str:
+    name = getattr(options.columns, role)
+    if found := find_column(variables, name):
+        return found
+    raise InputError(
+        f"{NAME}: has no variable or coordinate {name!r}{suggest(name, variables) or '.'} "
+        f"Set columns.{role} to its name"
+    )
+
+
+def _header(name: str, variable: Any) -> str:
+    unit = variable.attrs.get("units")
+    return f"{name} [{unit}]" if unit and not name.endswith(("]", ")")) else name
+
+
+def _rows(name: str, variable: Any, sizes: dict[Any, int], extra: list[Any]) -> np.ndarray:
+    """(rows,) or (rows, channels), repeated along the dimensions that the variable lacks."""
+    spread = variable.set_dims(sizes | {dim: variable.sizes[dim] for dim in extra})
+    limits.check_limit(f"{NAME}, {name!r}", spread.size, limits.VALUES, "values")
+    values = spread.transpose(*sizes, *extra).values
+    return values.reshape(int(np.prod(list(sizes.values()))), *values.shape[len(sizes) :])

@@ -1,7 +1,11 @@
 """What a reader offers, and what a user may tell it."""
 
-from collections.abc import Container, Sequence
-from typing import Literal, Protocol
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
 
 from frnn.primitives.settings import InputPaths, Settings
 from frnn.primitives.shot import RawShot, ShotId
@@ -58,3 +62,49 @@ class Source(Protocol):
         Raises InputError when this shot alone is unreadable.
         """
         ...
+
+
+class MemorySource:
+    def __init__(self, shots: Iterable[RawShot]) -> None:
+        self._shots = {shot.id: shot for shot in shots}
+        self.format = "arrays"
+        self.shots: Sequence[ShotId] = sorted(self._shots)
+        self.notes: Sequence[str] = ()
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        raw = self._shots[shot]
+        chosen = [name for name in raw.series if wanted is None or name.casefold() in wanted]
+        return replace(raw, series={name: raw.series[name] for name in chosen})
+
+
+SHOT_DIGITS = 18
+"""The most that int64 always holds."""
+
+
+class ShotIndex(Sequence[ShotId]):
+    def __init__(self, shots: Iterable[ShotId]) -> None:
+        ordered = sorted(set(shots))
+        self._machines = sorted({shot.machine for shot in ordered})
+        codes = {machine: code for code, machine in enumerate(self._machines)}
+        self._codes = np.array([codes[shot.machine] for shot in ordered], np.uint16)
+        self._numbers = np.array([shot.number for shot in ordered], np.int64)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[i] for i in range(len(self))[at]]
+        return ShotId(self._machines[self._codes[at]], int(self._numbers[at]))
+
+    def __iter__(self) -> Iterator[ShotId]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, shot: Any) -> bool:
+        return position(self, shot) is not None
+
+
+def position(shots: Sequence[ShotId], shot: ShotId) -> int | None:
+    """Where a shot stands among sorted ones, if it is there."""
+    at = bisect_left(shots, shot)
+    return at if at < len(shots) and shots[at] == shot else None

@@ -1,33 +1,104 @@
 """A training job from configuration to report, the same on one rank as on many."""
 
 import logging
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import jax
+import pandas as pd
 
-from frnn.audit import audit_store
-from frnn.config.schema import Config
-from frnn.evaluate import roc
-from frnn.kernels import Loop
-from frnn.models.baselines.task import Example
-from frnn.models.loops import loop_for
-from frnn.parallel.ranks import claim_devices
-from frnn.parallel.world import World
+from frnn.config import Config
+from frnn.evaluate import roc, shot_metrics, tune_threshold
+from frnn.hardware.world import World
+from frnn.models.baselines.base import Example
+from frnn.models.kernels import RnnBackend
+from frnn.models.model import Weights, backend_for
+from frnn.predictor.folder import RunFolder
+from frnn.predictor.predictor import Predictor
+from frnn.predictor.report import caution, write_run_report
+from frnn.predictor.scoring import score_shots, score_splits
+from frnn.preprocess.audit import audit_store
 from frnn.preprocess.store import Store
-from frnn.primitives.shot import lead_of
-from frnn.run.folder import RunFolder
-from frnn.run.reporting import caution
-from frnn.run.scoring import score_shots
-from frnn.train.conclude import Learnt, conclude
+from frnn.primitives.shot import ScoredShot, lead_of
+from frnn.primitives.tables import write_table
+from frnn.train.loader import scratch_for_scoring
 from frnn.train.loop import Watcher, train_epochs
-from frnn.train.plan import Plan, make_plan
-from frnn.train.precision import DTYPES, resolve_precision
+from frnn.train.parallel.ranks import claim_devices
+from frnn.train.setup import JobSpec, set_up_job
+from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over
 
 log = logging.getLogger(__name__)
+
+
+_HISTORY_WITHOUT_EPOCHS = ["epoch", "train_loss", "validation_auc", "validation_strict_auc"]
+
+
+@dataclass(frozen=True)
+class FitResult:
+    weights: Weights
+    hardware: str
+    history: Sequence[Mapping[str, float]] = ()
+    best_epoch: int | None = None
+
+
+def finalise(
+    plan: JobSpec,
+    store: Store,
+    learnt: FitResult,
+    findings: list[dict[str, str]],
+    world: World,
+    devices: list[jax.Device],
+) -> None:
+    """All ranks score; the root writes, and the others wait for it."""
+    kept: dict[str, list[ScoredShot]] = {name: [] for name in plan.splits if name != "train"}
+    scratch = scratch_for_scoring(plan, world, devices)
+
+    def scored() -> Iterator[tuple[str, ScoredShot]]:
+        """Empty but on the root. Only held-out shots stay in memory."""
+        parts = plan.design, learnt.weights, store, plan.splits, world, devices, scratch
+        for name, own in score_splits(*parts):
+            shots = (shot for share in world.gather(own) for shot in share)
+            for shot in sorted(shots, key=lambda shot: shot.id):
+                kept.get(name, []).append(shot)
+                yield name, shot
+
+    log.info("scoring every shot")
+    if world.is_root:
+        RunFolder(plan.config.out).write_scores(scored())
+    else:
+        deque(scored())
+    world.on_root(lambda: _write(plan, store, learnt, findings, kept))
+
+
+def _write(
+    plan: JobSpec,
+    store: Store,
+    learnt: FitResult,
+    findings: list[dict[str, str]],
+    held_out: dict[str, list[ScoredShot]],
+) -> None:
+    alarm, folder = plan.config.alarm, RunFolder(plan.config.out)
+    log.info("tuning the alarm, and writing the report")
+    threshold = tune_threshold(held_out["validation"], alarm)
+    metrics = {
+        "threshold": threshold,
+        **{name: shot_metrics(shots, threshold, alarm) for name, shots in held_out.items()},
+        "epochs": len(learnt.history),
+        "best_epoch": learnt.best_epoch,
+        "simulated": plan.design.simulated,
+        "hardware": learnt.hardware,
+        "findings": findings,
+    }
+    Predictor(plan.design, learnt.weights, threshold).save(folder.predictor)
+    write_table(
+        folder.history, pd.DataFrame(learnt.history or dict.fromkeys(_HISTORY_WITHOUT_EPOCHS, ()))
+    )
+    write_run_report(folder.report, folder, metrics, held_out, store, cautions=[])
+    folder.write_metrics(metrics)
 
 
 def run_job(config: Config, world: World) -> None:
@@ -43,7 +114,7 @@ def run_job(config: Config, world: World) -> None:
                 learnt = _fit_baseline(plan, store, world, devices)
             else:
                 learnt = _train_network(plan, store, loop.result(), world, devices)
-            conclude(plan, store, learnt, findings, world, devices)
+            finalise(plan, store, learnt, findings, world, devices)
 
 
 def try_config(config: Config, world: World, watch: Watcher) -> History:
@@ -62,24 +133,26 @@ def try_config(config: Config, world: World, watch: Watcher) -> History:
 
 
 @contextmanager
-def _begin(config: Config, world: World) -> Iterator[tuple[Plan, list[jax.Device], Future[Loop]]]:
+def _begin(
+    config: Config, world: World
+) -> Iterator[tuple[JobSpec, list[jax.Device], Future[RnnBackend]]]:
     """Hold the folder and plan the run. Meanwhile a thread builds the kernel, if that is needed."""
     folder, training = RunFolder(config.out), config.training
     devices = claim_devices(world, training.device, config.parallel.sync)
     dtype = DTYPES[resolve_precision(training.precision, devices[0])]
     with ThreadPoolExecutor(1) as builder, folder.claim() if world.is_root else nullcontext():
-        loop = builder.submit(loop_for, config.model, training.loop, dtype, devices[0])
-        yield world.on_root(lambda: make_plan(config, folder)), devices, loop
+        loop = builder.submit(backend_for, config.model, training.loop, dtype, devices[0])
+        yield world.on_root(lambda: set_up_job(config, folder)), devices, loop
 
 
 def _train_network(
-    plan: Plan,
+    plan: JobSpec,
     store: Store,
-    loop: Loop,
+    loop: RnnBackend,
     world: World,
     devices: list[jax.Device],
     watch: Watcher | None = None,
-) -> Learnt:
+) -> FitResult:
     training = plan.config.training
     precision = resolve_precision(training.precision, devices[0])
     hardware = f"{_workers(world, devices)}, {precision}, {loop.kind} loop ({loop.reason})"
@@ -87,10 +160,12 @@ def _train_network(
     last = train_epochs(plan, store, loop, world, devices, watch)
     best = best_epoch(last.history, training)
     log.info("keeping epoch %d of %d", best, len(last.history))
-    return Learnt(last.best_weights, hardware, last.history, best)
+    return FitResult(last.best_weights, hardware, last.history, best)
 
 
-def _fit_baseline(plan: Plan, store: Store, world: World, devices: list[jax.Device]) -> Learnt:
+def _fit_baseline(
+    plan: JobSpec, store: Store, world: World, devices: list[jax.Device]
+) -> FitResult:
     """On the root alone; the other ranks join in the scoring."""
     from frnn.models.baselines.fitting import fit_baseline  # loads scikit-learn
 
@@ -101,7 +176,7 @@ def _fit_baseline(plan: Plan, store: Store, world: World, devices: list[jax.Devi
     )
     log.info("fitting the %s baseline", design.model.type)
     weights = world.on_root(lambda: fit_baseline(design.task, examples, plan.config.seed))
-    return Learnt(weights, _workers(world, devices))
+    return FitResult(weights, _workers(world, devices))
 
 
 def _is_finished(config: Config, folder: RunFolder) -> bool:
@@ -111,7 +186,7 @@ def _is_finished(config: Config, folder: RunFolder) -> bool:
     return is_over(metrics["epochs"], metrics["best_epoch"], config.training)
 
 
-def _audit(plan: Plan, store: Store) -> list[dict[str, str]]:
+def _audit(plan: JobSpec, store: Store) -> list[dict[str, str]]:
     """All splits together, since a shot copied from train into test is a leak too."""
     shots = sorted((shot for split in plan.splits.values() for shot in split), key=lambda s: s.id)
     findings = audit_store(store, shots, plan.config.alarm).findings

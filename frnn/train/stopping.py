@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from frnn.config.schema import TrainingSettings
+from frnn.config import TrainingSettings
 
 History = Sequence[Mapping[str, float]]
 

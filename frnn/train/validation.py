@@ -6,25 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from frnn.evaluate import roc
-from frnn.kernels import Loop
-from frnn.models.blueprint import Weights
-from frnn.parallel.devices import Devices
-from frnn.parallel.world import World
+from frnn.hardware.devices import Devices
+from frnn.hardware.world import World
+from frnn.models.kernels import RnnBackend
+from frnn.models.model import Weights
+from frnn.predictor.scoring import Scorer
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
-from frnn.run.scorer import Scorer
-from frnn.train.emphasis import timely_peak
-from frnn.train.plan import Plan
+from frnn.train.augment import timely_peak
+from frnn.train.setup import JobSpec
 
 
-class Judge:
+class Validator:
     """Each rank scores its share, and all get the same figures, so that they stay in step."""
 
     def __init__(
         self,
-        plan: Plan,
+        plan: JobSpec,
         store: Store,
-        loop: Loop,
+        loop: RnnBackend,
         world: World,
         devices: Devices,
         scratch: Path | None,

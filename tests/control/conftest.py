@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from frnn.control.environment import Environment, Seeds
-from frnn.control.flights import BATCH
+from frnn.control.rollouts import BATCH
 from frnn.control.settings import ControlConfig
 
 ARCHIVES = sorted(Path(__file__).parent.glob("released/*.tar.xz"))

@@ -10,7 +10,7 @@ import pytest
 
 from frnn.control.export import controller_step
 from frnn.control.folder import ControlFolder
-from frnn.control.summary import CAUTION
+from frnn.control.metrics import CAUTION
 from frnn.primitives.files import claimed
 
 CONF = Path(__file__).parents[2] / "conf/control.yaml"

@@ -13,18 +13,18 @@ import pandas as pd
 import pytest
 
 import frnn
+from frnn.control.controllers import NoAction
 from frnn.control.environment import Environment, Seeds
 from frnn.control.export import controller_step, reference_episodes
-from frnn.control.flights import trace
 from frnn.control.folder import ControlFolder
-from frnn.control.references import NoAction
+from frnn.control.metrics import CAUTION
+from frnn.control.rollouts import trace
 from frnn.control.settings import ControlConfig
-from frnn.control.summary import CAUTION
-from frnn.deploy.c import c_files
-from frnn.deploy.folder import write_export
-from frnn.deploy.step import Episode
+from frnn.export.c import c_files
+from frnn.export.folder import write_export
 from frnn.primitives.interruption import STOPPED
-from tests.deploy.building import SANITISED, STRICT, passes
+from frnn.primitives.step import Episode
+from tests.export.building import SANITISED, STRICT, passes
 
 pytestmark = pytest.mark.slow
 

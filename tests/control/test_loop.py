@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from frnn.control.controllers import Rule
 from frnn.control.environment import Seeds
-from frnn.control.flights import Panel, fly, trace
-from frnn.control.references import Rule
+from frnn.control.rollouts import Controllers, fly, trace
 from frnn.control.settings import Shift, TuningSettings
-from frnn.control.tuning import tune
+from frnn.control.training import tune
 from frnn.primitives.errors import InputError
 
 GUESS = Rule.guess()[0]
 
 
 def seated(rule):
-    return Panel({"rule": rule})
+    return Controllers({"rule": rule})
 
 
 def always(*action):

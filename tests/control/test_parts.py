@@ -7,13 +7,13 @@ import pytest
 
 from frnn import plant
 from frnn.control import ppo
-from frnn.control.actuators import commands, next_trim
+from frnn.control.controllers import RampDown
 from frnn.control.environment import Seeds
-from frnn.control.figures import figures
-from frnn.control.flights import Outcomes
-from frnn.control.references import RampDown
+from frnn.control.metrics import figures
+from frnn.control.observation import FEATURES, GAUGES, Cue, blank_view, features, with_sample
+from frnn.control.rollouts import Outcomes
 from frnn.control.settings import Limits
-from frnn.control.view import FEATURES, GAUGES, Cue, blank_view, features, with_sample
+from frnn.control.system import commands, next_trim
 
 MACHINE = plant.MACHINES["large"]
 DEMAND = plant.Action(2e6, 200.0, 16e6)

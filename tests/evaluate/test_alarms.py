@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from frnn.evaluate import AlarmSettings, alarmed, judge, outcomes, roc, tune_threshold
+from frnn.evaluate import AlarmSettings, alarmed, outcomes, roc, shot_metrics, tune_threshold
 from frnn.primitives.errors import InputError
 
 ALARM = AlarmSettings()
-JUDGES = [roc, tune_threshold, lambda shots, alarm: judge(shots, 0.5, alarm)]
+JUDGES = [roc, tune_threshold, lambda shots, alarm: shot_metrics(shots, 0.5, alarm)]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.evaluate import AlarmSettings, estimate, judge, paired_difference, roc
-from frnn.evaluate.bootstrap import FIGURES, Ranking
+from frnn.evaluate import AlarmSettings, estimate, paired_difference, roc, shot_metrics
+from frnn.evaluate.intervals import FIGURES, Ranking
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
 
@@ -38,7 +38,7 @@ def test_a_weight_counts_as_that_many_copies_of_a_shot(spiking, disruptive, clea
 
 
 def test_one_group_is_judged_as_a_split_is_in_any_order(shots):
-    assert estimate([shots], ALARM).items() <= judge(shots[::-1], 0.5, ALARM).items()
+    assert estimate([shots], ALARM).items() <= shot_metrics(shots[::-1], 0.5, ALARM).items()
 
 
 def test_more_seeds_do_not_pass_for_more_shots(shots):

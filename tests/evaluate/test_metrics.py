@@ -3,9 +3,9 @@ import json
 import pytest
 from scipy.stats import binomtest
 
-from frnn.evaluate import AlarmSettings, headline, judge
+from frnn.evaluate import AlarmSettings, headline, shot_metrics
 from frnn.evaluate.metrics import wilson_interval
-from frnn.primitives.wording import percent
+from frnn.primitives.formatting import percent
 
 ALARM = AlarmSettings()
 
@@ -17,7 +17,7 @@ def shots(spiking):
 
 
 def test_the_stored_format(shots):
-    stored = json.loads(json.dumps(judge(shots, 0.5, ALARM), allow_nan=False))
+    stored = json.loads(json.dumps(shot_metrics(shots, 0.5, ALARM), allow_nan=False))
     for name in ("auc", "strict_auc", "tpr_at_5pct_fpr"):
         low, high = stored.pop(f"{name}_interval")
         assert 0 <= low <= stored[name] < high <= 1
@@ -43,14 +43,14 @@ def test_the_stored_format(shots):
 
 
 def test_the_headline_owns_up_to_early_alarms(shots):
-    assert headline(judge(shots, 0.5, ALARM), ALARM) == (
+    assert headline(shot_metrics(shots, 0.5, ALARM), ALARM) == (
         "Warned of 3 of 5 disruptions (60%) at least 30 ms ahead, 1 of them too early (1024 ms or "
         "more), with false alarms in 1 of 4 clean shots (25%); auc 0.675, strict_auc 0.200."
     )
 
 
 def test_a_silent_predictor_has_no_median_warning(shots):
-    assert judge(shots, 2.0, ALARM)["median_warning"] is None
+    assert shot_metrics(shots, 2.0, ALARM)["median_warning"] is None
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 1), (0, 60), (3, 60), (60, 60), (950, 1000)])

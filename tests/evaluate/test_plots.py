@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.evaluate import UNARMED, AlarmSettings, traces
-from frnn.evaluate.comparison_plots import comparison_figure
-from frnn.evaluate.examples import typical_shots
-from frnn.evaluate.plots import warning_figure
+from frnn.evaluate import UNARMED, AlarmSettings
+from frnn.evaluate import shot_plot as traces
+from frnn.evaluate.plots import comparison_figure, warning_figure
+from frnn.evaluate.report import typical_shots
 from frnn.evaluate.shot_plot import MAX_ROWS, shot_figure
 from frnn.primitives.shot import Shot, Signal
 

@@ -5,7 +5,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from frnn.evaluate import UNARMED, AlarmSettings, describe_rule, headline, judge
+from frnn.evaluate import UNARMED, AlarmSettings, describe_rule, headline, shot_metrics
 from frnn.evaluate.report import Report, write_report
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Shot, Signal
@@ -80,7 +80,7 @@ def page(report, tmp_path_factory):
 
 
 def test_leads_with_the_last_split_and_shows_every_outcome(report, page):
-    result = headline(judge(report.splits["test"], 0.5, report.alarm), report.alarm)
+    result = headline(shot_metrics(report.splits["test"], 0.5, report.alarm), report.alarm)
     assert f"On test shots: {result}" in page.text
     assert "tuned on 2 validation shots" in page.text
     assert page.tags.count("svg") == 7 + 6
@@ -91,7 +91,7 @@ def test_leads_with_the_last_split_and_shows_every_outcome(report, page):
 
 
 def test_shows_intervals_the_rule_calibration_and_the_lead_over_others(report, page):
-    metrics = judge(report.splits["test"], 0.5, report.alarm)
+    metrics = shot_metrics(report.splits["test"], 0.5, report.alarm)
     low, high = metrics["auc_interval"]
     assert page.source.startswith("<!DOCTYPE html>")
     assert f"{metrics['auc']:.3f} {low:.3f} to {high:.3f}" in page.text

@@ -9,9 +9,9 @@ from frnn.evaluate import (
     UNARMED,
     AlarmSettings,
     clean_shots_needed,
-    judge,
     outcomes,
     roc,
+    shot_metrics,
     tune_threshold,
 )
 from frnn.primitives.errors import InputError
@@ -31,7 +31,7 @@ settings = st.builds(
 @given(peaks, peaks, settings)
 def test_meets_its_aim_and_wastes_nothing(peaking, disruptive, clean, alarm):
     shots = peaking(disruptive, clean)
-    metrics, curve = judge(shots, tune_threshold(shots, alarm), alarm), roc(shots, alarm)
+    metrics, curve = shot_metrics(shots, tune_threshold(shots, alarm), alarm), roc(shots, alarm)
     tpr, fpr = metrics["tpr"], metrics["fpr"]
     assert tpr == curve.tpr[curve.fpr <= fpr].max()
     assert fpr == curve.fpr[curve.tpr >= tpr].min()

@@ -12,10 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
-from frnn.kernels import Loop
-from frnn.models.blueprint import Blueprint
 from frnn.models.encoder import Convolutions
-from frnn.models.loops import loop_for
+from frnn.models.kernels import RnnBackend
+from frnn.models.model import NetworkModel, backend_for
 from frnn.models.settings import NETWORKS, EncoderSettings, ModelSettings
 from frnn.primitives.errors import InputError
 
@@ -32,7 +31,7 @@ class Model:
         model = ModelSettings(
             type=kind, layers=2, width=WIDTH, dropout=0.5, ensemble=ensemble, encoder=encoder
         )
-        self.blueprint = Blueprint(model, channels, 1, Loop(dtype=dtype))
+        self.blueprint = NetworkModel(model, channels, 1, RnnBackend(dtype=dtype))
         self.weights = self.blueprint.initial_weights(0)
         self.fresh = self.blueprint.init_state(self.weights, BATCH)
         self.apply = functools.partial(jax.jit(self.blueprint.apply), self.weights)
@@ -184,7 +183,7 @@ def test_only_a_network_can_be_plugged_in(name, cause):
 @each_network
 def test_an_ensemble_in_half_precision_on_a_gpu_has_the_gradients_of_float32(kind):
     exact, (x, reset) = Model(kind, ensemble=2), inputs(0)
-    loop = loop_for(exact.blueprint.settings, "auto", jnp.float16, jax.devices()[0])
+    loop = backend_for(exact.blueprint.settings, "auto", jnp.float16, jax.devices()[0])
     assert (loop.kind == "fused") == (kind in ("lstm", "gru"))
 
     def gradients(blueprint):

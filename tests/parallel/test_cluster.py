@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import frnn
-from frnn.train.checkpoints import latest_checkpoint
+from frnn.train.state import latest_checkpoint
 from tests.ranks import TRAIN, assert_same_bits, finish, launch, run_script, start
 
 pytestmark = pytest.mark.slow
@@ -66,7 +66,7 @@ def test_async_leaves_a_slow_rank_s_steps_to_the_others_and_still_learns_from_it
     script = """
         import sys, time
         import frnn
-        from frnn.parallel.world import join_world
+        from frnn.hardware.world import join_world
         from frnn.train.feed import Feed
 
         with join_world() as world:
@@ -183,7 +183,7 @@ def test_each_rank_reads_only_its_own_shots_and_a_second_job_is_refused(conf, tm
     script = """
         import json, sys
         import frnn
-        from frnn.parallel.world import join_world
+        from frnn.hardware.world import join_world
         from frnn.preprocess.store import Store
         from frnn.train import job
 

@@ -7,8 +7,8 @@ import time
 import jax
 import pytest
 
-from frnn.parallel.gpus import Utilisation, visible_gpus
-from frnn.parallel.platform import gpu_obstacle
+from frnn.hardware.gpus import Utilisation, visible_gpus
+from frnn.hardware.platform import gpu_obstacle
 from tests.parallel.stand_ins import node, python
 
 WATCH = """
@@ -24,7 +24,7 @@ BIND = """
     import json, os, sys
     from types import SimpleNamespace
     from frnn.parallel.binding import bind, gpus_are_shared, own_gpus
-    from frnn.parallel.world import join_world
+    from frnn.hardware.world import join_world
 
     flags = {}
     config = SimpleNamespace(update=flags.__setitem__, jax_platforms=os.getenv("JAX_PLATFORMS"))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import frnn
-from frnn.parallel.binding import share_of_gpus
-from frnn.train.checkpoints import latest_checkpoint
+from frnn.hardware.binding import share_of_gpus
+from frnn.train.state import latest_checkpoint
 from tests import synthetic
 from tests.ranks import TRAIN, launch
 
@@ -55,7 +55,7 @@ def test_ranks_outnumbering_shots_train_and_the_run_resumes_on_one(conf, tmp_pat
 
 def test_an_exception_on_one_rank_ends_them_all():
     script = """
-        from frnn.parallel.world import join_world
+        from frnn.hardware.world import join_world
         with join_world() as world:
             if world.rank == 1:
                 raise RuntimeError("planted")
@@ -82,7 +82,7 @@ def test_a_launcher_that_the_library_does_not_know_is_refused(conf, tmp_path, va
 
 
 def test_one_rank_needs_no_mpi_library():
-    script = "from frnn.parallel.world import *\nwith join_world() as world: print(world.size)"
+    script = "from frnn.hardware.world import *\nwith join_world() as world: print(world.size)"
     assert launch(1, "-c", script, MPI4PY_LIBMPI="/no/such/libmpi.so").stdout == "1\n"
 
 

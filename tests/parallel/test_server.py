@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.parallel.server import Server
-from frnn.parallel.sync import Verdict
+from frnn.train.parallel.asynchronous import Server
+from frnn.train.parallel.sync import Verdict
 
 
 def simulate(paces, staleness, patches):

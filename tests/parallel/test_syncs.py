@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from frnn.parallel.settings import ParallelSettings
+from frnn.config import ParallelSettings
 from tests.ranks import run_script
 
 PATCHES, SHARES = 11, [0.5, 0.3, 0.2]
@@ -27,7 +27,7 @@ SCRIPT = """
     import jax, numpy as np
     from mpi4py import MPI
     from frnn.parallel import world as module
-    from frnn.parallel.devices import first_replica, replicate
+    from frnn.hardware.devices import first_replica, replicate
     from frnn.parallel.ranks import claim_devices, make_sync
     from frnn.parallel.settings import ParallelSettings
     from frnn.parallel.sync import Terms, Verdict

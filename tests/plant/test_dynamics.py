@@ -17,7 +17,7 @@ from frnn.plant import (
     step,
 )
 from frnn.plant.equilibrium import full_current, greenwald_density, resonant_radius
-from frnn.plant.parameters import RANGES
+from frnn.plant.machines import RANGES
 from frnn.plant.shots import QUICK_COMPILATION
 from frnn.plant.state import Upsets
 

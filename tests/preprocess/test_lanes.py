@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.preprocess.lanes import LONG_SHOT, MASKED, Lanes
+from frnn.preprocess.batches import LONG_SHOT, MASKED, BatchLayout
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=30)
 SIZE = st.integers(1, 5)
@@ -24,7 +24,7 @@ def played(lanes, worker, shuffle):
 def test_every_step_is_played_once_in_order_and_only_tails_are_masked(
     lengths, workers, batch, length
 ):
-    lanes = Lanes.pack(lengths, workers, batch, length)
+    lanes = BatchLayout.pack(lengths, workers, batch, length)
     seen = []
     for worker in range(workers):
         for lane in played(lanes, worker, [0, 1]):
@@ -42,7 +42,7 @@ def test_every_step_is_played_once_in_order_and_only_tails_are_masked(
 
 @given(LENGTHS, SIZE, SIZE, SIZE, st.booleans())
 def test_rows_are_the_same_a_few_patches_at_a_time(lengths, batch, length, few, whole):
-    lanes = Lanes.pack(lengths, 1, batch, length + whole * max(lengths), whole)
+    lanes = BatchLayout.pack(lengths, 1, batch, length + whole * max(lengths), whole)
     playlist = lanes.playlist(0, [3])
     parts = [lanes.rows(playlist, first, few) for first in range(0, lanes.patches, few)]
     joined = np.concatenate(parts, axis=1)
@@ -53,38 +53,42 @@ def test_rows_are_the_same_a_few_patches_at_a_time(lengths, batch, length, few, 
 @given(LENGTHS, SIZE, SIZE)
 def test_lanes_end_within_one_shot_of_each_other(lengths, workers, batch):
     loads = [
-        sum(span for _, span in lane) for lane in Lanes.pack(lengths, workers, batch, 4).tracks
+        sum(span for _, span in lane)
+        for lane in BatchLayout.pack(lengths, workers, batch, 4).tracks
     ]
     assert max(loads) - min(loads) <= max(lengths)
 
 
 @given(LENGTHS, SIZE, SIZE)
 def test_many_workers_play_the_same_lanes_as_one_with_their_joint_batch(lengths, workers, batch):
-    many, one = Lanes.pack(lengths, workers, batch, 4), Lanes.pack(lengths, 1, workers * batch, 4)
+    many, one = (
+        BatchLayout.pack(lengths, workers, batch, 4),
+        BatchLayout.pack(lengths, 1, workers * batch, 4),
+    )
     apart = [lane for worker in range(workers) for lane in played(many, worker, [7])]
     assert sorted(map(str, apart)) == sorted(map(str, played(one, 0, [7])))
 
 
 def test_the_order_follows_the_seed_and_epoch():
-    lanes = Lanes.pack(range(1, 30), 1, 2, 8)
+    lanes = BatchLayout.pack(range(1, 30), 1, 2, 8)
     assert played(lanes, 0, [0, 1]) == played(lanes, 0, [0, 1]) != played(lanes, 0, [0, 2])
 
 
 def test_the_ends_of_long_shots_are_spread_over_the_epoch():
-    lanes = Lanes.pack([100] * 400, 1, 200, 4)
+    lanes = BatchLayout.pack([100] * 400, 1, 200, 4)
     ends = [at for lane in played(lanes, 0, [0]) for at, (_, step) in enumerate(lane) if step == 99]
     by_quarter, _ = np.histogram(ends, 4, (0, 200))
     assert (abs(by_quarter - 100) < 25).all()
 
 
 def test_a_few_shots_are_spread_over_the_workers():
-    lanes = Lanes.pack([5] * 4, 4, 16, 8)
+    lanes = BatchLayout.pack([5] * 4, 4, 16, 8)
     assert [lanes.steps(worker) for worker in range(4)] == [5] * 4
 
 
 @given(LENGTHS, SIZE, SIZE)
 def test_whole_shots_never_cross_a_patch(lengths, workers, batch):
-    lanes, seen = Lanes.pack(lengths, workers, batch, 40, whole=True), []
+    lanes, seen = BatchLayout.pack(lengths, workers, batch, 40, whole=True), []
     for lane in (lane for worker in range(workers) for lane in played(lanes, worker, [3])):
         for patch in (list(filter(None, lane[at : at + 40])) for at in range(0, len(lane), 40)):
             shots = [shot for shot, step in patch if step == 0]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import frnn
-from frnn.preprocess.adapt import adapt
+from frnn.preprocess.layers import expand, load_recipe
 from frnn.preprocess.pipeline import open_as_store, temporary_store
-from frnn.preprocess.recipe_files import expand, recipe_for
 from frnn.preprocess.store import Store
+from frnn.preprocess.transfer import transfer
 from tests import synthetic
 
 BASE = """
@@ -42,9 +42,9 @@ def base(tmp_path, table):
 
 def made(source, *overrides, trained=None):
     """The resolved recipe and the shots' digests: as in training, or as `trained` would predict."""
-    recipe = expand(recipe_for(source, overrides))
+    recipe = expand(load_recipe(source, overrides))
     if trained:
-        recipe = adapt(trained, recipe, home={trained.machine})
+        recipe = transfer(trained, recipe, home={trained.machine})
     with temporary_store(recipe, source) as store:
         shots = map(store.read, store.entries)
         content = [(s.time.tobytes(), s.values.tobytes(), s.missing.tobytes()) for s in shots]
@@ -113,7 +113,7 @@ def test_at_prediction_a_dead_diagnostic_is_refused_or_if_allowed_missing(base, 
 
 def test_another_machine_keeps_the_meaning_of_signals_and_the_limits(base, tmp_path):
     (other := tmp_path / "b.yaml").write_text("source: shots.csv\nmachine: b")
-    with open_as_store(recipe_for(base), tmp_path / "both.h5", [other]) as store:
+    with open_as_store(load_recipe(base), tmp_path / "both.h5", [other]) as store:
         ours, theirs = ([e for e in store.entries if e.id.machine == name] for name in "ab")
         assert [entry.steps for entry in theirs] == [entry.steps for entry in ours]
         current = store.read(theirs[0]).values[:, 0]
@@ -194,7 +194,7 @@ def test_a_starting_recipe_gives_what_the_source_does(base, tmp_path):
 def test_every_recipe_in_the_repository_is_bundled():
     root = Path(__file__).parents[2]
     for path in root.glob("preprocess/*.yaml"):
-        assert expand(recipe_for({}, [f"recipe={path.stem}"])).signals == recipe_for(path).signals
+        assert expand(load_recipe({}, [f"recipe={path.stem}"])).signals == load_recipe(path).signals
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_a_store_of_another_machine_gets_the_trained_signs_and_derivations(base,
 
 def test_a_second_store_of_the_same_machine_is_treated_as_the_first(base, table, tmp_path):
     later = frnn.make_store(table.assign(shot=table.shot + 50), tmp_path / "l.h5", ["machine=a"])
-    with open_as_store(recipe_for(base), tmp_path / "both.h5", [later]) as store:
+    with open_as_store(load_recipe(base), tmp_path / "both.h5", [later]) as store:
         digests = [entry.digest for entry in store.entries]
     assert digests[: len(digests) // 2] == digests[len(digests) // 2 :]
 
@@ -240,7 +240,7 @@ def test_a_reduced_store_does_not_replace_the_one_it_came_from(base, tmp_path):
 
 def test_a_derived_signal_carries_the_sampling_of_its_origins(table):
     with temporary_store(
-        recipe_for(table, ["signals={r: {derive: {op: ratio, of: [n_e, ip]}}}"]), table
+        load_recipe(table, ["signals={r: {derive: {op: ratio, of: [n_e, ip]}}}"]), table
     ) as store:
         assert store.entries[0].cadence[0] == pytest.approx([0.01, 0.01, 0])
 

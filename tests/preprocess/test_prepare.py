@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from frnn.preprocess.calibrate import conversion
 from frnn.preprocess.prepare import Exclusion
-from frnn.preprocess.units import conversion
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Series
 from tests.synthetic import prepared, raw_shot

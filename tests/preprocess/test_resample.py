@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.preprocess.cadence import cadence, ordinary_step
-from frnn.preprocess.resample import grid, hold
+from frnn.preprocess.resample import cadence, grid, hold, ordinary_step
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Series
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import frnn
-from frnn.preprocess.overlay import overlay
+from frnn.preprocess.layers import overlay
 from frnn.preprocess.pipeline import open_shots
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store, write_store

@@ -9,7 +9,6 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.settings import load_settings
 from frnn.primitives.shot import Label, RawShot, Series, ShotId
 from frnn.sources import ReadOptions, open_source
-from frnn.sources.memory import MemorySource
 from frnn.sources.quench import (
     FLAT_TOP_QUENCH,
     NO_QUENCH,
@@ -18,6 +17,7 @@ from frnn.sources.quench import (
     judge,
     label_by_quench,
 )
+from frnn.sources.source import MemorySource
 
 RULE, SHOT = QuenchRule(), ShotId("m", 1)
 # Corners of the current after a flat top that lasts from 0.1 s to 0.5 s.

@@ -4,13 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from frnn.config.schema import TrainingSettings
+from frnn.config import TrainingSettings
 from frnn.models.settings import ModelSettings
 from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import Label, Shot, ShotId, Signal
-from frnn.train.augment import Augmentation
-from frnn.train.emphasis import Emphasis, emphasise
+from frnn.train.augment import Augmentation, SampleWeights, draw_sample_weights
 
 RATIO = {"derive": {"op": "ratio", "of": ["a", "hidden"]}}
 RECIPE = ResolvedRecipe(dt=1, signals={"a": {}, "b": {}, "ratio": RATIO, "hidden": {"keep": False}})
@@ -19,7 +18,7 @@ LABELS = [Label(1.0, "beta"), Label(1.0, "other"), Label(), Label(), Label(), La
 
 
 def emphasis(labels=LABELS, peaks=None, **settings):
-    return emphasise(labels, peaks, TrainingSettings(**settings), DESIGN, [0])
+    return draw_sample_weights(labels, peaks, TrainingSettings(**settings), DESIGN, [0])
 
 
 def test_by_default_all_shots_count_alike_and_no_signal_dies():
@@ -53,7 +52,7 @@ def test_a_dropped_signal_looks_just_like_an_absent_one_and_flags_get_no_noise()
     dead = np.tile([False, True], (400, 1))
     lacking = Shot(shot.id, Label(), shot.time, np.where([0, 1, 1], np.nan, values), dead)
     augment = Augmentation((1, 2), noise=0.5, per_shot=True)
-    per_step = Emphasis(None, None, dead[:, None, None], offset=np.full((400, 1, 1, 2), 3.0))
+    per_step = SampleWeights(None, None, dead[:, None, None], offset=np.full((400, 1, 1, 2), 3.0))
     seen = augment(normaliser(shot)[:, None], per_step, jax.random.key(0))[0, :, 0]
     difference = np.asarray(seen) - normaliser(lacking)
     assert (difference[:, 0].mean(), difference[:, 0].std()) == pytest.approx((3, 0.5), rel=0.1)

@@ -14,8 +14,8 @@ import pytest
 
 import frnn
 from frnn.primitives.interruption import Stopped, stop_at_once
-from frnn.train.checkpoints import latest_checkpoint
-from frnn.train.feed import Feed
+from frnn.train.loader import Loader
+from frnn.train.state import latest_checkpoint
 from tests.ranks import assert_same_bits
 
 
@@ -24,14 +24,14 @@ def signal_at(monkeypatch):
     """Sends this process a real signal as it comes to certain steps, counted over all jobs."""
 
     def arrange(steps, number):
-        count, serve = itertools.count(1), Feed.__call__
+        count, serve = itertools.count(1), Loader.__call__
 
         def signalling(*arguments):
             if next(count) in steps:
                 os.kill(os.getpid(), number)
             return serve(*arguments)
 
-        monkeypatch.setattr(Feed, "__call__", signalling)
+        monkeypatch.setattr(Loader, "__call__", signalling)
 
     return arrange
 

@@ -9,9 +9,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import frnn
-from frnn.run.folder import RunFolder
-from frnn.run.predictor import Predictor
-from frnn.train.checkpoints import latest_checkpoint
+from frnn.predictor.folder import RunFolder
+from frnn.predictor.predictor import Predictor
+from frnn.train.state import latest_checkpoint
 from tests import synthetic
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import frnn
 from frnn.primitives import stopwatch
-from frnn.train.checkpoints import Checkpoint
-from frnn.train.journal import PHASES, time_taken
+from frnn.train.monitor import PHASES, time_taken
+from frnn.train.state import Checkpoint
 
 
 def scalars(folder):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import frnn
+from frnn.predictor import folder, scoring
 from frnn.primitives import scratch
-from frnn.run import folder, scoring
-from frnn.train import feed
+from frnn.train import loader as feed
 from tests.ranks import assert_same_bits
 
 

@@ -4,26 +4,23 @@ import jax
 import numpy as np
 import pytest
 
-from frnn.config.schema import Config, OptimiserSettings, TrainingSettings
-from frnn.kernels import Loop
-from frnn.models.blueprint import Blueprint
+from frnn.config import Config, OptimiserSettings, TrainingSettings
+from frnn.hardware.world import World
+from frnn.models.kernels import RnnBackend
+from frnn.models.model import NetworkModel
 from frnn.models.targets import Objective
-from frnn.parallel.sync import Sync, Terms
-from frnn.parallel.world import World
-from frnn.preprocess.lanes import Lanes, Tape
+from frnn.preprocess.batches import BatchLayout, PackedShots
 from frnn.primitives.stopwatch import Stopwatch
-from frnn.train.augment import Augmentation
-from frnn.train.emphasis import Emphasis
-from frnn.train.feed import Feed
-from frnn.train.optimiser import descent_direction, learning_rates
-from frnn.train.precision import DTYPES, LossScale, resolve_precision
-from frnn.train.room import Room
+from frnn.train.augment import Augmentation, SampleWeights
+from frnn.train.loader import Loader, MemoryBudget
+from frnn.train.loop import Trainer
+from frnn.train.parallel.sync import Sync, Terms
+from frnn.train.step import DTYPES, LossScale, descent_direction, learning_rates, resolve_precision
 from frnn.train.stopping import best_epoch, is_over
-from frnn.train.trainer import Trainer
 
 LENGTHS = [31, 7, 22, 15, 40, 9, 12, 18, 26]
 FEATURES = 3
-PLAIN = Emphasis.plain(len(LENGTHS), FEATURES)
+PLAIN = SampleWeights.plain(len(LENGTHS), FEATURES)
 CONFIG = Config.model_validate(
     {
         "model": {"layers": 2, "width": 6, "dropout": 0},
@@ -35,11 +32,11 @@ CONFIG = Config.model_validate(
 
 def trainer(precision="fp32", devices=1, optimiser=None):
     batch = 4 // devices
-    lanes = Lanes.pack(LENGTHS, devices, batch, 8)
+    lanes = BatchLayout.pack(LENGTHS, devices, batch, 8)
 
     def tape(worker):
         rows = max(map(lanes.steps, range(devices)))
-        tape = Tape(
+        tape = PackedShots(
             np.zeros((rows, FEATURES), "f4"),
             np.zeros(rows, "f4"),
             np.zeros(rows, bool),
@@ -52,10 +49,10 @@ def trainer(precision="fp32", devices=1, optimiser=None):
         return tape._replace(inputs=tape.inputs.astype(DTYPES[precision]))
 
     config = CONFIG.model_copy(update={"training": TrainingSettings(batch=batch)})
-    blueprint = Blueprint(config.model, (1,) * FEATURES, 1, Loop(dtype=DTYPES[precision]))
+    blueprint = NetworkModel(config.model, (1,) * FEATURES, 1, RnnBackend(dtype=DTYPES[precision]))
     weights, own = blueprint.initial_weights(0), jax.devices()[:devices]
     sync = Sync(Terms(config.parallel, World(), own, lanes.patches, 1, Stopwatch()), weights)
-    feed = Feed(lanes, range(devices), tape, own, config.seed, Room())
+    feed = Loader(lanes, range(devices), tape, own, config.seed, MemoryBudget())
     made = Trainer(config, blueprint, Objective(config.target), Augmentation(), feed, sync, weights)
     if optimiser:
         made.restore(0, optimiser, {})
@@ -91,7 +88,7 @@ def test_half_precision_and_two_devices_follow_float32_on_one(
 def test_a_lane_that_begins_within_a_shot_remembers_nothing_of_the_last_epoch(
     reference, monkeypatch
 ):
-    monkeypatch.setattr("frnn.preprocess.lanes.LONG_SHOT", 1)
+    monkeypatch.setattr("frnn.preprocess.batches.LONG_SHOT", 1)
     fresh, used = trainer(), trainer()
     left_over = {name: part + ("lanes" in name) for name, part in used.position.items()}
     assert any(part.any() for part in left_over.values())

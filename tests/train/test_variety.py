@@ -9,7 +9,7 @@ import pytest
 from flax import nnx
 
 import frnn
-from frnn.run.predictor import Predictor
+from frnn.predictor.predictor import Predictor
 from tests import synthetic
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import expit
 from sklearn.ensemble import GradientBoostingClassifier
 
+from frnn.models.baselines.base import Arrays, Example, Task
 from frnn.models.baselines.features import levels_and_changes
 from frnn.models.baselines.sample import Sample, draw
-from frnn.models.baselines.task import Arrays, Example, Task
 from frnn.models.baselines.trees import as_arrays, sum_of_leaves
 
 _SAMPLES = 100_000

@@ -5,7 +5,7 @@ Runs store what was learnt from these columns, so changing them needs a migratio
 
 import numpy as np
 
-from frnn.models.baselines.task import Arrays, Task
+from frnn.models.baselines.base import Arrays, Task
 
 BANDS = 6
 

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from frnn.models.baselines import boosting, forest, mlp, neighbours, svm, threshold
-from frnn.models.baselines.stored import require
-from frnn.models.baselines.task import Arrays, Example, Task
-from frnn.models.blueprint import Weights
+from frnn.models.baselines.base import Arrays, Example, Task, require
+from frnn.models.model import Weights
 from frnn.primitives.errors import InputError
 
 _BASELINES: dict[str, ModuleType] = {

@@ -8,11 +8,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from frnn.models.baselines.blocks import described, map_rows
+from frnn.models.baselines.base import (
+    Arrays,
+    Example,
+    Layout,
+    Task,
+    check_layout,
+    columns,
+    described,
+    map_rows,
+)
 from frnn.models.baselines.features import levels_and_changes, scaled, scaling
 from frnn.models.baselines.sample import draw
-from frnn.models.baselines.stored import Layout, check_layout, columns
-from frnn.models.baselines.task import Arrays, Example, Task
 
 _SAMPLES = 200_000
 _BATCH, _UPDATES = 200, 3000

@@ -7,11 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from frnn.models.baselines.blocks import described, map_rows
+from frnn.models.baselines.base import (
+    Arrays,
+    Example,
+    Layout,
+    Task,
+    check_indices,
+    check_layout,
+    columns,
+    described,
+    map_rows,
+)
 from frnn.models.baselines.features import levels_and_changes, scaled, scaling
 from frnn.models.baselines.sample import draw
-from frnn.models.baselines.stored import Layout, check_indices, check_layout, columns
-from frnn.models.baselines.task import Arrays, Example, Task
 
 _Found = tuple[jax.Array, jax.Array]
 

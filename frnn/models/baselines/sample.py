@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.models.baselines.task import Describe, Example, Task
+from frnn.models.baselines.base import Describe, Example, Task
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ShotId
 

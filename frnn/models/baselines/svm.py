@@ -12,11 +12,18 @@ import numpy as np
 from scipy.fft import rfft
 from sklearn.svm import SVC, LinearSVC
 
-from frnn.models.baselines.blocks import described, map_rows
+from frnn.models.baselines.base import (
+    Arrays,
+    Example,
+    Layout,
+    Task,
+    check_layout,
+    columns,
+    described,
+    map_rows,
+)
 from frnn.models.baselines.features import levels, scaled, scaling
 from frnn.models.baselines.sample import Sample, draw
-from frnn.models.baselines.stored import Layout, check_layout, columns
-from frnn.models.baselines.task import Arrays, Example, Task
 from frnn.primitives.errors import InputError
 
 _SAMPLES = 4000

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from frnn.models.baselines.base import Arrays, Example, Layout, Task, check_indices, check_layout
 from frnn.models.baselines.features import by_signal
 from frnn.models.baselines.sample import in_time
-from frnn.models.baselines.stored import Layout, check_indices, check_layout
-from frnn.models.baselines.task import Arrays, Example, Task
 from frnn.primitives.errors import InputError, suggest
 
 log = logging.getLogger(__name__)

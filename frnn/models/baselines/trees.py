@@ -7,10 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from frnn.models.baselines.blocks import described, map_rows
+from frnn.models.baselines.base import (
+    Arrays,
+    Layout,
+    Task,
+    check_indices,
+    check_layout,
+    columns,
+    described,
+    map_rows,
+    require,
+)
 from frnn.models.baselines.features import levels_and_changes
-from frnn.models.baselines.stored import Layout, check_indices, check_layout, columns, require
-from frnn.models.baselines.task import Arrays, Task
 
 _LAYOUT: Layout = {
     "roots": (np.int32, "trees"),

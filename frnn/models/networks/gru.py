@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.kernels import GRU, LayerState, LayerWeights, as_sums, run_layer
+from frnn.models.kernels import GRU, LayerState, LayerWeights, as_sums, run_layer
 from frnn.models.network import Network, NetworkSpec
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.kernels import LSTM, LayerState, LayerWeights, run_layer
+from frnn.models.kernels import LSTM, LayerState, LayerWeights, run_layer
 from frnn.models.network import Network, NetworkSpec
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from frnn.sources.archives import disruption_py
 from frnn.sources.archives.containers import open_root
-from frnn.sources.archives.folders import format_of, open_file, open_folder
+from frnn.sources.archives.recognise import format_of, open_file, open_folder
 from frnn.sources.source import ReadOptions, Source
 
 __all__ = ["open_archive"]

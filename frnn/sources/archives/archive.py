@@ -1,14 +1,17 @@
 """Shots in files that are opened one at a time."""
 
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import RawShot, ShotId
-from frnn.sources.archives.containers import Group, open_root
+from frnn.primitives.shot import RawShot, Series, ShotId
+from frnn.sources.archives.containers import Group, Variable, open_root
 from frnn.sources.source import ReadOptions
+from frnn.sources.tables.bookkeeping import PER_SECOND
 
 
 @dataclass(frozen=True)
@@ -62,3 +65,89 @@ def number_in_name(path: Path) -> int:
             f"{path}: holds no shot number, so its name must, as in 30421{path.suffix}"
         )
     return int(max(runs, key=len))
+
+
+FASTEST = 25e3
+"""Hz. Taken unasked, faster signals would fill memory and drag the time step down with them."""
+_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A signal whose values are still on disk."""
+
+    name: str
+    variable: Variable
+    time: np.ndarray
+    """(samples,) seconds, as recorded."""
+    time_axis: int = 0
+    coordinates: Variable | None = None
+    only_if_named: bool = False
+
+    @property
+    def fast(self) -> bool:
+        steps = np.abs(np.diff(self.time[np.isfinite(self.time)][:1000]))
+        return bool(steps.any() and np.median(steps[steps > 0]) * FASTEST < 1)
+
+    def load(self) -> Series:
+        """In order of time. Samples without a time are dropped; of repeats the last stands."""
+        values = np.moveaxis(self.variable.values(), self.time_axis, 0)
+        if self.time.shape != values.shape[:1]:
+            raise ValueError(f"'{self.name}' has {len(values)} samples and {self.time.size} times")
+        coordinates = self.coordinates.values() if self.coordinates else None
+        rows = _in_order(self.time)
+        if coordinates is not None and coordinates.ndim == 2:
+            coordinates = np.moveaxis(coordinates, self.time_axis, 0)[rows]
+        return Series(self.time[rows], values[rows], self.variable.unit, coordinates)
+
+
+def is_wanted(name: str, wanted: Container[str] | None) -> bool:
+    return wanted is None or name.casefold() in wanted
+
+
+def load(recordings: Iterable[Recording], wanted: Container[str] | None) -> dict[str, Series]:
+    """All of them if they were asked for by name; otherwise those that suit a first look."""
+    chosen = list(recordings)
+    if wanted is None and chosen:
+        chosen = [one for one in chosen if not (one.only_if_named or one.fast)]
+        if not chosen:
+            raise ValueError("all its signals are fast or wide; choose `signals`, and set `dt`")
+    loaded = {one.name: one.load() for one in chosen}
+    return {name: series for name, series in loaded.items() if len(series.time)}
+
+
+def passed_over(recordings: Iterable[Recording]) -> list[str]:
+    """Notes on what `load` takes only by name."""
+    fast, wide = [], []
+    for one in recordings:
+        if one.fast:
+            fast.append(one.name)
+        elif one.only_if_named:
+            wide.append(one.name)
+    kinds = {f"Signals faster than {FASTEST / 1e3:g} kHz": fast, "Arrays of channels": wide}
+    return [
+        f"{kind} are read only when named: {listed(names)}."
+        for kind, names in kinds.items()
+        if names
+    ]
+
+
+def listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def seconds(time: Variable, declared: str | None) -> np.ndarray:
+    """By the variable's own unit, else by the declared one."""
+    unit = time.unit.casefold() or declared or "s"
+    if unit not in PER_SECOND and not declared:
+        raise ValueError(f"'{time.name}' is in '{time.unit}'; declare time_unit=s, ms or us")
+    return time.values().astype(np.float64) / PER_SECOND.get(unit, PER_SECOND[declared or "s"])
+
+
+def _in_order(time: np.ndarray) -> np.ndarray | slice:
+    finite = np.isfinite(time)
+    if finite.all() and (np.diff(time) > 0).all():
+        return slice(None)
+    latest_first = np.flatnonzero(finite)[::-1]
+    return latest_first[np.unique(time[latest_first], return_index=True)[1]]

@@ -13,9 +13,8 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
-from frnn.sources.archives.archive import Format
+from frnn.sources.archives.archive import Format, is_wanted
 from frnn.sources.archives.containers import Group, Hdf5Group, Variable, text
-from frnn.sources.archives.recordings import is_wanted
 from frnn.sources.source import ReadOptions, Source
 from frnn.sources.tables import open_frame
 

@@ -9,9 +9,16 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from frnn.primitives.shot import RawShot, ShotId
-from frnn.sources.archives.archive import Format, number_in_name
+from frnn.sources.archives.archive import (
+    Format,
+    Recording,
+    is_wanted,
+    load,
+    number_in_name,
+    passed_over,
+    seconds,
+)
 from frnn.sources.archives.containers import Group
-from frnn.sources.archives.recordings import Recording, is_wanted, load, passed_over, seconds
 from frnn.sources.source import ReadOptions
 
 GROUPS = (

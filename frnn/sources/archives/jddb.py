@@ -5,12 +5,18 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
-from frnn.sources.archives.archive import Format, number_in_name
+from frnn.sources.archives.archive import (
+    Format,
+    Recording,
+    is_wanted,
+    load,
+    number_in_name,
+    passed_over,
+)
 from frnn.sources.archives.containers import MAX_VALUES, Group, Variable, text
-from frnn.sources.archives.recordings import Recording, is_wanted, load, passed_over
 from frnn.sources.quench import until
 from frnn.sources.source import ReadOptions
-from frnn.sources.tables.timing import PER_SECOND, SUSPECT_TIME
+from frnn.sources.tables.bookkeeping import PER_SECOND, SUSPECT_TIME
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.wording import counted
+from frnn.primitives.formatting import counted
 from frnn.sources.tables import limits
-from frnn.sources.tables.cells import parse_cells
 from frnn.sources.tables.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
 from frnn.sources.tables.table import Table, first
 from frnn.sources.tables.text import read_text
+from frnn.sources.tables.values import parse_cells
 
 BLANK = r'^[\s,;|"]*$'
 QUOTED_CELL = re.compile(rb'(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?=[\n,;\t|])')

@@ -6,12 +6,11 @@ import pandas as pd
 
 from frnn.primitives.errors import InputError
 from frnn.sources.source import ReadOptions, Source
+from frnn.sources.tables.bookkeeping import merge_columns
 from frnn.sources.tables.delimited import Finder, read_delimited
-from frnn.sources.tables.frame import read_frame
+from frnn.sources.tables.frame import read_frame, read_parquet
 from frnn.sources.tables.layout import find_layout
 from frnn.sources.tables.long_table import LongTable
-from frnn.sources.tables.parquet import read_parquet
-from frnn.sources.tables.repeats import merge_columns
 from frnn.sources.tables.table import Table
 
 NOT_TABLES = {

@@ -7,13 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.formatting import counted
 from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
-from frnn.primitives.wording import counted
 from frnn.sources.source import Columns, ReadOptions
-from frnn.sources.tables import identity, limits, timing
-from frnn.sources.tables.headers import Header, bare, find_column
-from frnn.sources.tables.repeats import merge_columns, merge_rows
-from frnn.sources.tables.table import Table, first
+from frnn.sources.tables import bookkeeping as identity
+from frnn.sources.tables import limits
+from frnn.sources.tables.bookkeeping import (
+    check_unit,
+    label_from_countdown,
+    merge_columns,
+    merge_rows,
+    seconds,
+    stated_unit,
+)
+from frnn.sources.tables.table import Header, Table, bare, find_column, first
 from frnn.sources.tables.values import signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
@@ -59,20 +66,20 @@ class LongTable:
         if not len(table.places):
             raise InputError(f"{table.name}: has a header and no rows")
 
-        unit = timing.stated_unit(table, time_header, options.time_unit)
+        unit = stated_unit(table, time_header, options.time_unit)
         rows = self._rows = _sort(table, shot_header, time_header, unit, options)
         self.shots: Sequence[ShotId] = list(rows.spans)
         self._time = rows.time[rows.time_starts]
         times = [self._time[span.merged] for span in rows.spans.values()]
-        notes += timing.check_unit(table.name, self.shots, times, unit)
+        notes += check_unit(table.name, self.shots, times, unit)
 
         self._label_header = find_column(table.headers, columns.label)
         self._countdown = None
         if self._label_header is None:
             notes.append(_unlabelled(table, columns))
         else:
-            unit = timing.stated_unit(table, self._label_header, None) or unit
-            self._countdown = timing.seconds(table, self._label_header, unit)[rows.order]
+            unit = stated_unit(table, self._label_header, None) or unit
+            self._countdown = seconds(table, self._label_header, unit)[rows.order]
 
         self._dates, date_notes = _dates(table, columns, rows)
         self._signals, signal_notes = _signals(table, columns, rows)
@@ -86,7 +93,7 @@ class LongTable:
         if self._countdown is not None:
             where = f"{self._name}, {shot}: column {self._label_header!r}"
             time, countdown = self._rows.time[written], self._countdown[written]
-            label = timing.label_from_countdown(time, countdown, where)
+            label = label_from_countdown(time, countdown, where)
         time = self._time[merged].copy()
         series = {
             header.name: Series(
@@ -104,7 +111,7 @@ def _sort(
     number = identity.shot_numbers(table, shot_header)
     machine_header = find_column(table.headers, options.columns.machine)
     machine, names = identity.machines(table, machine_header, options.machine)
-    time = timing.seconds(table, time_header, unit)
+    time = seconds(table, time_header, unit)
     if not np.isfinite(time).all():
         raise table.error(first(~np.isfinite(time)), f"column {time_header!r} has no finite time")
 

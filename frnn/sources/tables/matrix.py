@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 from frnn.sources.tables import limits
-from frnn.sources.tables.cells import is_text
 from frnn.sources.tables.files import load_table
-from frnn.sources.tables.headerless import find_numeric_layout
+from frnn.sources.tables.layout import find_numeric_layout
 from frnn.sources.tables.table import Table
 from frnn.sources.tables.text import read_bytes
-from frnn.sources.tables.values import numbers, signal
+from frnn.sources.tables.values import is_text, numbers, signal
 
 # A last line that stops partway through a number, after a line that ends as 1.23456e+06 does.
 CUT_SHORT = re.compile(rb"\.\d{5,}e[-+]\d\d\r?\n[^\n]*[ \t,]-?\d(?:\.\d*(?:e[-+]?\d?)?)?\Z")

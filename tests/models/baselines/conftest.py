@@ -4,9 +4,9 @@ import h5py
 import numpy as np
 import pytest
 
+from frnn.models.baselines.base import Example, Task
 from frnn.models.baselines.fitting import fit_baseline
-from frnn.models.baselines.settings import BaselineSettings
-from frnn.models.baselines.task import Example, Task
+from frnn.models.settings import BaselineSettings
 from frnn.primitives.hdf5 import read_arrays, write_arrays
 from frnn.primitives.shot import ShotId, Signal
 

@@ -7,10 +7,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 from frnn.models.baselines import boosting, forest, mlp, svm, trees
+from frnn.models.baselines.base import Example
 from frnn.models.baselines.features import levels_and_changes, scaled
 from frnn.models.baselines.fitting import fit_baseline, score_baseline
 from frnn.models.baselines.sample import draw
-from frnn.models.baselines.task import Example
 
 
 def rows_of(task, shots, describe=levels_and_changes):

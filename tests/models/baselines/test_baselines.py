@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 import frnn
 from frnn.models.baselines.fitting import fit_baseline, score_baseline
-from frnn.models.baselines.settings import BASELINES
+from frnn.models.settings import BASELINES
 from frnn.primitives.errors import InputError
 from tests import synthetic
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import frnn
+from frnn.preprocess.layers import load_recipe
 from frnn.preprocess.pipeline import open_shots
-from frnn.preprocess.recipe_files import recipe_for
 from tests.sources.archives import mast_files
 
 
 def prepared(path, *overrides):
     """Each shot, with its values by the names of the signals."""
-    with open_shots(recipe_for(path, overrides)) as opened:
+    with open_shots(load_recipe(path, overrides)) as opened:
         layout = opened.recipe.layout
         return [
             (shot, {signal.name: values for signal, values, _ in shot.by_signal(layout)})

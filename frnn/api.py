@@ -1,0 +1,233 @@
+"""What the commands do, as functions. `frnn` exports them; docs/python.md shows them at work.
+
+Each imports what it needs, so that looking at a table never waits for JAX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from frnn.primitives.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from frnn.config import Config
+    from frnn.hardware.world import World
+    from frnn.preprocess.layers import Data
+    from frnn.primitives.settings import Overrides
+    from frnn.run import Run
+    from frnn.studies.outputs import Out
+
+
+def simulate(
+    shots: int,
+    out: str | PathLike[str],
+    *,
+    machine: str = "large",
+    seed: int = 0,
+    dt: float = 0.005,
+    profiles: bool = True,
+) -> Path:
+    """Write a store of simulated shots, sampled every `dt` seconds, and give its path."""
+    from frnn import plant
+    from frnn.hardware.startup import start_jax
+    from frnn.preprocess.pipeline import from_simulation
+
+    start_jax()
+    machine = machine.removeprefix("simulated-")  # as its shots name it
+    raw = plant.simulate(shots, machine, seed, dt=dt, profile_points=32 if profiles else 0)
+    from_simulation(raw, dt, f"the {machine} simulated machine, seed {seed}").save(Path(out))
+    return Path(out)
+
+
+def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()) -> Path:
+    """Resample a source into a store, and give its path. Overrides are keys of a recipe."""
+    from frnn.preprocess.layers import load_recipe
+    from frnn.preprocess.pipeline import open_shots
+
+    with open_shots(load_recipe(source, overrides), source) as prepared:
+        prepared.save(Path(out))
+    return Path(out)
+
+
+def inspect(
+    source: Data, overrides: Overrides = (), *, write_recipe: str | PathLike[str] | None = None
+) -> dict[str, Any]:
+    """What a source holds: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more.
+
+    `write_recipe` names a new file for a recipe to start from.
+    """
+    from frnn.preprocess.layers import load_recipe
+    from frnn.preprocess.summary import inspect_source
+
+    starter = Path(write_recipe) if write_recipe else None
+    return inspect_source(load_recipe(source, overrides), source, starter)
+
+
+def audit_source(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
+    """Whether the shots give their labels away: `findings`, `coverage` and `exclusions`.
+
+    Overrides are keys of a recipe, and `alarm.*`.
+    """
+    from frnn.config import Config
+    from frnn.preprocess.audit import audit_store
+    from frnn.preprocess.layers import load_recipe
+    from frnn.preprocess.pipeline import temporary_store
+    from frnn.primitives.settings import as_changes, load_settings
+
+    changes = as_changes(overrides)
+    alarm = {key: changes.pop(key) for key in list(changes) if key.split(".")[0] == "alarm"}
+    settings = load_settings(Config, {}, alarm).alarm
+    with temporary_store(load_recipe(source, changes), source) as store:
+        return audit_store(store, store.entries, settings).as_json()
+
+
+def fit(
+    config: str | PathLike[str] | Mapping[str, Any] | None = None,
+    overrides: Overrides = (),
+    *,
+    quiet: bool = False,
+) -> Run:
+    """Train, tune the alarm and write the report, or resume the run that `out` holds.
+
+    `config` is a YAML file or its content. Under an MPI launcher every rank must call this, and
+    an error on one ends them all. SIGUSR1 or SIGTERM saves a checkpoint and raises SystemExit(75).
+    """
+    with _job(config, overrides, quiet) as (settings, world):
+        from frnn.train.job import run_job
+
+        run_job(settings, world)
+        return load_run(settings.out)
+
+
+def crossval(
+    config: str | PathLike[str] | Mapping[str, Any] | None = None,
+    overrides: Overrides = (),
+    *,
+    folds: int | None = None,
+    seeds: int = 1,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """`fit` a run for each fold and seed in subfolders of `out`, and give their summary.
+
+    There are 5 folds by default, or those that `data.split.file` names.
+    """
+    with _job(config, overrides, quiet) as (settings, world):
+        from frnn.studies.crossval import cross_validate
+
+        return cross_validate(settings, folds, seeds, world)
+
+
+def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
+    """A row for each run or cross-validation, with its paired difference from the first.
+
+    They must share their test shots and warning times. `out` names files to write: the table as
+    .csv or .md, and for single runs their ROC curves as .pdf, .svg or .png, or a report as .html.
+    """
+    from frnn.studies.compare import compare
+
+    if len(runs) == 1 and isinstance(runs[0], list | tuple):
+        raise InputError("give the runs one by one, as in compare(*runs)")
+    return compare(
+        [Path(run) if isinstance(run, str | PathLike) else run.path for run in runs], out
+    )
+
+
+def load_run(path: str | PathLike[str]) -> Run:
+    """Open a finished run. It needs nothing outside its folder."""
+    from frnn.hardware.startup import start_jax
+    from frnn.run import Run
+
+    start_jax()
+    return Run(Path(path))
+
+
+@contextmanager
+def _job(
+    config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides, quiet: bool
+) -> Iterator[tuple[Config, World]]:
+    """Ranks meet before anything else can fail, and only the root reads and speaks."""
+    from frnn.config import load_config
+    from frnn.hardware.world import join_world
+    from frnn.primitives.formatting import log_to_stderr
+    from frnn.primitives.interruption import stop_at_once
+
+    with stop_at_once(), join_world() as world, log_to_stderr(quiet or not world.is_root):
+        _refuse_shots_in_memory(config, overrides)
+        yield world.on_root(lambda: load_config(config, overrides)), world
+
+
+def _refuse_shots_in_memory(config: object, overrides: Overrides) -> None:
+    """A run records its source's path, to resume and to explain, so it needs one."""
+    source = overrides.get("data.source") if isinstance(overrides, Mapping) else None
+    if not isinstance(config, str | PathLike | Mapping | None) or not isinstance(
+        source, str | PathLike | None
+    ):
+        raise InputError(
+            "training takes a configuration, whose data.source is a path; for shots in memory, "
+            'that is what frnn.make_store(shots, "shots.h5") gives'
+        )
+
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from frnn.primitives.settings import Overrides
+
+
+@dataclass(frozen=True, eq=False)
+class SweepResult:
+    """A sweep as it stood when this job had no trial left to take."""
+
+    path: Path
+    table: pd.DataFrame
+    """A row a trial, the best first. All figures are of validation shots."""
+    best: Path | None
+    """A configuration for `fit`. None only while other jobs have yet to complete a trial."""
+    figures: Mapping[str, Path]
+    """PNG files: `history`, `parameters` and `curves`."""
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def run_sweep(
+    config: str | PathLike[str] | Mapping[str, Any],
+    overrides: Overrides = (),
+    *,
+    quiet: bool = False,
+) -> SweepResult:
+    """Search for the best configuration on validation shots, or join the sweep that `out` holds.
+
+    `config` is a sweep's YAML file or its content. Under an MPI launcher every rank must call this,
+    and each trains trials of its own.
+    """
+    from frnn.hardware.world import join_world
+    from frnn.primitives.formatting import log_to_stderr
+    from frnn.primitives.interruption import stop_at_once
+
+    with join_world() as world, log_to_stderr(quiet), stop_at_once():
+        world.on_root(_require_optuna)
+        from frnn.studies.sweep.checks import checked
+        from frnn.studies.sweep.results import describe
+        from frnn.studies.sweep.settings import load_sweep
+        from frnn.studies.sweep.worker import work_on
+
+        plan, table = work_on(world.on_root(lambda: checked(load_sweep(config, overrides))), world)
+    folder, any_complete = plan.folder, (table.state == "complete").any()
+    best, figures = (folder.best, folder.figures) if any_complete else (None, {})
+    return SweepResult(folder.path, table, best, figures, describe(plan, table))
+
+
+def _require_optuna() -> None:
+    try:
+        import optuna  # noqa: F401
+    except ImportError as error:
+        raise InputError("sweeps need Optuna; `pip install 'frnn[sweep]'` adds it") from error

@@ -1,1 +1,0 @@
-"""The public functions and the public `Run`, which `frnn` itself exports."""

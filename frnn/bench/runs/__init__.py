@@ -1,1 +1,0 @@
-"""Benchmarks of whole runs on simulated shots, each in a fresh process, as a user's is."""

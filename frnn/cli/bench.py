@@ -1,0 +1,297 @@
+"""Commands that measure speed."""
+
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from frnn.cli.arguments import Json, Overrides
+from frnn.primitives.errors import InputError, suggest
+
+
+def step(
+    cell: Annotated[Literal["lstm", "gru"], typer.Option("--type")] = "lstm",
+    layers: Annotated[int, typer.Option(min=1)] = 2,
+    width: Annotated[int, typer.Option(min=1)] = 200,
+    batch: Annotated[int, typer.Option(min=1)] = 128,
+    length: Annotated[int, typer.Option(min=1)] = 128,
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto",
+    loop: Literal["auto", "fused", "scan"] = "auto",
+    profiles: Annotated[bool, typer.Option(help="Encode two profiles of 64 points too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Time one training step beside PyTorch and stock Flax."""
+    from frnn.tools.bench.step import bench_step
+
+    shape = {"layers": layers, "width": width, "batch": batch, "length": length}
+    result = bench_step(type=cell, **shape, precision=precision, loop=loop, profiles=profiles)
+    if as_json:
+        typer.echo(json.dumps(result, indent=2))
+        return
+    network = f"{layers} x {width} {cell.upper()}{' with profiles' * profiles}"
+    typer.echo(f"{network}, batch {batch}, length {length}, on {result['device']}")
+    floors = {f"{name} floor": ms for name, ms in result["floors"].items()}
+    for name, ms in {"frnn": result["ms"], **result["peers"], **floors}.items():
+        typer.echo(f"  {name:32} {ms:9.3f} ms  {ms / result['ms']:6.2f} x")
+    typer.echo(f"{result['parameters']:,} parameters; the step holds {result['peak_mb']:,.1f} MB")
+
+
+def grid(
+    out: Annotated[list[Path] | None, typer.Option(help="A .png, .svg or .pdf to draw.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Time the training step on a GPU for a table of shapes, beside PyTorch."""
+    import pandas as pd
+
+    from frnn.studies.outputs import FIGURE_SUFFIXES, Outputs
+    from frnn.tools.bench.grid import bench_grid, describe, draw
+
+    outputs = Outputs("frnn bench grid", (), FIGURE_SUFFIXES)
+    figures = outputs.check(out or ())
+    result = bench_grid()
+    typer.echo(json.dumps(result, indent=2) if as_json else describe(result))
+    outputs.write(figures, pd.DataFrame(), lambda: draw(result))
+
+
+Count = Annotated[int, typer.Option(min=1)]
+Epochs = Annotated[int, typer.Option(min=2)]
+Shots = Annotated[int, typer.Option(min=40, help="Simulated.")]
+
+
+def scoring(
+    shots: Count = 1024,
+    steps: Annotated[int, typer.Option(min=2)] = 4096,
+    layers: Count = 2,
+    width: Count = 200,
+    as_json: Json = False,
+) -> None:
+    """Time the scoring of whole shots beside PyTorch."""
+    from frnn.tools.bench.scoring import bench_scoring
+
+    result = bench_scoring(shots=shots, steps=steps, layers=layers, width=width)
+    ours = {
+        f"frnn, {result['precision']}, {result['loop']}": result["ms"],
+        "frnn, fp32, scan": result["fp32_ms"],
+    }
+    lines = [
+        f"  {name:32} {ms:9.1f} ms  {ms / result['ms']:5.1f} x"
+        for name, ms in (ours | result["peers"]).items()
+    ]
+    title = f"{shots:,} shots of {steps:,} steps, {layers} x {width} LSTM, on {result['device']}"
+    _show(result, as_json, title, *lines)
+
+
+def run(
+    shots: Shots = 4500,
+    steps: Annotated[int, typer.Option(min=25, max=50_000, help="In a mean shot.")] = 20_000,
+    epochs: Epochs = 15,
+    layers: Count = 2,
+    width: Count = 200,
+    batch: Count = 128,
+    store: Annotated[
+        Path | None, typer.Option(help="Keep the store here, or use the one that is here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Time `frnn train` on a JET-size store, in memory and with a tenth of that."""
+    from frnn.tools.bench.runs import bench_run, make_large_store
+
+    with _scratch() as folder:
+        store = store or folder / "shots.h5"
+        if not store.exists():
+            make_large_store(store, shots, steps)
+        result = bench_run(store, folder, epochs=epochs, layers=layers, width=width, batch=batch)
+    size, rates = result["store"], result["rates"]
+    whole, tight = result["in_memory"], result["tenth_of_the_memory"]
+    _show(
+        result,
+        as_json,
+        f"{size['shots']:,} shots of {size['steps']:,.0f} steps x {size['signals']} signals, "
+        f"{size['gb']:.2f} GB; {result['hardware']}",
+        f"start to report: {whole['seconds']:.1f} s for {epochs} epochs, with an empty cache",
+        f"an epoch: {whole['epoch_seconds']['epoch']:.2f} s, "
+        f"{rates['epoch_to_bare_step']:.0%} of the bare step's rate, "
+        f"or {rates['epoch_with_validation_to_bare_step']:.0%} with validation",
+        f"in a tenth of the store's size: {rates['tenth_to_in_memory']:.0%} of that rate",
+        f"peak host memory: {whole['peak_host_mb']:,.0f} MB, and {tight['peak_host_mb']:,.0f} MB",
+    )
+
+
+def devices(as_json: Json = False) -> None:
+    """Time an epoch on the GPU and on the CPU, for three models and three numbers of shots."""
+    from frnn.hardware.platform import settle_platform
+    from frnn.tools.bench.runs import bench_devices
+
+    settle_platform("gpu")
+    with _scratch() as folder:
+        result = bench_devices(folder)
+    lines = [
+        f"  {row['layers']} x {row['width']:<4} {row['shots']:6,} shots"
+        f" {row['cpu']['epoch']:8.3f} s {row['device']['epoch']:8.3f} s {row['speed_up']:6.1f} x"
+        for row in result["rows"]
+    ]
+    title = f"an epoch of simulated shots on {result['cpu_cores']} cores and on {result['device']}"
+    _show(result, as_json, title, *lines)
+
+
+def precision(
+    shots: Shots = 4000,
+    seeds: Count = 3,
+    epochs: Epochs = 20,
+    layers: Count = 2,
+    width: Count = 200,
+    as_json: Json = False,
+) -> None:
+    """Compare fp16 with fp32 in speed, memory and final auc."""
+    from frnn.tools.bench.runs import bench_precision
+
+    with _scratch() as folder:
+        sizes = {"shots": shots, "seeds": seeds, "epochs": epochs, "layers": layers, "width": width}
+        result = bench_precision(folder, **sizes)
+
+    def line(name: str) -> str:
+        own = result[name]
+        areas = ", ".join(f"{area:.3f}" for area in own["auc_by_seed"])
+        return (
+            f"  {name}: a step takes {own['step_ms']:.3f} ms and {own['step_mb']:,.0f} MB, "
+            f"an epoch {own['epoch_seconds']:.3f} s; auc {own['auc']:.3f} ({areas})"
+        )
+
+    title = f"{layers} x {width} LSTM, {shots:,} simulated shots, on {result['device']}"
+    _show(result, as_json, title, line("fp32"), line("fp16"))
+
+
+def _show(result: dict[str, Any], as_json: bool, *lines: str) -> None:
+    typer.echo(json.dumps(result, indent=2) if as_json else "\n".join(lines))
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="frnn-bench-") as folder:
+        yield Path(folder)
+
+
+_PARTS = ("measure", "project", "converge")
+
+
+def scaling(
+    overrides: Overrides = None,
+    parts: Annotated[str, typer.Option(help="Which to run.")] = ",".join(_PARTS),
+    config: Annotated[Path | None, typer.Option(help="Yours, in place of a small LSTM.")] = None,
+    shots: Annotated[int | None, typer.Option(min=20, help="To simulate; 4,000 if unset.")] = None,
+    target: Annotated[float, typer.Option(help="The validation auc to reach.")] = 0.95,
+    ranks: Annotated[str | None, typer.Option(help="To measure, as 2,4,8; all that fit.")] = None,
+    launcher: Annotated[str | None, typer.Option(help="Such as srun; -n N is added.")] = None,
+    latency: Annotated[float, typer.Option(help="To project with, in microseconds.")] = 5.0,
+    bandwidth: Annotated[float, typer.Option(help="To project with, in GB/s a GPU.")] = 12.5,
+    step_ms: Annotated[float | None, typer.Option(help="To project from, if known.")] = None,
+    workers: Annotated[str, typer.Option(help="To emulate.")] = "1,4,16,64,256",
+    jobs: Annotated[int | None, typer.Option(min=1, help="Emulations at once; one a core.")] = None,
+    out: Annotated[list[Path] | None, typer.Option(help="A .png, .svg or .pdf to draw.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Time training on more ranks, project to 6,000 GPUs, and emulate large batches."""
+    chosen = [part.strip() for part in parts.split(",")]
+    for part in chosen:
+        if part not in _PARTS:
+            hint = suggest(part, _PARTS) or f"; the parts are {', '.join(_PARTS)}"
+            raise InputError(f"--parts: '{part}' is not a part{hint}")
+    if not 0 < target <= 1:
+        raise InputError(f"--target should be an area above 0 and at most 1, not {target:g}")
+    for flag, value in {"latency": latency, "bandwidth": bandwidth, "step-ms": step_ms}.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{flag} should be a number above 0, not {value:g}")
+    launched = None if ranks is None else _counts("ranks", ranks)
+    emulated = _counts("workers", workers)
+
+    import pandas as pd
+
+    from frnn.studies.outputs import FIGURE_SUFFIXES, Outputs
+    from frnn.tools.bench.scaling.bench import bench_scaling
+    from frnn.tools.bench.scaling.plots import draw
+    from frnn.tools.bench.scaling.projection import Interconnect
+    from frnn.tools.bench.scaling.text import describe
+    from frnn.tools.bench.scaling.workload import load_workload
+
+    outputs = Outputs("frnn bench scaling", (), FIGURE_SUFFIXES)
+    figures = outputs.check(out or ())
+    result = bench_scaling(
+        load_workload(config, overrides or ()),
+        chosen,
+        shots=shots,
+        target=target,
+        ranks=launched,
+        launcher=launcher,
+        link=Interconnect(latency / 1e6, bandwidth * 1e9),
+        step=step_ms and step_ms / 1e3,
+        workers=emulated,
+        jobs=jobs,
+    )
+    typer.echo(json.dumps(result, indent=2) if as_json else describe(result))
+    outputs.write(figures, pd.DataFrame(), lambda: draw(result))
+
+
+def _counts(flag: str, text: str) -> list[int]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and 0 < float(word) <= 2**16 for word in words):
+        raise InputError(f"--{flag} should be counts from 1 to 65,536, as 1,2,4, not '{text}'")
+    return list(map(int, words))
+
+
+def preprocess(
+    shots: Annotated[int, typer.Option(help="Also runs ten times as many.")] = 20,
+    profiles: bool = True,
+    as_json: Json = False,
+) -> None:
+    """Time FRNN-format text into the store, beside numpy.loadtxt, on one core."""
+    from frnn.tools.bench.preprocess import bench_preprocess
+
+    result = bench_preprocess(shots, profiles=profiles)
+    if as_json:
+        typer.echo(json.dumps(result, indent=2))
+        return
+    for size in result["sizes"]:
+        ours, theirs = size["frnn"]["cpu_s"], size["loadtxt"]["cpu_s"]
+        typer.echo(
+            f"{size['shots']:6,} shots: frnn {ours:.2f} s into the store, "
+            f"loadtxt {theirs:.2f} s to parse; peak memory {size['peak_mb']:.0f} MB"
+        )
+    time, memory = result["time_growth"]["cpu"], result["memory_growth"]
+    typer.echo(f"{result['speed']['cpu']:.2f} x as fast as loadtxt")
+    typer.echo(f"ten times the shots cost {time:.1f} x the time and {memory:.2f} x the memory")
+
+
+def latency(
+    layers: Annotated[int, typer.Option(min=1, max=64)] = 2,
+    width: Annotated[int, typer.Option(min=1, max=2048)] = 200,
+    steps: Annotated[int, typer.Option(min=1, help="Timed for each.")] = 20_000,
+    as_json: Json = False,
+) -> None:
+    """Time one step of an exported LSTM in C, beside ONNX Runtime and the Python stream."""
+    from frnn.tools.bench.latency import bench_latency
+
+    result = bench_latency(layers=layers, width=width, steps=steps)
+    if as_json:
+        typer.echo(json.dumps(result, indent=2))
+        return
+    typer.echo(f"{layers} x {width} LSTM, {result['signals']} signals, in microseconds a step")
+    typer.echo(f"  {'':36} {'median':>9} {'p99':>9} {'worst':>9}")
+    for name, figures in result["us"].items():
+        typer.echo(f"  {name:36}" + "".join(f" {figure:9.1f}" for figure in figures.values()))
+
+
+app = typer.Typer(help="Measure speed beside the peers.", no_args_is_help=True)
+for command in (step, grid, scoring, run, devices, precision, scaling, preprocess, latency):
+    app.command()(command)
+
+
+@app.callback()
+def _settle() -> None:
+    from frnn.hardware.platform import settle_platform
+
+    settle_platform()

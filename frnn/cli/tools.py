@@ -1,0 +1,94 @@
+"""Commands that convert FRNN's configuration, examine a node and write Slurm jobs."""
+
+import json
+import logging
+import shlex
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from frnn.cli.arguments import Json, Overrides
+
+log = logging.getLogger(__name__)
+
+
+def convert(
+    conf: Annotated[Path, typer.Argument(metavar="OLD_CONF", help="FRNN's conf.yaml.")],
+    out: Annotated[Path, typer.Option(help="The configuration to write.")],
+    overrides: Overrides = None,
+) -> None:
+    """Turn FRNN's conf.yaml into a configuration, listing what does not carry over."""
+    from frnn.tools.convert import convert_conf
+
+    result = convert_conf(conf, out, overrides or ())
+    _show("not carried over", result.dropped)
+    _show("changed in meaning", result.changed)
+    if result.absent:
+        log.warning(
+            "not found: %s; convert with data.source=ROOT if the data lies elsewhere",
+            ", ".join(map(str, result.absent)),
+        )
+    if result.split:
+        typer.echo(f"split: {result.split}")
+    typer.echo(f"configuration: {out}\nnext: frnn train {shlex.quote(str(out))}")
+
+
+def _show(title: str, reasons: Mapping[str, str]) -> None:
+    by_reason = defaultdict(list)
+    for key, reason in reasons.items():
+        by_reason[reason].append(key)
+    if by_reason:
+        typer.echo(f"{title}:")
+    for reason, keys in by_reason.items():
+        line = f"{', '.join(keys)}: {reason}"
+        typer.echo(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    "))
+
+
+def doctor(as_json: Json = False) -> None:
+    """Say what this node offers and what is wrong, alone or under mpirun or srun."""
+    from frnn.tools.doctor import text
+    from frnn.tools.doctor.examine import examine
+
+    report = examine()
+    if report is None:  # a failing status here could end the first rank before it has spoken
+        return
+    typer.echo(json.dumps(text.as_json(report), indent=2) if as_json else text.as_text(report))
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def slurm(
+    conf: Annotated[
+        Path, typer.Argument(metavar="CONF", help="A configuration of training or of a sweep.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="Each as dotted.key=value; site.KEY=value changes the profile."),
+    ] = None,
+    site: Annotated[
+        Path | None,
+        typer.Option(metavar="PROFILE", help="The cluster's profile; else one GPU for an hour."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A script to write.")] = None,
+    submit: Annotated[bool, typer.Option("--submit", help="Hand the job to sbatch.")] = False,
+) -> None:
+    """Print, write or submit a Slurm job that requeues itself until it is done."""
+    from frnn.tools.slurm import job as delivery
+    from frnn.tools.slurm.job import make_job
+
+    job = make_job(conf, overrides or (), site)
+    if out:
+        delivery.save(job.script, out)
+        typer.echo(f"script: {out}")
+    if submit:
+        number = delivery.submit(job.script)
+        log = job.log.replace("%j", number).replace("%A", number).replace("%a", "*")
+        typer.echo(f"job: {number}\nlog: {log}")
+    elif out:
+        typer.echo(f"next: sbatch {shlex.quote(str(out))}")
+    else:
+        typer.echo(job.script, nl=False)

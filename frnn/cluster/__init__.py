@@ -1,1 +1,0 @@
-"""Working on a cluster: Slurm jobs, and the diagnosis of a node."""

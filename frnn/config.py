@@ -1,0 +1,162 @@
+"""The keys of a training configuration, and loading one. docs/training.md describes the keys."""
+
+import shlex
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from frnn.evaluate import AlarmSettings
+from frnn.models.settings import ModelSettings, TargetSettings
+from frnn.preprocess.layers import as_adjustments
+from frnn.preprocess.normalise import NormaliserSettings
+from frnn.preprocess.recipe import Recipe
+from frnn.preprocess.splits import SplitSettings
+from frnn.primitives.errors import InputError
+from frnn.primitives.settings import (
+    InputPath,
+    InputPaths,
+    OutputPath,
+    Overrides,
+    Settings,
+    as_changes,
+    load_settings,
+)
+from frnn.primitives.yaml_file import read_yaml
+
+_USED_BY = {
+    "every": ("average", "async"),
+    "messages": ("average",),
+    "overlap": ("average",),
+    "staleness": ("async",),
+}
+
+
+class ParallelSettings(Settings):
+    sync: Literal["average", "gradient", "async"] = "average"
+    every: int | Literal["epoch"] = 1
+    messages: Literal["fp32", "fp16"] = "fp32"
+    overlap: bool = False
+    staleness: int = Field(8, ge=1)
+    """The most updates by each other rank, on average, that may land while a rank works on one."""
+
+    @field_validator("every", mode="before")
+    @classmethod
+    def _steps_or_epoch(cls, every: Any) -> Any:
+        if every != "epoch" and not (str(every).isdecimal() and int(every)):
+            raise ValueError("should be a number of steps, or 'epoch'")
+        return every
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        for key, modes in _USED_BY.items():
+            if (
+                self.sync not in modes
+                and getattr(self, key) != type(self).model_fields[key].default
+            ):
+                raise ValueError(f"{key} is for sync: {' or '.join(modes)}, not {self.sync}")
+        return self
+
+
+class DataSettings(Recipe):
+    """A recipe, and what training does with the shots that it yields."""
+
+    others: InputPaths = ()
+    """Further sources, such as other machines, of the same signals."""
+    staged: OutputPath | None = Field(None, exclude=True)
+    """A copy of the source on each host. It is gone after the job, and so never recorded."""
+    profiles: bool = True
+    split: SplitSettings = SplitSettings()
+    normaliser: NormaliserSettings = NormaliserSettings()
+
+
+class OptimiserSettings(Settings):
+    type: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = Field(2e-3, gt=0)
+    decay: float = Field(0.97, gt=0, le=1)
+    anneal: int | None = Field(None, ge=1)
+    scaling: Literal["none", "sqrt", "linear"] = "sqrt"
+    scaling_cap: float = Field(8.0, ge=1)
+    warmup: float | None = Field(None, ge=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    clip: float | None = Field(1.0, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+
+
+class TrainingSettings(Settings):
+    epochs: int = Field(40, ge=1)
+    patience: int | None = Field(8, ge=1)
+    monitor: Literal["both", "auc", "strict_auc", "loss", "last"] = "both"
+    batch: int | None = Field(None, ge=1, le=65536)
+    length: int = Field(128, ge=1, le=1_000_000)
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    loop: Literal["auto", "fused", "scan"] = "auto"
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    checkpoint_seconds: float = Field(600.0, ge=0)
+    memory_gb: float | None = Field(None, gt=0)
+    start_from: InputPath | None = None
+    balance: bool = False
+    hard_shots: float = Field(1.0, ge=1)
+    noise: float = Field(0.0, ge=0)
+    offset: float = Field(0.0, ge=0)
+    signal_dropout: float = Field(0.0, ge=0, lt=1)
+
+
+class Config(Settings):
+    out: OutputPath = Path("runs/run")
+    seed: int = Field(0, ge=0, lt=2**31)
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    alarm: AlarmSettings = AlarmSettings()
+    target: TargetSettings = Field(TargetSettings(), validate_default=True)
+    optimiser: OptimiserSettings = OptimiserSettings()
+    training: TrainingSettings = TrainingSettings()
+    parallel: ParallelSettings = ParallelSettings()
+
+    @field_validator("target")
+    @classmethod
+    def _warn_as_the_alarm_may(cls, target: TargetSettings, info: ValidationInfo) -> TargetSettings:
+        if target.warning is None and "alarm" in info.data:
+            return target.model_copy(update={"warning": info.data["alarm"].max_warning})
+        return target
+
+    @model_validator(mode="after")
+    def _something_to_learn(self) -> Self:
+        if self.target.warning and self.target.ignore_last >= self.target.warning:
+            raise ValueError("target.ignore_last should be less than target.warning")
+        return self
+
+    def as_yaml(self) -> str:
+        """Every key, but for signals only what departs from the defaults."""
+        values = self.model_dump(mode="json")
+        brief = self.data.model_dump(mode="json", exclude_defaults=True)
+        values["data"]["signals"] = brief.get("signals")
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+_FRNN_ONLY = {"fs_path", "paths", "callbacks", "num_gpus"}
+"""Top-level keys of Princeton FRNN's conf.yaml. One alone may be a slip in a file of ours."""
+
+
+def load_config(
+    config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides = ()
+) -> Config:
+    """A run's own config.yaml means that run, even if its folder has moved since."""
+    changes = as_adjustments(as_changes(overrides))
+    if config is None or isinstance(config, Mapping):
+        return load_settings(Config, config, changes)
+    path = Path(config)
+    if path.name == "config.yaml" and path.with_name("run.json").exists():
+        changes = {"out": path.parent} | changes
+    try:
+        return load_settings(Config, path, changes)
+    except InputError:
+        if path.is_file() and len(_FRNN_ONLY & read_yaml(path).values.keys()) > 1:
+            raise InputError(
+                f"{path}: is a configuration of Princeton FRNN; convert it first: "
+                f"frnn convert {shlex.quote(str(path))} --out converted.yaml"
+            ) from None
+        raise

@@ -1,5 +1,0 @@
-"""From FRNN's conf.yaml to a configuration of ours."""
-
-from frnn.config.legacy.convert import Conversion, convert_conf
-
-__all__ = ["Conversion", "convert_conf"]

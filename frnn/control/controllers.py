@@ -1,0 +1,137 @@
+"""The learnt policy, and the reference controllers that it is compared with.
+
+Each is a pytree with the policy's `reset` and `act`, and is bound by the same actuators.
+"""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from frnn.control.observation import View, features
+from frnn.control.system import System
+
+Layers = Mapping[str, Array]
+"""Of a perceptron: "0.weight", "0.bias", "1.weight" and so on. Folders store these names."""
+
+
+class Policy(NamedTuple):
+    layers: Layers
+    sees_predictor: Array | bool = True
+
+    def reset(self) -> None:
+        """Its only memory is the view's averages."""
+
+    def act(self, system: System, memory: None, view: View) -> tuple[None, Array]:
+        return None, perceptron(self.layers, inputs(system, view, self.sees_predictor))
+
+
+def inputs(system: System, view: View, sees_predictor: Array | bool) -> Array:
+    score, alarm = jnp.where(sees_predictor, view.score, 0), view.alarm & sees_predictor
+    return features(system.machine, view._replace(score=score, alarm=alarm))
+
+
+def perceptron(layers: Layers, x: Array) -> Array:
+    """Of one row of inputs."""
+    for k in range(len(layers) // 2):
+        x = (jax.nn.relu(x) if k else x) @ layers[f"{k}.weight"] + layers[f"{k}.bias"]
+    return x
+
+
+def draw_layers(key: Array, widths: list[int]) -> Layers:
+    """The last layer starts near zero, so a new policy does what its bias says."""
+    layers: dict[str, Array] = {}
+    for k, (before, after) in enumerate(pairwise(widths)):
+        gain = 0.01 if k == len(widths) - 2 else 1.0
+        weight = jax.random.normal(jax.random.fold_in(key, k), (before, after))
+        layers |= {f"{k}.weight": gain * before**-0.5 * weight, f"{k}.bias": jnp.zeros(after)}
+    return layers
+
+
+class NoAction(NamedTuple):
+    """Follows the programme, come what may."""
+
+    def reset(self) -> None:
+        return None
+
+    def act(self, system: System, memory: None, view: View) -> tuple[None, Array]:
+        return None, jnp.zeros(3)
+
+
+class RampDown(NamedTuple):
+    """Ends the shot from the predictor's first alarm. Each field is (3,), as an action is."""
+
+    at_once: ArrayLike
+    """The action taken at the alarm, from which the ramp starts."""
+    log_time: ArrayLike
+    """Of the seconds in which the action then falls by 1."""
+
+    @classmethod
+    def guess(cls) -> tuple["RampDown", "RampDown"]:
+        """A start for the search, and how far to look around it."""
+        start = cls(np.array([0, -0.7, -0.3]), np.log([0.7, 0.2, 0.5]))
+        return start, cls(np.full(3, 0.5), np.full(3, 0.8))
+
+    def reset(self) -> Array:
+        """Seconds since the alarm."""
+        return jnp.zeros(())
+
+    def act(self, system: System, since: Array, view: View) -> tuple[Array, Array]:
+        ramping = view.alarm | (since > 0)
+        # Held to a ramp: however it is tuned, every actuator is on its way down.
+        action = jnp.minimum(self.at_once, 1) - since / jnp.minimum(jnp.exp(self.log_time), 2)
+        return since + system.period * ramping, jnp.where(ramping, action, 0)
+
+
+class Rule(NamedTuple):
+    """Backs away from the density, beta, radiation and locked-mode limits, and then carries on.
+
+    It needs no predictor. Fields are (4,), by limit, and in the units of the first four gauges.
+    """
+
+    level: ArrayLike
+    """Where the response to a gauge begins."""
+    log_width: ArrayLike
+    """Of how much further it is complete."""
+    quick_lead: ArrayLike
+    slow_lead: ArrayLike
+    """The weights of the gauge's rise above its two averages, which look ahead."""
+    log_hold: ArrayLike
+    """Of the seconds over which a response fades."""
+    response: ArrayLike
+    """(4, 3) the action that answers each limit."""
+    standing: ArrayLike
+    """(3,) the action far from all limits."""
+
+    @classmethod
+    def guess(cls) -> tuple["Rule", "Rule"]:
+        start = cls(
+            level=np.array([1.2, 1.1, 1.1, 1.5]),
+            log_width=np.log([0.8, 0.6, 0.6, 0.6]),
+            quick_lead=np.array([1.0, 1.0, 0.5, 0.0]),
+            slow_lead=np.array([0.3, 0.3, 0.0, 1.0]),
+            log_hold=np.log([0.1, 0.1, 0.1, 0.3]),
+            response=np.array([[0, -1, 0.2], [0, -0.3, -1], [0, -1, 1], [-0.2, -0.7, -1]]),
+            standing=np.zeros(3),
+        )
+        four = np.full(4, 0.4)
+        return start, cls(four, four, four, four, four, np.full((4, 3), 0.25), np.full(3, 0.08))
+
+    def reset(self) -> Array:
+        """How fully each limit is being answered, from 0 to 1."""
+        return jnp.zeros(4)
+
+    def act(self, system: System, urgency: Array, view: View) -> tuple[Array, Array]:
+        now, quick, slow = view.gauges[:4], view.quick[:4], view.slow[:4]
+        ahead = quick + self.quick_lead * (now - quick) + self.slow_lead * (quick - slow)
+        excess = jnp.clip((ahead - self.level) / jnp.exp(self.log_width), 0, 1)
+        urgency = jnp.maximum(excess, urgency * jnp.exp(-system.period / jnp.exp(self.log_hold)))
+        return urgency, jnp.add(self.standing, jnp.dot(urgency, self.response))
+
+
+TUNED: Mapping[str, Any] = {"ramp_down": RampDown, "rule": Rule}

@@ -1,0 +1,133 @@
+"""The metrics of a control job, as numbers and in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from frnn.control.rollouts import Outcomes
+from frnn.evaluate.intervals import REPLICATES
+from frnn.evaluate.metrics import wilson_interval
+from frnn.plant import CAUSES, Action
+from frnn.primitives.formatting import counted, percent, shortened
+
+_MEANS = ("disruption_rate", "performance", "heating", "reward")
+
+
+def figures(outcomes: Mapping[str, Outcomes]) -> dict[str, Any]:
+    """Each controller's figures by its name, and under `policy_minus` the paired differences.
+
+    Intervals are 95%: Wilson's on a rate, and otherwise a bootstrap that draws the same shots for
+    every controller. It is the classical one: the Bayesian would call a lead of one shot certain.
+    """
+    means = {name: _replicated_means(own) for name, own in outcomes.items()}
+    result = {name: _with_intervals(means[name]) | _counts(own) for name, own in outcomes.items()}
+    policy = means.pop("policy")
+    result["policy_minus"] = {
+        name: _with_intervals(policy - other) | _ratio(policy[:, 0], other[:, 0])
+        for name, other in means.items()
+    }
+    return result
+
+
+def _replicated_means(outcomes: Outcomes) -> np.ndarray:
+    """(1 + REPLICATES, 4) the means and then their replicates, drawn alike at every call."""
+    columns = [outcomes.cause > 0, outcomes.performance, outcomes.heating, outcomes.reward]
+    table, dice = np.column_stack(columns).astype(np.float64), np.random.default_rng(0)
+    draws = (dice.integers(len(table), size=len(table)) for _ in range(REPLICATES))
+    return np.array([table.mean(axis=0), *(table[drawn].mean(axis=0) for drawn in draws)])
+
+
+def _with_intervals(means: np.ndarray, names: tuple[str, ...] = _MEANS) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for name, column in zip(names, means.T, strict=True):
+        ends = np.quantile(column[1:], [0.025, 0.975])
+        result |= {name: float(column[0]), f"{name}_interval": ends.tolist()}
+    return result
+
+
+def _ratio(policy: np.ndarray, other: np.ndarray) -> dict[str, Any]:
+    if not other.all():
+        return {"disruption_ratio": None, "disruption_ratio_interval": None}
+    return _with_intervals((policy / other)[:, None], ("disruption_ratio",))
+
+
+def _counts(outcomes: Outcomes) -> dict[str, Any]:
+    causes, shots = np.bincount(outcomes.cause, minlength=len(CAUSES))[1:], len(outcomes.cause)
+    return {
+        "disruption_rate_interval": list(wilson_interval(int(causes.sum()), shots)),
+        "causes": dict(zip(CAUSES[1:], causes.tolist(), strict=True)),
+        "ended_early": float(outcomes.ended_early.mean()),
+        "ended_unstable": float(outcomes.ended_unstable.mean()),
+        "seconds": float(outcomes.seconds.mean()),
+        "trim": dict(zip(Action._fields, outcomes.trim.mean(axis=0).tolist(), strict=True)),
+    }
+
+
+CAUTION = "This is a simulation on a reduced model, and no evidence about a real machine."
+TITLES: Mapping[str, str] = {
+    "policy": "learnt policy",
+    "none": "no action",
+    "ramp_down": "ramp-down on alarm",
+    "rule": "rule on the limits",
+}
+
+Metrics = Mapping[str, Any]
+
+
+def headline(metrics: Metrics) -> str:
+    rates = {name: percent(metrics[name]["disruption_rate"]) for name in TITLES}
+    unstable = {name: percent(metrics[name]["ended_unstable"]) for name in TITLES}
+    share = metrics["policy"]["performance"] / metrics["none"]["performance"]
+    return (
+        f"Of {counted(metrics['shots'], 'unseen simulated shot')}, {rates['policy']} disrupted "
+        f"under the policy, {rates['none']} with no action, {rates['ramp_down']} with a ramp-down "
+        f"on alarm and {rates['rule']} under a tuned rule. The policy delivered {share:.0%} "
+        f"of the stored energy of no action. Another {unstable['policy']} of its shots ended "
+        f"unstable, against {unstable['none']} with no action and {unstable['rule']} under the "
+        "rule."
+    )
+
+
+def describe(metrics: Metrics) -> str:
+    rows = [["", "disrupted", "stored energy, MJ s", "heating, MJ", "ended early", "unstable"]]
+    for name, title in TITLES.items():
+        own = metrics[name]
+        rate, energy = (
+            ranged(own, "disruption_rate", "{:.1%}"),
+            ranged(own, "performance", "{:.2f}"),
+        )
+        ends = (percent(own[f"ended_{how}"]) for how in ("early", "unstable"))
+        rows.append([title, rate, energy, f"{own['heating']:.1f}", *ends])
+    for name in list(TITLES)[1:]:
+        lead = metrics["policy_minus"][name]
+        rate, energy = (
+            ranged(lead, "disruption_rate", "{:+.1%}"),
+            ranged(lead, "performance", "{:+.2f}"),
+        )
+        rows.append([f"policy minus {name}", rate, energy, f"{lead['heating']:+.1f}", "", ""])
+    parts = [
+        f"{counted(metrics['shots'], 'unseen simulated shot')}, with 95% intervals:",
+        _aligned(rows),
+    ]
+    if shifts := metrics["shifted"]:
+        rows = [["disrupted on shifted physics", *TITLES]]
+        for title, own in shifts.items():
+            rows.append(
+                [shortened(title), *(percent(own[name]["disruption_rate"]) for name in TITLES)]
+            )
+        parts.append(_aligned(rows))
+    return "\n\n".join([*parts, CAUTION])
+
+
+def ranged(figures: Metrics, key: str, form: str) -> str:
+    value, low, high = map(form.format, [figures[key], *figures[f"{key}_interval"]])
+    return f"{value} ({low} to {high})"
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    )

@@ -1,1 +1,0 @@
-"""Running one step at a time: in Python, as C and as ONNX. `step.py` is the place to start."""

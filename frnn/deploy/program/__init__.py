@@ -1,6 +1,0 @@
-"""A traced step as a flat program of six kinds of operation, which both back ends translate."""
-
-from frnn.deploy.program.nodes import Memory, Node, Program, Run, runs_of
-from frnn.deploy.program.trace import trace
-
-__all__ = ["Memory", "Node", "Program", "Run", "runs_of", "trace"]

@@ -1,0 +1,1 @@
+"""Exporting a step as C or ONNX."""

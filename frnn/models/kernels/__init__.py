@@ -1,0 +1,18 @@
+"""The recurrent time loop: portable scans and a fused GPU kernel behind one function."""
+
+from frnn.models.kernels.backend import RnnBackend, choose_backend, run_layer
+from frnn.models.kernels.cells import CELLS, GRU, LSTM, LayerState, LayerWeights, as_sums
+from frnn.models.kernels.dropout import drop
+
+__all__ = [
+    "CELLS",
+    "GRU",
+    "LSTM",
+    "LayerState",
+    "LayerWeights",
+    "RnnBackend",
+    "as_sums",
+    "choose_backend",
+    "drop",
+    "run_layer",
+]

@@ -1,0 +1,117 @@
+"""Compiling the CUDA kernel on first use, so that installing frnn needs no compiler."""
+
+import hashlib
+import logging
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jaxlib
+from filelock import FileLock
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.files import atomic, cache_folder
+
+log = logging.getLogger(__name__)
+
+SOURCES = Path(__file__).with_name("cuda")
+
+_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
+_WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
+_PATIENCE = 600  # seconds, for a build that takes about ten
+
+
+class BuildError(Exception):
+    """The kernel cannot be had here. The message is a phrase for the log that says why."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What one compiled library is fixed to. Batch and length stay free."""
+
+    cell: str
+    width: int
+    dtype: str
+    architecture: int
+    """The compute capability without its point: 90 for an H100."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell}-{self.width}-{self.dtype}-sm{self.architecture}"
+
+    def flags(self) -> list[str]:
+        return [
+            "-O1",  # the host code only launches; device code is always fully optimised
+            "-std=c++17",
+            "--shared",
+            "--compiler-options=-fPIC,-fvisibility=hidden",
+            f"-gencode=arch=compute_{self.architecture},code=sm_{self.architecture}",
+            f"-DFRNN_CELL={self.cell.capitalize()}",
+            f"-DFRNN_WIDTH={self.width}",
+            f"-DFRNN_HALF={_PTX_TYPES[self.dtype]}",
+        ]
+
+
+def find_nvcc() -> str | None:
+    """The compiler that the user chose, or else the one that came with JAX's CUDA wheels."""
+    home = os.environ.get("CUDA_HOME")
+    chosen = [Path(home, "bin", "nvcc")] if home else []
+    wheels = [Path(folder, _WHEEL_NVCC) for folder in sys.path if folder]
+    return next(filter(None, map(shutil.which, map(str, [*chosen, "nvcc", *wheels]))), None)
+
+
+def build(variant: Variant) -> Path:
+    """The library's path. Of ranks that start together, one compiles and the others wait."""
+    nvcc = find_nvcc()
+    if nvcc is None:
+        raise BuildError("nvcc was not found; install frnn[cuda] or set CUDA_HOME")
+    folder = cache_folder() / "kernels"
+    library = folder / f"{variant.name}-{_fingerprint(variant, nvcc)}.so"
+    try:
+        if not library.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(library.with_suffix(".lock"), timeout=_PATIENCE):
+                if not library.exists():
+                    _compile(variant, nvcc, library)
+    except (OSError, InputError, NotImplementedError) as error:  # the last: no locks there
+        raise BuildError(
+            f"the kernel cannot be stored in {folder} ({error}); set FRNN_CACHE_DIR"
+        ) from error
+    return library
+
+
+def _fingerprint(variant: Variant, nvcc: str) -> str:
+    """Of everything that shapes the library. Unlike nodes of a cluster may share one cache."""
+    host = [platform.machine(), *platform.libc_ver()]
+    tools = [_run(nvcc, "--version"), jaxlib.__version__]
+    sources = [path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.cu*"))]
+    return hashlib.sha256(repr([variant.flags(), host, tools, sources]).encode()).hexdigest()[:16]
+
+
+def _compile(variant: Variant, nvcc: str, library: Path) -> None:
+    log.info("Compiling the fused kernel, once, into %s", library)
+    headers = ["-isystem", jax.ffi.include_dir()]
+    # The wheels keep their libraries in lib, and some of their compilers look only in lib64.
+    libraries = f"-L{Path(nvcc).parent.parent / 'lib'}"
+    with atomic(library) as scratch:
+        source = str(SOURCES / "layer.cu")
+        _run(nvcc, *variant.flags(), *headers, libraries, source, "-o", str(scratch))
+
+
+def _run(nvcc: str, *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            [nvcc, *arguments], capture_output=True, text=True, errors="replace", timeout=_PATIENCE
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BuildError(f"{nvcc} did not run: {error}") from error
+    if done.returncode:
+        lines = (done.stderr + done.stdout).strip().splitlines() or [f"status {done.returncode}"]
+        cause = next((line for line in lines if "error" in line), lines[0])
+        raise BuildError(f"{nvcc} failed: {cause.strip()}")
+    return done.stdout

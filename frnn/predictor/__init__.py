@@ -1,0 +1,1 @@
+"""A trained predictor: its scores, its streaming step, and the run folder that holds it."""

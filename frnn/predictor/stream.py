@@ -1,0 +1,111 @@
+"""A predictor that is fed one sample at a time."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from frnn.predictor.ports import unit_fed
+from frnn.predictor.step import StepSpec, predictor_step
+from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.shot import Signal
+
+Values = Mapping[str, Any] | ArrayLike
+"""By the signals' names, or all of them side by side."""
+
+
+class Reading(NamedTuple):
+    score: float
+    alarm: bool
+    """Stays on until the next reset."""
+    begun: bool
+    """False while the recipe's window has yet to open."""
+    extras: dict[str, Any]
+    """The further columns of `predict`, if it has any."""
+
+
+class Stream:
+    """`Run.stream` gives one. It has `signals` to be fed, a `period` and a `threshold`."""
+
+    def __init__(self, wiring: StepSpec) -> None:
+        self.signals = [
+            Signal(name, unit_fed(how), how.channels or 1) for name, how in wiring.measured.items()
+        ]
+        self.period, self.threshold = wiring.recipe.dt, wiring.predictor.threshold
+        self._step, self._places = predictor_step(wiring), wiring.places
+        self._ages = {name: slice(k, k + 1) for k, name in enumerate(self._places)}
+        self._names = {
+            alias.casefold(): name for name, how in wiring.measured.items() for alias in how.aliases
+        } | {name.casefold(): name for name in self._places}
+        examples = {port.name: np.zeros(port.shape) for port in self._step.inputs}
+        with jax.enable_x64(self._step.needs_float64):
+            self._initial = jax.device_put(self._step.state, _nearest_device())
+            # Compiled now, so that the first step is as quick as the rest.
+            self._advance = jax.jit(self._step.function).lower(self._initial, examples).compile()
+        self.reset()
+
+    def reset(self) -> None:
+        """Call between shots."""
+        self._state = self._initial
+
+    def step(self, time: float, sample: Values, age: Values | None = None) -> Reading:
+        """Call once a period, with seconds on the shot's clock and what has arrived meanwhile.
+
+        A signal that is left out, None or NaN has a gap. `age` gives the seconds since each
+        signal's sample arrived, where that was between two steps.
+        """
+        inputs = {
+            "time": _numbers("time", time, 1).reshape(()),
+            "sample": self._flat("sample", sample, self._places, np.nan),
+            "age": self._flat("age", {} if age is None else age, self._ages, 0),
+        }
+        with jax.enable_x64(self._step.needs_float64):
+            self._state, outputs = self._advance(self._state, inputs)
+        outputs = {name: np.asarray(value) for name, value in outputs.items()}
+        extras: dict[str, Any] = {}
+        for port in self._step.outputs:
+            if port.name == "within":
+                names = (f"within_{label}" for label in port.labels)
+                extras |= dict(zip(names, outputs["within"], strict=True))
+            elif port.name == "causes":
+                extras["cause"] = port.labels[outputs["causes"].argmax()]
+        score, alarm, begun = (outputs[name].item() for name in ("score", "alarm", "begun"))
+        return Reading(score, alarm, begun, extras)
+
+    def __repr__(self) -> str:
+        labels = dict.fromkeys(self._step.inputs[1].labels)
+        return "\n".join([*self._step.about, *(f"  {label}" for label in labels)])
+
+    def _flat(self, what: str, given: Any, places: dict[str, slice], rest: float) -> np.ndarray:
+        size = max(place.stop for place in places.values())
+        if not hasattr(given, "items"):
+            return _numbers(what, given, size)
+        flat = np.full(size, float(rest))
+        for key, value in given.items():
+            name = key if key in places else self._names.get(str(key).casefold())
+            if name is None:
+                hint = suggest(str(key), places) or f"; they are {', '.join(places)}"
+                raise InputError(f"{what}: '{key}' is not among the signals to be fed{hint}")
+            if value is not None:
+                flat[places[name]] = _numbers(f"{what} '{key}'", value, len(flat[places[name]]))
+        return flat
+
+
+def _numbers(what: str, given: Any, size: int) -> np.ndarray:
+    try:
+        numbers = np.ma.filled(np.asanyarray(given, np.float64), np.nan).ravel()
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{what}: should be numbers: {error}") from None
+    if len(numbers) != size:
+        raise InputError(f"{what}: has {len(numbers)} numbers where {size} are expected")
+    return numbers
+
+
+def _nearest_device() -> jax.Device:
+    """One step is over on the CPU before an accelerator has been reached."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return jax.local_devices()[0]

@@ -1,0 +1,151 @@
+"""How the shots were chosen: campaigns, machines, copies, and those left out. No signal is read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from frnn.preprocess.audit.findings import (
+    CHANCE,
+    Finding,
+    Severity,
+    log_choose,
+    separate_either_way,
+)
+from frnn.preprocess.prepare import Exclusion, class_of
+from frnn.preprocess.store import Entry
+from frnn.primitives.formatting import counted, listed, percent
+
+CAMPAIGN_MARGIN = 0.4
+MACHINE_MARGIN, MACHINE_LEAK_MARGIN = 0.2, 0.8
+EXCLUSION_CHANCE = 0.01
+
+
+def disruptive_in(entries: Sequence[Entry]) -> np.ndarray:
+    return np.array([class_of(entry.label) == "disruptive" for entry in entries], bool)
+
+
+def check_campaigns(entries: Sequence[Entry]) -> Iterator[Finding]:
+    """For one machine's labelled shots.
+
+    Never a leak in itself: the network sees no number or date, only what drifted between them.
+    """
+    by_number = sorted(entries, key=lambda entry: entry.id.number)
+    by_date = sorted((entry for entry in by_number if entry.date), key=lambda entry: entry.date)
+    words = (
+        _two_periods(by_number, [f"shot {entry.id.number}" for entry in by_number])
+        or _two_periods(by_date, [entry.date for entry in by_date])
+        or _blocks(disruptive_in(by_number))
+    )
+    if words:
+        yield Finding(
+            "campaigns",
+            "warning",
+            f"The classes come from different campaigns: {words}. Any change of calibration or "
+            "programme between them stands in for the label. Take both classes from each campaign.",
+        )
+
+
+def _two_periods(entries: Sequence[Entry], names: Sequence[str]) -> str | None:
+    """`entries` are in order, and those with the same name cannot be parted."""
+    distinct = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    places = np.array([distinct[name] for name in names], float)
+    found = separate_either_way(places, disruptive_in(entries))
+    if not found.proves(CAMPAIGN_MARGIN, trials=3):
+        return None
+    return f"{found.shares(of_high=True)} come after {list(distinct)[int(found.threshold)]}"
+
+
+def _blocks(disruptive: np.ndarray) -> str | None:
+    """The exact runs test, for classes that alternate in a few long stretches."""
+    positives, negatives = int(disruptive.sum()), int((~disruptive).sum())
+    runs = 1 + int((disruptive[1:] != disruptive[:-1]).sum())
+    expected = 1 + 2 * positives * negatives / len(disruptive)
+    if runs > expected / 2:
+        return None
+    changes = np.arange(runs - 1)
+    orders = log_choose(len(disruptive), np.array(positives))
+    chance = sum(
+        np.exp(
+            log_choose(a - 1, (changes + 1) // 2) + log_choose(b - 1, changes // 2) - orders
+        ).sum()
+        for a, b in ((positives, negatives), (negatives, positives))
+    )
+    if 3 * chance > CHANCE:
+        return None
+    return f"by number they form {runs:,} unbroken runs, where chance would give {expected:,.0f}"
+
+
+def check_machines(entries: Sequence[Entry]) -> Iterator[Finding]:
+    """For labelled shots. A network can tell machines apart by almost any signal."""
+    disruptive = disruptive_in(entries)
+    names, machine = np.unique([entry.id.machine for entry in entries], return_inverse=True)
+    if len(names) < 2:
+        return
+    rates = np.bincount(machine, disruptive) / np.bincount(machine)
+    found = separate_either_way(rates[machine], disruptive)
+    if found.proves(MACHINE_MARGIN, trials=2 ** min(len(names) - 2, 60)):
+        severity: Severity = "leak" if found.margin >= MACHINE_LEAK_MARGIN else "warning"
+        shares = [f"{percent(rates[k])} on {names[k]}" for k in np.argsort(-rates)]
+        yield Finding(
+            "machines",
+            severity,
+            f"The machine predicts the class: the share of shots that disrupt is {listed(shares)}. "
+            "Take both classes from each machine in like proportions, or judge each on its own.",
+        )
+
+
+def check_duplicates(entries: Sequence[Entry]) -> Iterator[Finding]:
+    by_digest: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_digest[entry.digest].append(entry)
+    copies = [group for group in by_digest.values() if len(group) > 1]
+    if not copies:
+        return
+
+    def named(groups: list[list[Entry]]) -> str:
+        return listed([" = ".join(str(entry.id) for entry in group[:3]) for group in groups])
+
+    labels = [[entry.label for entry in group if entry.label] for group in copies]
+    at_odds = [
+        group
+        for group, known in zip(copies, labels, strict=True)
+        if len({label.disruption for label in known}) > 1
+    ]
+    yield Finding(
+        "duplicates",
+        "leak" if any(len(known) > 1 for known in labels) else "warning",
+        f"The data holds {counted(sum(len(group) - 1 for group in copies), 'shot')} with exactly "
+        f"the times and values of another: {named(copies)}. "
+        + f"The labels differ for {named(at_odds)}. " * bool(at_odds)
+        + "A copy of a training shot is no test. Keep one of each, with the right label.",
+    )
+
+
+def check_exclusions(kept: Sequence[Entry], excluded: Sequence[Exclusion]) -> Iterator[Finding]:
+    """Each reason on its own, and then all together."""
+    shots = [(class_of(entry.label), "") for entry in kept]
+    shots += [(shot.kind, shot.reason) for shot in excluded]
+    labelled = [(kind, reason) for kind, reason in shots if kind in ("disruptive", "clean")]
+    disruptive = np.array([kind == "disruptive" for kind, _ in labelled], bool)
+    reasons = np.array([reason for _, reason in labelled], str)
+    groups = {reason: reasons == reason for reason in sorted({r for _, r in labelled} - {""})}
+    if len(groups) > 1:
+        groups["for any reason"] = reasons != ""
+    for reason, left_out in groups.items():
+        found = separate_either_way(left_out.astype(float), disruptive)
+        if found.proves(0, len(groups), EXCLUSION_CHANCE):
+            yield Finding(
+                "exclusions",
+                "warning",
+                f"{found.shares(of_high=True)} were left out ({reason}), so scores describe only "
+                "the shots that remain. Relax data.min_duration or data.max_missing, mend the "
+                "source, or quote these shares with the score.",
+            )
+
+
+def count_exclusions(excluded: Sequence[Exclusion]) -> dict[str, dict[str, int]]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for shot in excluded:
+        counts[shot.kind][shot.reason] += 1
+    return {kind: dict(reasons) for kind, reasons in counts.items()}

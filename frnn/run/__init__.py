@@ -1,1 +1,0 @@
-"""What training leaves behind: the predictor, and the folder that holds it with its results."""

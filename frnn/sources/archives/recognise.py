@@ -1,0 +1,131 @@
+"""Which format a file is in, and which files of a folder hold its shots."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import UNNAMED_MACHINE, ShotId
+from frnn.sources.archives import disruption_py, fair_mast, imas, jddb
+from frnn.sources.archives.archive import Archive, Format, listed, number_in_name
+from frnn.sources.archives.containers import Group, is_hdf5, is_zarr, open_root
+from frnn.sources.source import ReadOptions
+
+FORMATS = (imas.FORMAT, jddb.FORMAT, fair_mast.FORMAT, disruption_py.FORMAT)
+_GLANCE = 200
+"""A folder with none of these formats among so many files is taken to hold something else."""
+_DEEPEST = 6
+
+
+def format_of(path: Path) -> Format | None:
+    """Raises InputError for an HDF5 file too damaged to tell."""
+    if not _is_container(path):
+        return None
+    with open_root(path) as root:
+        disruption_py.refuse_pickles(root)
+        return _recognise(root)
+
+
+def open_file(format: Format, path: Path, options: ReadOptions) -> Archive:
+    """The shots of one file."""
+    with open_root(path) as root:
+        shots = format.shots(root, options)
+    return Archive(format, dict.fromkeys(shots, path), options, [])
+
+
+def open_folder(folder: Path, options: ReadOptions) -> Archive | None:
+    """The shots of a folder and of those within it, which must all be in one format."""
+    first = _first_recognised(folder)
+    if first is None:
+        return None
+    example, format = first
+    files: dict[ShotId, Path] = {}
+    others = []
+    for path in _walk(folder):
+        shots = _shots_in(path, format, options)
+        for shot in shots:
+            _add(files, shot, path)
+        if not shots:
+            others.append(path)
+    if not files:
+        open_file(format, example, options)  # raises the reason
+    damaged = _damaged(others, files, options)
+    for path, shot in damaged.items():
+        _add(files, shot, path)
+    ignored = [str(path.relative_to(folder)) for path in others if path not in damaged]
+    notes = [f"Passed over what is not a shot in {format.name}: {listed(ignored)}."]
+    return Archive(format, files, options, notes if ignored else [])
+
+
+def _is_container(path: Path) -> bool:
+    return is_hdf5(path) or is_zarr(path)
+
+
+def _recognise(root: Group) -> Format | None:
+    return next((format for format in FORMATS if format.recognises(root)), None)
+
+
+def _walk(folder: Path, within: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Files and Zarr stores, nearest first. Hidden ones, such as half a download, are not shots."""
+    real = folder.resolve()
+    if real in within or len(within) > _DEEPEST:
+        return
+    try:
+        members = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read: {error.strerror}") from error
+    folders = []
+    for path in members:
+        if path.is_dir() and path.suffix != ".zarr" and not is_zarr(path):
+            folders.append(path)
+        else:
+            yield path
+    for path in folders:
+        yield from _walk(path, (*within, real))
+
+
+def _first_recognised(folder: Path) -> tuple[Path, Format] | None:
+    with suppress(InputError):
+        for path in itertools.islice(_walk(folder), _GLANCE):
+            with suppress(InputError):
+                if found := format_of(path):
+                    return path, found
+    return None
+
+
+def _shots_in(path: Path, format: Format, options: ReadOptions) -> list[ShotId]:
+    """Nothing for a file that is damaged or in none of the formats."""
+    if not _is_container(path):
+        return []
+    try:
+        with open_root(path) as root:
+            found = _recognise(root)
+            if found is format:
+                return format.shots(root, options)
+    except InputError:
+        return []
+    if found:
+        raise InputError(f"{path}: is {found.name} among {format.name}; give one format at a time")
+    return []
+
+
+def _damaged(
+    others: list[Path], files: Mapping[ShotId, Path], options: ReadOptions
+) -> dict[Path, ShotId]:
+    """Files named like the shots. They count as shots, so that reading refuses or skips them."""
+    suffixes = {path.suffix for path in files.values()}
+    machines = Counter(shot.machine for shot in files)
+    machine = max(machines, key=machines.__getitem__, default=options.machine or UNNAMED_MACHINE)
+    return {
+        path: ShotId(machine, number_in_name(path))
+        for path in others
+        if path.suffix in suffixes and path.stem.isascii() and any(map(str.isdigit, path.stem))
+    }
+
+
+def _add(files: dict[ShotId, Path], shot: ShotId, path: Path) -> None:
+    if shot in files:
+        raise InputError(f"{files[shot]} and {path}: both hold {shot}; keep one")
+    files[shot] = path

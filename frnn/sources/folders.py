@@ -1,0 +1,272 @@
+"""A lab's own files: a folder of tables, or a folder for each shot with a file for each signal."""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import counted, listed
+from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, Series, ShotId
+from frnn.sources.combined import Combined, join
+from frnn.sources.files import (
+    check_times,
+    data_files,
+    has_number,
+    in_order,
+    listing,
+    read_times,
+    shot_numbers,
+)
+from frnn.sources.label_lists import SHOT_NAMES
+from frnn.sources.source import ReadOptions, ShotIndex, Source, position
+from frnn.sources.tables.bookkeeping import PER_SECOND, header_unit, seconds
+from frnn.sources.tables.files import load_table
+from frnn.sources.tables.long_table import NEVER_SIGNALS, LongTable
+from frnn.sources.tables.matrix import read_matrix
+from frnn.sources.tables.table import Header, Table, bare, find_column
+
+_SUFFIXES = re.compile(r"(?i)(\.(txt|dat|csv|tsv|asc|out|parquet))?(\.gz)?$")
+_COORDINATE = re.compile(r"[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
+
+
+class ShotFolders:
+    format = "folder for each shot"
+    per_shot = True
+
+    def __init__(self, root: Path, names: Mapping[int, str], options: ReadOptions) -> None:
+        self._root = root.absolute()
+        self._time_unit, self._decimal = options.time_unit, options.decimal
+        self._columns = options.columns
+        machine = options.machine or UNNAMED_MACHINE
+        self.shots: Sequence[ShotId] = ShotIndex(ShotId(machine, number) for number in names)
+        self._names = np.array([names[shot.number] for shot in self.shots])
+        self.notes: Sequence[str] = [f"{UNLABELLED}; set labels to a list of them."]
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        at = position(self.shots, shot)
+        if at is None:
+            raise InputError(f"{self._root}: does not hold {shot}")
+        series, unstated = {}, {}
+        for signal, path in self._files(self._root / self._names[at], shot, wanted).items():
+            series[signal.name], stated = self._read_file(path, signal.unit)
+            if not stated:
+                unstated[path] = series[signal.name].time
+        check_times(unstated, self._time_unit)
+        return RawShot(shot, None, series)
+
+    def _files(
+        self, folder: Path, shot: ShotId, wanted: Container[str] | None
+    ) -> dict[Header, Path]:
+        """`ip.txt`, `30421_ip.dat` and `ip [kA].csv` all hold ip."""
+        number = re.compile(rf"^0*{shot.number}[-_ .]+|[-_ .]+0*{shot.number}$")
+        files: dict[str, tuple[Header, Path]] = {}
+        for name in data_files(listing(folder).files):
+            signal = Header.parse(number.sub("", _SUFFIXES.sub("", name, count=1)))
+            is_label = bare(signal.name) in (*NEVER_SIGNALS, bare(self._columns.label))
+            if is_label or (wanted is not None and signal.key not in wanted):
+                continue
+            if signal.key in files:
+                both = f"{files[signal.key][1].name} and {name}"
+                raise InputError(f"{folder}: {both} both hold {signal.name!r}; remove one")
+            files[signal.key] = signal, folder / name
+        return dict(files[key] for key in sorted(files))
+
+    def _read_file(self, path: Path, unit: str) -> tuple[Series, bool]:
+        """The signal, and whether its header states the unit of time."""
+        matrix = read_matrix(path, self._decimal)
+        texts = matrix.headers or ["?"] * matrix.values.shape[1]
+        headers = [Header.parse(text) for text in texts]
+        columns = [i for i, h in enumerate(headers) if i or not (h.unnamed or h.key == "index")]
+        if len(columns) < 2:
+            raise InputError(f"{path}: has one column, where a time and a value are expected")
+        named = find_column(texts, self._columns.time)
+        at = texts.index(named) if named else columns[0]
+        columns.remove(at)
+
+        stated = header_unit(str(path), texts[at], self._time_unit)
+        time = read_times(path, matrix, stated, at)
+        values = matrix.values[:, columns if len(columns) > 1 else columns[0]].copy()
+        names = [headers[i].name.replace(",", ".") for i in columns]
+        placed = len(columns) > 1 and all(map(_COORDINATE.fullmatch, names))
+        coordinates = np.array(names, np.float64) if placed else None
+        series = Series(time, values, headers[columns[0]].unit or unit, coordinates)
+        return in_order(series), headers[at].unit.casefold() in PER_SECOND
+
+
+def open_shot_folders(root: Path, options: ReadOptions) -> ShotFolders | None:
+    """None without numbered folders, or if they are a few strays among numbered files."""
+    folders, files = listing(root)
+    numbered = list(filter(has_number, folders))
+    if not numbered or len(numbered) < sum(map(has_number, data_files(files))) // 2:
+        return None
+    names: dict[int, str] = {}
+    for name, number in shot_numbers(root, numbered).items():
+        if names.setdefault(number, name) != name:
+            raise InputError(f"{root}: {names[number]} and {name} are both shot {number}")
+    source = ShotFolders(root, names, options)
+    if others := [name for name in folders if not has_number(name)]:
+        note = (
+            f"Passed over {counted(len(others), 'folder')} without a shot number: {listed(others)}."
+        )
+        source.notes = [*source.notes, note]
+    return source
+
+
+_TRIALS = 8
+
+
+class ShotTables:
+    """The file's name gives the shot. A shot column, if there is one, must agree."""
+
+    format = "table for each shot"
+    per_shot = True
+
+    def __init__(self, root: Path, numbers: Mapping[str, int], options: ReadOptions) -> None:
+        self._root = root.absolute()
+        self._options = ReadOptions(**{k: getattr(options, k) for k in ReadOptions.model_fields})
+        names = defaultdict(list)
+        for name, number in numbers.items():
+            names[number].append(name)
+        machine = options.machine or UNNAMED_MACHINE
+        self.shots: Sequence[ShotId] = ShotIndex(ShotId(machine, number) for number in names)
+        self._names = np.array(["/".join(names[shot.number]) for shot in self.shots])
+        self.notes: Sequence[str] = ()
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        at = position(self.shots, shot)
+        if at is None:
+            raise InputError(f"{self._root}: does not hold {shot}")
+        pieces = {}
+        for path in (self._root / name for name in self._names[at].split("/")):
+            table = _one_shot(load_table(path, self._options.decimal), shot.number, self._options)
+            if list(table.shots) != [shot]:
+                raise InputError(f"{path}: is named for {shot}, but holds {listed(table.shots)}")
+            pieces[str(path)] = table.read(table.shots[0], wanted)
+        return join(shot, pieces)
+
+
+def open_table_folder(root: Path, options: ReadOptions) -> Source | None:
+    lists = {path.resolve() for path in options.labels}
+    names = [name for name in data_files(listing(root).files) if _real(root, name) not in lists]
+    if not names:
+        return None
+    numbered = list(filter(has_number, names))
+    example = _example(root, numbered, options)
+    if example is None or not _is_one_shot(*example, options):
+        return _long_tables(root, names, options)
+
+    source = ShotTables(root, shot_numbers(root, numbered), options)
+    notes = []
+    if not find_column(example[0].headers, options.columns.label):
+        notes.append(f"{UNLABELLED}, as there is no column {options.columns.label!r}; set labels.")
+    if others := [name for name in names if not has_number(name)]:
+        notes.append(
+            f"Passed over {counted(len(others), 'file')} without a shot number: {listed(others)}."
+        )
+    source.notes = notes
+    return source
+
+
+def open_lone_table(path: Path, options: ReadOptions) -> Source:
+    """A long table, or one shot's, named for it as it would be in a folder of such."""
+    table = load_table(path, options.decimal)
+    unnumbered = not find_column(table.headers, options.columns.shot)
+    if unnumbered and has_number(path.name) and _clock_runs_once(table, options):
+        return _one_shot(table, shot_numbers(path.parent, [path.name])[path.name], options)
+    return LongTable(table, options)
+
+
+def _real(root: Path, name: str) -> Path:
+    return (root / name).resolve()
+
+
+def _example(root: Path, names: Sequence[str], options: ReadOptions) -> tuple[Table, str] | None:
+    """The first of these tables that can be read, and its name."""
+    for name in names[:: len(names) // _TRIALS + 1]:
+        try:
+            table = load_table(root / name, options.decimal)
+        except InputError:
+            continue  # reported in its turn
+        if len(table.places) and find_column(table.headers, options.columns.time):
+            return table, name
+    return None
+
+
+def _is_one_shot(table: Table, name: str, options: ReadOptions) -> bool:
+    """Whether the name alone identifies the table's shot, as it must if files are to wait."""
+    if find_column(table.headers, options.columns.machine):
+        return False
+    header = find_column(table.headers, options.columns.shot)
+    if header is None:
+        return True
+    shots = table[header].unique().to_pylist()
+    return len(shots) == 1 and str(shots[0]).removesuffix(".0") in name
+
+
+def _clock_runs_once(table: Table, options: ReadOptions) -> bool:
+    """Whether times only rise or only fall, as they do not in a table of several shots."""
+    header = find_column(table.headers, options.columns.time)
+    if header is None:
+        return False
+    steps = np.diff(seconds(table, header, None))
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _one_shot(table: Table, number: int, options: ReadOptions) -> LongTable:
+    if not find_column(table.headers, options.columns.shot):
+        # 2023.csv with a column of pulses would otherwise become shot 2023, its pulses merged.
+        for header in filter(None, (find_column(table.headers, name) for name in SHOT_NAMES)):
+            if len(table[header].unique()) > 1 and not _clock_runs_once(table, options):
+                raise InputError(
+                    f"{table.name}: is named for shot {number}, but its column {header!r} seems "
+                    f"to tell several apart; set columns.shot={header}, or rename that column"
+                )
+        table = table.with_column(options.columns.shot, number)
+    return LongTable(table, options)
+
+
+def _long_tables(root: Path, names: Sequence[str], options: ReadOptions) -> Source:
+    """A table without shots and times, such as a label list, is passed over."""
+    parts: dict[str, Source] = {}
+    others: dict[str, Table] = {}
+    problems = []
+    for name in names:
+        try:
+            table = load_table(root / name, options.decimal)
+            if not find_column(table.headers, options.columns.time):
+                others[name] = table
+            elif find_column(table.headers, options.columns.shot) or not has_number(name):
+                parts[table.name] = LongTable(table, options)
+            else:
+                parts[table.name] = _one_shot(table, shot_numbers(root, [name])[name], options)
+        except InputError as error:
+            if options.unreadable == "refuse":
+                cure = "unreadable=skip would leave this file out"
+                if root.name.isdigit() and not parts:
+                    cure += f"; if {root.name} is one shot, give the folder that holds it"
+                raise InputError(f"{error} ({cure})") from error
+            problems.append(str(error))
+    if not parts and others:
+        return _one_shot(next(iter(others.values())), 0, options)  # says which column is lacking
+    if not parts:
+        raise InputError(problems[0])
+    notes = [f"Left out an unreadable file: {problem}" for problem in problems]
+    if others:
+        notes.append(
+            f"Passed over {counted(len(others), 'table')} without a column "
+            f"{options.columns.time!r}: {listed(list(others))}."
+        )
+    return Combined("folder of tables", parts, notes)
+
+
+def open_folder(path: Path, options: ReadOptions) -> Source:
+    source = open_shot_folders(path, options) or open_table_folder(path, options)
+    if source is None:
+        raise InputError(
+            f"{path}: is a folder without shots in a known layout: tables, "
+            "a numbered folder for each shot, an FRNN signal tree or an archive"
+        )
+    return source

@@ -1,0 +1,219 @@
+"""FRNN's signal tree: `signal_data/<machine>/<signal path>/<shot>.txt`."""
+
+import functools
+import os
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import counted, listed
+from frnn.primitives.settings import Settings, load_settings
+from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
+from frnn.sources.files import check_times, data_files, in_order, listing, read_times
+from frnn.sources.source import SHOT_DIGITS, ReadOptions, ShotIndex
+from frnn.sources.tables.matrix import read_matrix
+from frnn.sources.tables.table import bare
+
+
+class Entry(Settings):
+    path: str
+    unit: str = ""
+
+
+class MachineCatalogue(Settings):
+    aliases: tuple[str, ...] = ()
+    signals: dict[str, Entry] = Field(default_factory=dict)
+    lists: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Campaigns, each with the names of its shot lists."""
+
+
+class Catalogue(Settings):
+    machines: dict[str, MachineCatalogue]
+    unlike: tuple[str, ...]
+
+    def key(self, machine: str) -> str:
+        """The same for every spelling of a machine's name, whether or not it is catalogued."""
+        for name, known in self.machines.items():
+            if bare(machine) in map(bare, known.aliases):
+                return name
+        return bare(machine)
+
+    def of(self, machine: str) -> MachineCatalogue:
+        return self.machines.get(self.key(machine), MachineCatalogue())
+
+    def owner(self, list_name: str) -> str | None:
+        """The machine of one of FRNN's own shot lists."""
+        for machine, known in self.machines.items():
+            if any(bare(list_name) in map(bare, names) for names in known.lists.values()):
+                return machine
+        return None
+
+
+@functools.cache
+def catalogue() -> Catalogue:
+    return load_settings(Catalogue, Path(__file__).with_suffix(".yaml"))
+
+
+SIGNAL_DATA, SHOT_LISTS = "signal_data", "shot_lists"
+_SHOT_FILE = re.compile(rf"(0|[1-9][0-9]{{0,{SHOT_DIGITS - 1}}})\.txt")
+_DEEPEST = 8
+
+
+def machine_folders(path: Path, machine: str | None) -> dict[str, Path]:
+    """By the machine's name. `path` is the root, `signal_data` or a machine's own folder."""
+    known = catalogue()
+    if (path / SIGNAL_DATA).is_dir():
+        path = path / SIGNAL_DATA
+    place = _named(path)
+    if place.parent.name == SIGNAL_DATA or known.key(place.name) in known.machines:
+        return {place.name: path}
+    inner = [name for name in listing(path).folders if name != SHOT_LISTS]
+    if place.name == SIGNAL_DATA or all(known.key(name) in known.machines for name in inner):
+        return {name: path / name for name in inner}
+    return {machine or UNNAMED_MACHINE: path}
+
+
+def signal_folders(machine: Path) -> Iterator[tuple[str, list[int]]]:
+    """Each path under a machine's folder that holds shots, with their numbers."""
+    waiting: list[tuple[tuple[str, ...], tuple[Path, ...]]] = [((), ())]
+    for parts, above in waiting:
+        folder = machine.joinpath(*parts)
+        real = folder.resolve()
+        if real in above or len(parts) > _DEEPEST:  # links can lead in a circle
+            continue
+        folders, files = listing(folder)
+        numbers = [int(found[1]) for found in map(_SHOT_FILE.fullmatch, files) if found]
+        if numbers and parts:
+            yield "/".join(parts), numbers
+        inner = [name for name in folders if name != SHOT_LISTS and (parts or not name.isdigit())]
+        waiting += [((*parts, name), (*above, real)) for name in inner]
+
+
+def shot_lists(machine: Path) -> list[Path]:
+    """The files in `shot_lists` beside the machines' folder, and in its own folders."""
+    machines = _named(machine).parent
+    for folder in (machines.parent / SHOT_LISTS, machines / SHOT_LISTS, machine / SHOT_LISTS):
+        if folder.is_dir():
+            places = [folder, *(folder / name for name in listing(folder).folders)]
+            return [place / name for place in places for name in data_files(listing(place).files)]
+    return []
+
+
+def _named(path: Path) -> Path:
+    """Absolute, but with links kept: `signal_data` is often one, to a disk without the lists."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+MISSING = -1.0
+
+
+class SignalFolder(NamedTuple):
+    name: str
+    """The catalogue's, or else the path."""
+    path: str
+    unit: str
+    folder: Path
+
+
+class SignalTree:
+    format = "FRNN signal tree"
+    per_shot = True
+
+    def __init__(self, machines: Mapping[str, Path], options: ReadOptions) -> None:
+        self._time_unit, self._decimal = options.time_unit, options.decimal
+        self._signals: dict[str, list[SignalFolder]] = {}
+        shots: list[ShotId] = []
+        for machine, folder in machines.items():
+            paths, numbers = [], set()
+            for path, found in signal_folders(folder):
+                paths.append(path)
+                numbers.update(found)
+            if paths:
+                self._signals[machine] = _name_signals(machine, folder.absolute(), paths)
+                shots += (ShotId(machine, number) for number in numbers)
+        self.shots: Sequence[ShotId] = ShotIndex(shots)
+        self.notes: Sequence[str] = self._drop_unshared_units()
+        self.lists = shot_lists(next(iter(machines.values()))) if shots else []
+        """Those that label the shots unless others are named."""
+
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        if shot not in self.shots:
+            raise InputError(f"the signal tree does not hold {shot}")
+        found: dict[str, Series] = {}
+        times = {}
+        for signal in self._signals[shot.machine]:
+            names = [name for name in _asked_for(signal, wanted) if name not in found]
+            if not names or not (path := signal.folder / f"{shot.number}.txt").exists():
+                continue
+            if series := self._read_file(path, signal.unit):
+                found |= dict.fromkeys(names, series)
+                times[path] = series.time
+        check_times(times, self._time_unit)
+        return RawShot(shot, None, found)
+
+    def _read_file(self, path: Path, unit: str) -> Series | None:
+        """None for FRNN's mark of a signal that it could not download."""
+        matrix = read_matrix(path, self._decimal)
+        rows, columns = matrix.values.shape
+        if (matrix.values[:1] == MISSING).all() and (matrix.values == MISSING).all():
+            return None
+        if columns < 2:
+            raise InputError(f"{path}: has one column, where a time and a value are expected")
+        time = read_times(path, matrix, self._time_unit)
+        if columns == 2:
+            return in_order(Series(time, matrix.values[:, 1].copy(), unit))
+        if not np.array_equal(time[: rows // 2], time[rows // 2 :]):
+            raise InputError(
+                f"{path}: a profile's rows should give coordinates and then values, at the same "
+                f"times, and these {rows:,} do not; is the file truncated?"
+            )
+        coordinates, values = np.split(matrix.values[:, 1:].copy(), 2)
+        return in_order(Series(time[: rows // 2], values, unit, coordinates))
+
+    def _drop_unshared_units(self) -> list[str]:
+        """A unit is true of a signal only if every machine's values can be converted to it."""
+        everywhere = [signal for signals in self._signals.values() for signal in signals]
+        doubtful = {signal.name for signal in everywhere if not signal.unit}
+        doubtful |= set(catalogue().unlike) if len(self._signals) > 1 else set()
+        dropped = sorted({signal.name for signal in everywhere if signal.unit} & doubtful)
+        for signals in self._signals.values():
+            signals[:] = [s._replace(unit="") if s.name in dropped else s for s in signals]
+        if not dropped:
+            return []
+        return [f"No one unit is known for {', '.join(dropped)}; values are as each was recorded."]
+
+
+def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
+    """None if the folder is no signal tree. `options.machine` picks one machine of several."""
+    machines, key = machine_folders(path, options.machine), catalogue().key
+    chosen = {name: at for name, at in machines.items() if key(name) == key(options.machine or "")}
+    tree = SignalTree(chosen or machines, options)
+    if chosen and (others := [name for name in machines if name not in chosen]):
+        note = f"Passed over {counted(len(others), 'other machine')}: {listed(others)}."
+        tree.notes = [*tree.notes, note]
+    return tree if tree.shots else None
+
+
+def _name_signals(machine: str, folder: Path, paths: Iterable[str]) -> list[SignalFolder]:
+    """In the catalogue's order, then the rest. Older trees repeat the machine: d3d/d3d/efsli."""
+    known = catalogue().of(machine).signals
+    names = {entry.path.casefold(): name for name, entry in known.items()}
+    signals = []
+    for path in paths:
+        short = path.removeprefix(f"{catalogue().key(machine)}/")
+        name = names.get(short.casefold())
+        unit = known[name].unit if name else ""
+        signals.append(SignalFolder(name or short, short, unit, folder / path))
+    rank = {name: place for place, name in enumerate(known)}
+    return sorted(signals, key=lambda signal: (rank.get(signal.name, len(rank)), signal.name))
+
+
+def _asked_for(signal: SignalFolder, wanted: Container[str] | None) -> list[str]:
+    if wanted is None:
+        return [signal.name]
+    return [name for name in (signal.name, signal.path) if name.casefold() in wanted]

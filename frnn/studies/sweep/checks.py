@@ -1,0 +1,128 @@
+"""Before any training: whether the space can be searched, and its trials compared."""
+
+import dataclasses
+import itertools
+import math
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from frnn.config import Config, DataSettings
+from frnn.primitives.errors import InputError
+from frnn.studies.sweep.settings import Dimension, Point, Sweep
+
+_RECIPE = ("data.dt", "data.signals", "data.adjust")
+_INPUTS = (*_RECIPE, "data.profiles", "data.normaliser")
+_MOST_COMPANIONS = 64
+
+
+def checked(sweep: Sweep) -> Sweep:
+    """With the type of every range filled in."""
+    for key in sweep.search.space:
+        if reason := _why_fixed(key):
+            raise _refusal(sweep, key, f"cannot be swept, since {reason}")
+    _check_spelling(sweep)
+    space = {key: _typed(sweep, key) for key in sweep.search.space}
+    sweep = dataclasses.replace(sweep, search=sweep.search.but(space=space))
+    for key, dimension in space.items():
+        if sweep.search.sampler == "grid" and not dimension.finite:
+            raise _refusal(sweep, key, "a grid needs choices, or a range with `points`")
+        for held in _telling(dimension):
+            config = _possible(sweep, key, held)
+            if sweep.search.metric == "loss":
+                _check_loss(sweep, key, config)
+    return sweep
+
+
+def sweeps_recipe(sweep: Sweep) -> bool:
+    """Whether trials make their inputs from the source in different ways."""
+    return any(_overlap(key, part) for key in sweep.search.space for part in _RECIPE)
+
+
+def _why_fixed(key: str) -> str | None:
+    data = (f"data.{name}" for name in DataSettings.model_fields)
+    tuning = ("tune", "false_alarms", "detection", "confidence", "miss_cost")
+    reasons = {
+        "trials would be judged by different rules": ["alarm.min_warning", "alarm.max_warning"],
+        "it changes no trial's result": [
+            *("out", "parallel", "data.workers", "data.staged", "training.device"),
+            "training.checkpoint_seconds",
+            *(f"alarm.{name}" for name in tuning),
+        ],
+        "trials would be judged on different shots or labels": set(data) - set(_INPUTS),
+    }
+    fixed = (why for why, keys in reasons.items() if any(_overlap(key, other) for other in keys))
+    return next(fixed, None)
+
+
+def _overlap(key: str, other: str) -> bool:
+    return f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
+
+
+def _check_spelling(sweep: Sweep) -> None:
+    """First, since a misspelt key makes every point impossible."""
+    for key, dimension in sweep.search.space.items():
+        try:
+            sweep.config_at({key: _telling(dimension)[0]})
+        except InputError as error:
+            if "is not a key" in str(error):
+                raise
+
+
+def _typed(sweep: Sweep, key: str) -> Dimension:
+    dimension = sweep.search.space[key]
+    if dimension.choices or dimension.type:
+        return dimension
+    ends = [_read(_possible(sweep, key, end), key) for end in dimension.ends]
+    return dimension.but(type="int" if all(type(end) is int for end in ends) else "float")
+
+
+def _read(config: Config, key: str) -> Any:
+    value: Any = config
+    for name in key.replace("data.signals.", "data.adjust.", 1).split("."):
+        value = value[name] if isinstance(value, dict) else getattr(value, name)
+    return value
+
+
+def _telling(dimension: Dimension) -> list[Any]:
+    """Every choice; of a range its ends, and a fraction if it is to hold any."""
+    if dimension.choices:
+        return dimension.finite or []
+    low, high = dimension.ends
+    return [low, high, *[low + (high - low) / math.pi] * (dimension.type == "float")]
+
+
+def _possible(sweep: Sweep, key: str, held: Any) -> Config:
+    """A configuration with this value. One that fails only in some company fails as a trial."""
+    errors = []
+    for others in itertools.chain([{}], _companions(sweep, key)):
+        try:
+            return sweep.config_at(others | {key: held})
+        except InputError as error:
+            errors.append(str(error))
+    if f"{key}: " in errors[0]:
+        raise InputError(errors[0])
+    raise _refusal(sweep, key, f"no trial can have {held}: {errors[0]}")
+
+
+def _companions(sweep: Sweep, key: str) -> Iterator[Point]:
+    others = {name: _telling(how) for name, how in sweep.search.space.items() if name != key}
+    if math.prod(map(len, others.values())) <= _MOST_COMPANIONS:
+        rows: Any = itertools.product(*others.values())
+    else:
+        rng = random.Random(0)
+        rows = (map(rng.choice, others.values()) for _ in range(_MOST_COMPANIONS))
+    return (dict(zip(others, row, strict=True)) for row in rows)
+
+
+def _check_loss(sweep: Sweep, key: str, config: Config) -> None:
+    instead = "; choose the metric both, auc or strict_auc"
+    if any(_overlap(key, part) for part in ("target", *_RECIPE)):
+        raise _refusal(sweep, key, f"changes what the loss measures{instead}")
+    type_is_open = any(_overlap(other, "model.type") for other in sweep.search.space)
+    if config.model.is_baseline and (_overlap(key, "model.type") or not type_is_open):
+        raise InputError(f"metric: the {config.model.type} baseline has no loss{instead}")
+
+
+def _refusal(sweep: Sweep, key: str, cause: str) -> InputError:
+    return InputError(": ".join(filter(None, [sweep.places.get(f"space.{key}"), key, cause])))

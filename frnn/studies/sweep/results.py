@@ -1,0 +1,184 @@
+"""What a sweep leaves: the ranked table, the best configuration and the plots."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from optuna.trial import FrozenTrial, TrialState
+
+from frnn.config import Config, load_config
+from frnn.primitives.files import atomic, write_text
+from frnn.primitives.formatting import counted, listed, shortened
+from frnn.primitives.tables import write_table
+from frnn.primitives.yaml_file import parse_yaml
+from frnn.studies.sweep.checks import sweeps_recipe
+from frnn.studies.sweep.folder import SweepFolder, lock
+from frnn.studies.sweep.journal import Journal
+from frnn.studies.sweep.settings import Search
+from frnn.studies.sweep.setup import SweepSpec
+from frnn.studies.sweep.validation_set import reading, with_data
+from frnn.train.stopping import History, best_epoch, is_over
+
+NAMES = {
+    "both": "mean of auc and strict_auc",
+    "auc": "auc",
+    "strict_auc": "strict_auc",
+    "loss": "loss",
+}
+
+
+def merit(row: Mapping[str, float], metric: str) -> float:
+    if metric == "both":
+        return (row["validation_auc"] + row["validation_strict_auc"]) / 2
+    return row[f"validation_{metric}"]
+
+
+def is_complete(history: History, config: Config) -> bool:
+    if config.model.is_baseline:
+        return True
+    return is_over(len(history), best_epoch(history, config.training), config.training)
+
+
+def figures(history: History, config: Config, metric: str) -> dict[str, Any]:
+    """A trial's columns in the table. A baseline has no epochs."""
+    kept = 1 if config.model.is_baseline else best_epoch(history, config.training)
+    row = history[kept - 1]
+    found = {
+        "value": merit(row, metric),
+        "auc": row["validation_auc"],
+        "strict_auc": row["validation_strict_auc"],
+    }
+    if config.model.is_baseline:
+        return found
+    seconds = round(sum(epoch["seconds"] for epoch in history), 1)
+    return found | {"best_epoch": kept, "epochs": len(history), "seconds": seconds}
+
+
+_STATES = {
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "pruned",
+    TrialState.RUNNING: "unfinished",
+    TrialState.FAIL: "failed",
+}
+_COUNTS = ("rank", "best_epoch", "epochs")
+
+
+def write_standings(plan: SweepSpec, journal: Journal, at_end: bool = False) -> pd.DataFrame:
+    """The table and best.yaml as of now. At a job's end, the plots too."""
+    folder = plan.folder
+    with lock(folder.lock("folder")):  # or an older view could overwrite a newer
+        trials = journal.trials()
+        table = ranked(trials, plan.sweep.search)
+        write_table(folder.table, table)
+        if (table.state == "complete").any():
+            write_text(folder.best, _best_yaml(plan, trials[table.trial[0]], len(trials)))
+            if at_end:
+                _write_plots(plan, table, trials)
+        for trial in trials if at_end else ():
+            if trial.state.is_finished():
+                folder.slim(trial.number)  # in case its worker was killed before it could
+    return table
+
+
+def ranked(trials: Sequence[FrozenTrial], search: Search) -> pd.DataFrame:
+    """Complete trials first, the best at the top. Of equals, the earlier wins."""
+    sign = 1 if search.metric == "loss" else -1
+    order = sorted(trials, key=lambda t: (list(_STATES).index(t.state), sign * (t.value or 0)))
+    rows = [
+        {
+            "rank": rank if trial.state == TrialState.COMPLETE else None,
+            "trial": trial.number,
+            "state": _STATES[trial.state],
+            **(trial.user_attrs.get("figures", {}) if trial.value is not None else {}),
+            **trial.params,
+            "cause": trial.user_attrs.get("cause", "") if trial.state == TrialState.FAIL else "",
+        }
+        for rank, trial in enumerate(order, start=1)
+    ]
+    first = ["rank", "trial", "state", "value", "auc", "strict_auc"]
+    last = ["best_epoch", "epochs", "seconds", "cause"]
+    table = pd.DataFrame(rows, columns=[*first, *search.space, *last])
+    for key in search.space:
+        numbers = pd.to_numeric(table[key], errors="coerce")
+        table[key] = numbers if numbers.notna().all() else table[key]
+    return table.astype(dict.fromkeys(_COUNTS, "Int64"))
+
+
+def _best_yaml(plan: SweepSpec, trial: FrozenTrial, trials: int) -> str:
+    """The winner, on the user's own source, and split so that the test shots are still unseen."""
+    base, folder = plan.record.config, plan.folder
+    config = load_config(parse_yaml(trial.user_attrs["config"], str(folder.journal)).values)
+    split = base.data.split
+    if sweeps_recipe(plan.sweep):  # it may keep other shots, which would be dealt out differently
+        split = config.data.split.but(file=folder.splits)
+    else:  # a trial spells out only its inputs, and signals that it passed over chose shots too
+        config = reading(config, base.data, plan.store)
+        split = split.but(seed=base.seed if split.seed is None else split.seed)
+    keys = {"source": base.data.source, "others": base.data.others, "split": split}
+    config = with_data(config, **keys, staged=None, workers=None).but(
+        out=folder.path / f"best-{trial.number}", training=config.training.but(device="auto")
+    )
+    return (
+        f"# Trial {trial.number}, the best of {trials}. Its validation "
+        f"{NAMES[plan.sweep.search.metric]}, {trial.value:.3f}, is optimistic:\n"
+        "# train this for a figure on test shots. The sweep rewrites this file, so edit a copy.\n"
+        f"{config.as_yaml()}"
+    )
+
+
+def _write_plots(plan: SweepSpec, table: pd.DataFrame, trials: Sequence[FrozenTrial]) -> None:
+    from frnn.studies.outputs import mark_simulated
+    from frnn.studies.sweep import plots
+
+    search = plan.sweep.search
+    drawn = {
+        "history": plots.history(table, search),
+        "parameters": plots.parameters(table, search),
+        "curves": plots.curves(table, search, [trial.intermediate_values for trial in trials]),
+    }
+    for name, figure in drawn.items():
+        with atomic(plan.folder.figures[name]) as scratch:
+            mark_simulated(figure, plan.record.simulated).savefig(scratch, format="png", dpi=150)
+
+
+_MOST_ROWS, _MOST_CAUSES = 20, 5
+
+
+def describe(plan: SweepSpec, table: pd.DataFrame) -> str:
+    folder, metric = SweepFolder(plan.sweep.out), NAMES[plan.sweep.search.metric]
+    states = table.state.value_counts(sort=False)
+    counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
+    shots = "simulated validation shots" if plan.record.simulated else "validation shots"
+    lines = [f"{counted(len(table), 'trial')}: {counts}", f"value: {metric} on {shots}", ""]
+    lines += [_top(table, list(plan.sweep.search.space)), ""]
+    causes = table[table.state == "failed"].groupby("cause", sort=False).trial.agg(list)
+    for cause, trials in causes[:_MOST_CAUSES].items():
+        lines.append(f"trial{'s' * (len(trials) > 1)} {listed(trials)} failed: {cause}")
+    if "unfinished" in states:
+        lines.append("Other jobs hold the unfinished trials, so the ranking may change.")
+    lines.append(f"table: {folder.table}")
+    if "complete" in states:
+        lines += [
+            f"plots: {', '.join(map(str, folder.figures.values()))}",
+            f"The best value, {table.value[0]:.3f}, is optimistic: these shots chose both the "
+            "trial and its epoch.",
+            f"For a figure on test shots: frnn train {shlex.quote(str(folder.best))}",
+        ]
+    return "\n".join(lines)
+
+
+def _top(table: pd.DataFrame, keys: list[str]) -> str:
+    def cell(name: str, value: object) -> str:
+        if pd.isna(value):
+            return ""
+        if isinstance(value, float):
+            return f"{value:g}" if name in keys else f"{value:.3f}"
+        return shortened(str(value))
+
+    names = ["rank", "trial", "state", "value", "auc", "strict_auc", *keys, "epochs"]
+    columns = [[name, *(cell(name, value) for value in table[name][:_MOST_ROWS])] for name in names]
+    padded = [[text.rjust(max(map(len, column))) for text in column] for column in columns]
+    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    more = len(table) - _MOST_ROWS
+    return "\n".join(lines + [f"and {more:,} more"] * (more > 0))

@@ -1,0 +1,122 @@
+"""The process that trains a worker's trials, so that no crash or leak of theirs reaches it."""
+
+import ctypes
+import errno
+import faulthandler
+import gc
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from frnn.config import Config
+from frnn.hardware.world import World
+from frnn.predictor.folder import RunFolder
+from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import log_to_stderr
+from frnn.primitives.interruption import stop_at_once
+from frnn.studies.sweep.folder import lock
+from frnn.studies.sweep.validation_set import on_the_sweeps_shots
+
+Message = dict[str, Any]
+
+_PR_SET_PDEATHSIG = 1
+_OWN_FAULTS = ("training diverged", "out of memory")
+
+
+def send(connection: Connection, **message: Any) -> None:
+    connection.send_bytes(json.dumps(message, default=float).encode())
+
+
+def receive(connection: Connection) -> Message:
+    return json.loads(connection.recv_bytes())
+
+
+def serve(worker: Connection) -> None:
+    """Each order is answered with the `history` after every epoch, then with how it ended."""
+
+    def watch(history: Any) -> bool:
+        send(worker, event="epoch", history=history)
+        return receive(worker)["enough"]
+
+    while True:
+        order = receive(worker)
+        log = Path(order["log"])
+        # A killed worker's process may take a moment longer to die.
+        with lock(log.with_name(".training")), log.open("ab") as file:
+            for stream in (1, 2):
+                os.dup2(file.fileno(), stream)
+            ending = _attempt(order, watch)
+        send(worker, **ending)
+        if jax := sys.modules.get("jax"):
+            jax.clear_caches()
+        gc.collect()
+
+
+def _attempt(order: Message, watch: Callable[[Any], bool]) -> Message:
+    config = Config.model_validate(order["config"])
+    try:
+        history = _train(config, order, watch)
+        spelt_out = RunFolder(config.out).config.read_text(encoding="utf-8")
+        return {"event": "done", "history": history, "config": spelt_out}
+    except Exception as error:
+        cause = _cause(error, config)
+        for source in (error, error.__cause__):
+            if isinstance(source, OSError) and source.errno in (errno.ENOSPC, errno.EDQUOT):
+                return {"event": "full", "cause": f"{config.out}: {source.strerror}"}
+    own = cause.startswith(_OWN_FAULTS) or any(key in cause for key in order["swept"])
+    doomed = not own and _control_fails(order) == cause
+    return {"event": "doomed" if doomed else "failed", "cause": cause}
+
+
+def _control_fails(order: Message) -> str | None:
+    """An error that a sound configuration meets too is no fault of the trial's."""
+    print("trying an epoch of a control, to see whose fault that was", file=sys.stderr)
+    config = Config.model_validate(order["control"])
+    try:
+        _train(config, order, lambda _: True)
+    except Exception as error:
+        return _cause(error, config)
+    return None
+
+
+def _train(config: Config, order: Message, watch: Callable[[Any], bool]) -> Any:
+    from frnn.train.job import try_config
+
+    config = on_the_sweeps_shots(config, order["data"], order["validation"])
+    return try_config(config, World(), watch)
+
+
+def _cause(error: Exception, config: Config) -> str:
+    """One line. The trial's log gets the rest."""
+    text = " ".join(str(error).replace(f"{config.out}{os.sep}", "").split())[:400]
+    if isinstance(error, InputError):
+        print(f"error: {error}", file=sys.stderr)
+        return text
+    traceback.print_exception(error)
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "Out of memory" in text:
+        return f"out of memory: {text}".removesuffix(": ")
+    return f"{type(error).__name__}: {text}"
+
+
+def main(descriptor: int, parent: int) -> None:
+    if sys.platform == "linux":  # elsewhere, the end of an epoch finds the worker gone
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value)
+    if os.getppid() != parent:
+        return
+    os.set_inheritable(descriptor, False)
+    faulthandler.enable()
+    try:
+        with stop_at_once(), log_to_stderr():
+            serve(Connection(descriptor))
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Tools around the core: benchmarks, Slurm jobs, node diagnosis, downloads and conversion."""

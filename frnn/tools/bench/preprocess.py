@@ -1,0 +1,148 @@
+"""FRNN's text files all the way into a store, beside `numpy.loadtxt` merely parsing them."""
+
+import multiprocessing
+import os
+import re
+import resource
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frnn.api import make_store
+from frnn.preprocess.layers import expand
+from frnn.preprocess.recipe import Recipe
+from frnn.preprocess.store import Store
+from frnn.primitives.errors import InputError
+from frnn.sources.tree import catalogue
+
+MACHINE = "d3d"
+GROWTH = 10
+_DISTINCT_SHOTS = 10
+_SCALAR_STEP, _FITTED_STEP, _PROFILE_POINTS = 0.001, 0.02, 121
+_LEVELS = {"ip": 1.2, "energy": 6e5, "pin": 4e3, "pradcore": 2e5, "pradedge": 1e5}
+
+
+def bench_preprocess(
+    shots: int = 20, seconds: float = 5.0, profiles: bool = True, repeats: int = 3
+) -> dict[str, Any]:
+    """Time `shots` and ten times as many, of about `seconds` each, on one core.
+
+    Each size gets a fresh process, and each time is the least of `repeats`. `speed` is loadtxt's
+    time over frnn's, on the larger size; growth is the larger size's cost over the smaller's.
+    """
+    if shots < 1 or repeats < 1 or not 0.5 <= seconds <= 50:
+        raise InputError("shots and repeats should be at least 1, and seconds from 0.5 to 50")
+    recipe = expand(Recipe(recipe=Path(MACHINE)))
+    names = [name for name, how in (recipe.signals or {}).items() if profiles or not how.grid]
+    sizes = []
+    with tempfile.TemporaryDirectory(prefix="frnn-bench-") as scratch:
+        warm_up = Path(scratch, "warm-up")
+        write_tree(warm_up, 1, seconds, names)
+        for many in (shots, GROWTH * shots):
+            root = Path(scratch, str(many))
+            write_tree(root, many, seconds, names)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                sizes.append(fresh.submit(_measure, root, warm_up, names, repeats).result())
+    small, large = sizes
+    clocks = ("cpu_s", "wall_s")
+    return {
+        "signals": len(names),
+        "seconds": seconds,
+        "sizes": sizes,
+        "speed": {c[:-2]: large["loadtxt"][c] / large["frnn"][c] for c in clocks},
+        "time_growth": {c[:-2]: large["frnn"][c] / small["frnn"][c] for c in clocks},
+        "memory_growth": large["peak_mb"] / small["peak_mb"],
+    }
+
+
+def write_tree(root: Path, shots: int, seconds: float, names: list[str]) -> None:
+    """Invented shots in the shape of DIII-D's. Ten differ, and the rest are links to those."""
+    rng = np.random.default_rng(0)
+    durations = seconds * rng.uniform(0.8, 1.2, _DISTINCT_SHOTS)
+    for name in names:
+        folder = root / "signal_data" / MACHINE / catalogue().of(MACHINE).signals[name].path
+        folder.mkdir(parents=True)
+        for shot in range(shots):
+            path, original = folder / f"{shot}.txt", folder / f"{shot % _DISTINCT_SHOTS}.txt"
+            if path == original:
+                np.savetxt(path, _rows(name, durations[shot], rng), fmt="%.5e")
+            else:
+                _link(original, path)
+    ends = np.where(np.arange(_DISTINCT_SHOTS) % 5, -1, 0.9 * durations)
+    (root / "shot_lists").mkdir()
+    lines = (f"{shot} {ends[shot % _DISTINCT_SHOTS]:.4f}\n" for shot in range(shots))
+    (root / "shot_lists" / f"{MACHINE}.txt").write_text("".join(lines))
+
+
+def _rows(name: str, duration: float, rng: np.random.Generator) -> np.ndarray:
+    profile = name.endswith("_profile")
+    time = np.arange(0, duration, _FITTED_STEP if profile or name == "q95" else _SCALAR_STEP)
+    level = _LEVELS.get(name, 3.0) * np.clip(
+        np.minimum(time, duration - time) * 20 / duration, 0, 1
+    )
+    if not profile:
+        return np.column_stack([time, level * rng.normal(1, 0.02, len(time))])
+    rho = np.tile(np.linspace(0, 1.2, _PROFILE_POINTS), (len(time), 1))
+    values = level[:, None] * np.exp(-2 * rho**2) * rng.normal(1, 0.02, rho.shape)
+    return np.column_stack([np.tile(time, 2), np.vstack([rho, values])])
+
+
+def _link(original: Path, path: Path) -> None:
+    try:
+        os.link(original, path)
+    except OSError:
+        shutil.copyfile(original, path)
+
+
+def _measure(root: Path, warm_up: Path, names: list[str], repeats: int) -> dict[str, Any]:
+    """A first shot goes untimed, so that loading libraries does not flatter the growth."""
+    files, store = sorted((root / "signal_data").rglob("*.txt")), root / "store.h5"
+    overrides = {"recipe": MACHINE, "signals": names, "workers": 1}
+
+    def parse() -> None:
+        for path in files:
+            np.loadtxt(path)
+
+    make_store(warm_up, store, overrides)
+    ours, theirs = [], []
+    for _ in range(repeats):
+        store.unlink()
+        ours.append(_timed(lambda: make_store(root, store, overrides)))
+        theirs.append(_timed(parse))
+    peak = _peak_bytes()
+    with Store(store) as written:
+        shots = len(written.entries)
+    return {
+        "shots": shots,
+        "text_mb": sum(path.stat().st_size for path in files) / 1e6,
+        "frnn": _least(ours),
+        "loadtxt": _least(theirs),
+        "peak_mb": peak / 1e6,
+    }
+
+
+def _timed(work: Callable[[], object]) -> dict[str, float]:
+    """CPU time counts every thread, and leaves out what other programs take of the core."""
+    cpu, wall = time.process_time(), time.perf_counter()
+    work()
+    return {"cpu_s": time.process_time() - cpu, "wall_s": time.perf_counter() - wall}
+
+
+def _least(times: list[dict[str, float]]) -> dict[str, float]:
+    return {clock: min(one[clock] for one in times) for clock in times[0]}
+
+
+def _peak_bytes() -> int:
+    """On Linux, getrusage would include the peak of the process that started this one."""
+    status = Path("/proc/self/status")
+    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
+        return int(peak[1]) * 1024
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -1,0 +1,134 @@
+"""Starting so many ranks, each with one core or one GPU of its own."""
+
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from frnn.hardware.binding import own_cores, usable_gpus
+from frnn.hardware.platform import settle_platform
+from frnn.hardware.world import World
+from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import counted
+
+_SPIN = 0.3  # seconds, which span several of the periods over which a container's quota is kept
+
+
+def physical_cores(system: Path = Path("/sys/devices/system/cpu")) -> dict[str, int]:
+    """Of each core that this process may use, one hardware thread, since two would share it."""
+    cores: dict[str, int] = {}
+    for thread in own_cores():
+        name = str(thread)
+        with suppress(OSError):
+            name = (system / f"cpu{thread}/topology/thread_siblings_list").read_text().strip()
+        cores.setdefault(name, thread)
+    return cores
+
+
+def pin(world: World) -> None:
+    """Confine each rank to a core that no other has. All ranks call this, before JAX starts."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise InputError("ranks cannot be pinned to cores on this system, so cannot be compared")
+    everyone = world.allgather((socket.gethostname(), physical_cores()))
+    taken: set[tuple[str, str]] = set()
+    for rank, (host, cores) in sorted(enumerate(everyone), key=lambda pair: len(pair[1][1])):
+        free = next((name for name in cores if (host, name) not in taken), None)
+        if free is None:
+            raise InputError(
+                f"rank {rank} would share one of {counted(len(cores), 'core')} on {host}, "
+                "which says nothing of scaling; launch fewer ranks there"
+            )
+        taken.add((host, free))
+        if rank == world.rank:
+            for task in Path("/proc/self/task").iterdir():  # MPI and BLAS have started threads
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(task.name), {cores[free]})
+
+
+def share_of_core(world: World) -> float:
+    """The least that any rank gets while all of them spin: other work or a quota lowers it."""
+    world.any(False)
+    began, used = time.perf_counter(), time.thread_time()
+    while (passed := time.perf_counter() - began) < _SPIN:
+        pass
+    return min(1.0, *world.allgather((time.thread_time() - used) / passed))
+
+
+_LAST_LINES = 12
+
+
+@dataclass(frozen=True)
+class Launcher:
+    command: Sequence[str]
+    """To which `-n RANKS` is added."""
+    room: int | None = None
+    """Ranks that fit on this host, or None where the launcher places them."""
+    gpus: Sequence[str] = ()
+    """Of this host, as CUDA_VISIBLE_DEVICES names them."""
+
+    @classmethod
+    def find(cls, prefix: str | None, device: Literal["auto", "cpu", "gpu"]) -> "Launcher":
+        """The user's own, or else this host's mpirun."""
+        if prefix is not None:
+            try:
+                command = shlex.split(prefix)
+            except ValueError as error:
+                raise InputError(f"--launcher: {error}") from error
+            if not command or not shutil.which(command[0]):
+                raise InputError(f"--launcher: '{prefix}' does not begin with a known program")
+            return cls(command)
+        settle_platform(device)
+        named = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
+        gpus = [named[gpu.ordinal] if named else str(gpu.ordinal) for gpu in usable_gpus()]
+        folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        mpirun = shutil.which("mpirun", path=folders)
+        return cls([mpirun] if mpirun else [], len(gpus) or len(physical_cores()), gpus)
+
+    def counts(self, wanted: Sequence[int] | None) -> list[int]:
+        """Always with one rank, the baseline. Left open: 1, 2, 4 and so on, and all there are."""
+        if wanted is None:
+            if self.room is None:
+                raise InputError("--launcher needs --ranks, since only you know the allocation")
+            wanted = [self.room, *(1 << power for power in range(self.room.bit_length()))]
+        if self.room and max(wanted) > self.room:
+            raise InputError(
+                f"--ranks: {max(wanted):,} ranks would share this host's "
+                f"{counted(self.room, 'GPU' if self.gpus else 'core')}, which says nothing of "
+                "scaling; --launcher reaches other hosts"
+            )
+        if max(wanted) > 1 and not self.command:
+            raise InputError("no mpirun was found; `pip install mpich`, or give --launcher")
+        return sorted({1, *wanted})
+
+    def run(self, ranks: int, module: str, *arguments: object) -> None:
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
+        environment.pop("PJRT_NPROC", None)
+        if self.gpus:  # or fewer ranks would each take more
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus[:ranks])
+        launcher = [*self.command, "-n", str(ranks)] if self.command else []
+        with subprocess.Popen(
+            [*launcher, sys.executable, "-m", module, *map(str, arguments)],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as job:
+            try:
+                lines = job.communicate()[0].splitlines()
+            finally:
+                job.terminate()
+        if job.returncode:
+            ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+            cause = ours[0] if ours else "\n".join(["its last words:", *lines[-_LAST_LINES:]])
+            raise InputError(
+                f"training on {counted(ranks, 'rank')} ended with status {job.returncode}: {cause}"
+            )

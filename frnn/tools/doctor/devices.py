@@ -1,0 +1,129 @@
+"""Starting JAX as training would, and trying its devices and the fused kernel."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+
+import jax
+import numpy as np
+
+from frnn.hardware.gpus import BrokenDriver
+from frnn.hardware.platform import (
+    UnusedGpu,
+    cuda_plugins,
+    gpu_obstacle,
+    gpus_are_allowed,
+    settle_platform,
+)
+from frnn.models.kernels import choose_backend
+from frnn.models.kernels.build import find_nvcc
+from frnn.models.kernels.fused import OLDEST_ARCHITECTURE
+from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import log_to_stderr
+from frnn.tools.doctor.host import Finding
+
+_WIDTH = 200  # the default network's, so that training finds its kernel built
+_REINSTALL = "`pip install --upgrade 'frnn[cuda]'`, and unload any module with another CUDA"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    fused: bool
+    """Whether it was built, and launched."""
+    reason: str
+    nvcc: str | None
+
+
+def platform_findings() -> list[Finding]:
+    """Settle on GPU or CPU, and say why if it is the CPU."""
+    try:
+        with log_to_stderr(quiet=True):
+            settle_platform()
+    except InputError as error:
+        settle_platform("cpu")  # so that the examination can go on
+        remedy = "run on a node with a usable GPU, or unset JAX_PLATFORMS"
+        return [Finding("fault", "devices", str(error), remedy)]
+    obstacle = gpu_obstacle()
+    if obstacle is None:
+        if gpus_are_allowed():
+            return []
+        message = "there is a GPU, but JAX_PLATFORMS leaves it out"
+        return [Finding("note", "devices", message, "unset JAX_PLATFORMS to use it")]
+    cause, _, remedy = str(obstacle).partition("; ")
+    message = f"training would use the CPU: {cause}"
+    if isinstance(obstacle, UnusedGpu | BrokenDriver):
+        return [Finding("warning", "devices", message, remedy or "tell the node's administrator")]
+    remedy = "to examine a GPU node, run `srun --gres=gpu:1 frnn doctor`"
+    return [Finding("note", "devices", message, remedy)] if cuda_plugins() else []
+
+
+def try_devices(expect_gpu: bool) -> tuple[list[jax.Device], list[Finding]]:
+    """This rank's devices, once each has multiplied two matrices."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others may be training here
+    with _overheard() as records:
+        try:
+            devices = jax.local_devices()
+            for device in devices:
+                matrix = jax.device_put(np.ones((8, 8), np.float32), device)
+                (matrix @ matrix).block_until_ready()
+        except Exception as error:  # JAX raises even AssertionError when it finds no backend
+            message = f"JAX cannot compute: {_cause(records, error)}"
+            remedy = _REINSTALL if expect_gpu else "check JAX_PLATFORMS, and JAX's installation"
+            return [], [Finding("fault", "devices", message, remedy)]
+    if expect_gpu and devices[0].platform == "cpu":
+        message = f"training would use the CPU, since JAX cannot use the GPU: {_cause(records)}"
+        return devices, [Finding("warning", "devices", message, _REINSTALL)]
+    said = (_one_line(record.getMessage()) for record in records)
+    return devices, [Finding("warning", "devices", f"JAX says: {s}", _REINSTALL) for s in said]
+
+
+def try_kernel(devices: list[jax.Device]) -> tuple[Kernel, list[Finding]]:
+    nvcc = find_nvcc()
+    if not devices:
+        return Kernel(False, "there is no device", nvcc), []
+    loop = choose_backend("auto", _WIDTH, np.float16, devices[0])
+    kernel = Kernel(loop.kind == "fused", loop.reason, nvcc)
+    if not kernel.fused and _could_fuse(devices[0]):
+        cause, _, remedy = loop.reason.partition("; ")
+        remedy = remedy or "point CUDA_HOME at a toolkit no newer than the driver, and load a g++"
+        message = f"the slower scan would replace the fused kernel: {cause}"
+        return kernel, [Finding("warning", "kernel", message, remedy)]
+    if devices[0].platform == "cpu" and cuda_plugins() and not nvcc:
+        message = "nvcc was not found, and a GPU node will need it to build the fused kernel"
+        return kernel, [Finding("note", "kernel", message, "install frnn[cuda] or set CUDA_HOME")]
+    return kernel, []
+
+
+def _could_fuse(device: jax.Device) -> bool:
+    capability = str(getattr(device, "compute_capability", "")).replace(".", "")
+    return capability.isdigit() and int(capability) >= OLDEST_ARCHITECTURE
+
+
+@contextmanager
+def _overheard() -> Iterator[list[logging.LogRecord]]:
+    """JAX's warnings, kept from the terminal. It logs a plugin's failure instead of raising it."""
+    handler = BufferingHandler(capacity=1000)
+    handler.setLevel(logging.WARNING)
+    loggers = [logging.getLogger(name) for name in ("jax", "jax_plugins")]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [handler], False
+    try:
+        yield handler.buffer
+    finally:
+        for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = handlers, propagate
+
+
+def _cause(records: list[logging.LogRecord], error: Exception | None = None) -> str:
+    """The first thing to go wrong, of which the rest are consequences."""
+    logged = [record.exc_info[1] for record in records if record.exc_info]
+    causes = [*logged, error, *(record.getMessage() for record in records)]
+    return next((_one_line(str(c)) for c in causes if c and str(c)), "it gives no reason")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:400]

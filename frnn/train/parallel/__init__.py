@@ -1,0 +1,1 @@
+"""Ways to keep MPI ranks in step during training, one file each."""

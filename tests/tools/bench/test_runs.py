@@ -1,0 +1,54 @@
+"""That the benchmarks of whole runs measure what they say. Their figures are not judged."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from frnn.tools.bench.runs import bench_devices
+
+SMALL = ["--layers", 1, "--width", 8, "--json"]
+
+
+def test_scoring_reports_the_product_s_time(command):
+    status, output, _ = command("bench", "scoring", "--shots", 3, "--steps", 200, *SMALL)
+    result = json.loads(output)
+    assert (status, result["device"], result["precision"]) == (0, "cpu", "fp32")
+    assert (result["loop"], result["ms"] > 0) == ("scan", True)
+
+
+@pytest.mark.slow
+def test_a_large_run_is_timed_in_memory_and_out_of_it(command, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
+    sizes = ["--shots", 60, "--steps", 500, "--epochs", 3, "--batch", 4]
+    result = json.loads(command("bench", "run", *sizes, *SMALL)[1])
+    assert (result["store"]["shots"], result["store"]["signals"]) == (60, 9)
+    assert result["store"]["steps"] == pytest.approx(500, rel=0.15)
+    usual = result["in_memory"]["epoch_seconds"]
+    assert result["in_memory"]["seconds"] > usual["start"] + 3 * usual["epoch"] > 0
+    assert all(rate > 0 for rate in result["rates"].values())
+
+
+@pytest.mark.slow
+def test_precisions_are_compared_seed_by_seed(command):
+    sizes = ["--shots", 100, "--epochs", 2, "--seeds", 2]
+    result = json.loads(command("bench", "precision", *sizes, *SMALL)[1])
+    single, half = (result[name]["auc_by_seed"] for name in ("fp32", "fp16"))
+    assert single[0] != single[1]
+    assert half == pytest.approx(single, abs=0.05)
+
+
+@pytest.mark.slow
+def test_devices_are_compared_on_the_same_work(tmp_path):
+    (row,) = bench_devices(tmp_path, models=[(1, 8)], sizes=[40])["rows"]
+    ours, theirs = (
+        pd.read_csv(tmp_path / f"{name}-1x8-40/history.csv") for name in ("cpu", "auto")
+    )
+    assert ours.train_loss.tolist() == pytest.approx(theirs.train_loss[:2], rel=1e-2)
+    assert row["cpu"]["epoch"] == pytest.approx(ours.seconds[1], abs=2e-3)
+
+
+def test_comparing_devices_needs_a_gpu(command, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    status, _, errors = command("bench", "devices")
+    assert (status, "a GPU was demanded" in errors) == (2, True)

@@ -124,7 +124,7 @@ def run(
 
 def devices(as_json: Json = False) -> None:
     """Time an epoch on the GPU and on the CPU, for three models and three numbers of shots."""
-    from frnn.hardware.platform import settle_platform
+    from frnn.hardware.startup import settle_platform
     from frnn.tools.bench.runs import bench_devices
 
     settle_platform("gpu")
@@ -213,9 +213,8 @@ def scaling(
 
     from frnn.studies.outputs import FIGURE_SUFFIXES, Outputs
     from frnn.tools.bench.scaling.bench import bench_scaling
-    from frnn.tools.bench.scaling.plots import draw
     from frnn.tools.bench.scaling.projection import Interconnect
-    from frnn.tools.bench.scaling.text import describe
+    from frnn.tools.bench.scaling.report import describe, draw
     from frnn.tools.bench.scaling.workload import load_workload
 
     outputs = Outputs("frnn bench scaling", (), FIGURE_SUFFIXES)
@@ -292,6 +291,6 @@ for command in (step, grid, scoring, run, devices, precision, scaling, preproces
 
 @app.callback()
 def _settle() -> None:
-    from frnn.hardware.platform import settle_platform
+    from frnn.hardware.startup import settle_platform
 
     settle_platform()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from frnn.hardware.gpus import Gpu, NoGpu, named_slices, visible_gpus
-from frnn.hardware.platform import gpus_are_allowed
+from frnn.hardware.startup import gpus_are_allowed
 from frnn.hardware.world import World
 
 T = TypeVar("T", bound=Hashable)

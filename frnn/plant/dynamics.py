@@ -10,8 +10,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from frnn.plant import power
-from frnn.plant.equilibrium import full_current, greenwald_density, normalised_beta, q95
+from frnn.plant.equilibrium import (
+    COOLING_RATE,
+    POWER_DEGRADATION,
+    confinement_time,
+    full_current,
+    greenwald_density,
+    net_power,
+    normalised_beta,
+    q95,
+    transport_loss,
+)
 from frnn.plant.machines import Parameters
 from frnn.plant.stability import (
     disruption_cause,
@@ -95,7 +104,7 @@ def initial_state(params: Parameters, action: Action) -> State:
         current=current,
         heating=zero,
         density=density,
-        energy=loss * power.confinement_time(params, current, density, loss),
+        energy=loss * confinement_time(params, current, density, loss),
         impurity=zero,
         inductance=params.peaking,
         cold_edge=zero,
@@ -155,8 +164,8 @@ def _next_density(params: Parameters, state: State, action: Action, dt: float) -
 
 def _next_energy(params: Parameters, state: State, dt: float) -> Array:
     """Transport is stiff in the energy, so the step is linearly implicit."""
-    stiffness = power.transport_loss(params, state) / state.energy / (1 - power.POWER_DEGRADATION)
-    change = dt * power.net_power(params, state) / (1 + dt * stiffness)
+    stiffness = transport_loss(params, state) / state.energy / (1 - POWER_DEGRADATION)
+    change = dt * net_power(params, state) / (1 + dt * stiffness)
     return jnp.maximum(state.energy + change, 0.5 * state.energy)
 
 
@@ -164,7 +173,7 @@ def _next_impurity(params: Parameters, state: State, dt: float) -> Array:
     """Heating sputters metal off the wall, and now and then a flake falls in."""
     machine = params.machine
     densest = greenwald_density(machine, full_current(params))
-    watts_per_impurity = power.COOLING_RATE * densest * machine.volume
+    watts_per_impurity = COOLING_RATE * densest * machine.volume
     load = state.heating + state.upsets.flake * machine.max_heating
     settled = params.sputtering * load / watts_per_impurity
     return state.impurity + dt * (settled - state.impurity) / machine.particle_time

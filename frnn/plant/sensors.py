@@ -7,8 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from frnn.plant import power
-from frnn.plant.equilibrium import electron_density, electron_temperature, poloidal_field, q95
+from frnn.plant.equilibrium import (
+    electron_density,
+    electron_temperature,
+    input_power,
+    net_power,
+    poloidal_field,
+    q95,
+    radiated_power,
+)
 from frnn.plant.machines import Parameters
 from frnn.plant.stability import locking
 from frnn.plant.state import DENSITY_UNIT, State
@@ -49,10 +56,10 @@ def observe(params: Parameters, state: State, profile_points: int = 0) -> dict[s
         "ip": state.current,
         "lm": _saddle_loop_field(params, state),
         "dens": DENSITY_UNIT * state.density,
-        "pradtot": power.radiated_power(params, state),
-        "pin": power.input_power(params, state),
+        "pradtot": radiated_power(params, state),
+        "pin": input_power(params, state),
         "energy": state.energy,
-        "energydt": power.net_power(params, state),
+        "energydt": net_power(params, state),
         "li": state.inductance,
         "q95": q95(params, state.current),
     }

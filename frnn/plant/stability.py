@@ -7,9 +7,14 @@ to grow and dies away if the plasma gets back inside in time: that is a near mis
 import jax.numpy as jnp
 from jax import Array
 
-from frnn.plant.equilibrium import greenwald_density, normalised_beta, resonant_radius
+from frnn.plant.equilibrium import (
+    core_radiation,
+    greenwald_density,
+    input_power,
+    normalised_beta,
+    resonant_radius,
+)
 from frnn.plant.machines import Parameters
-from frnn.plant.power import core_radiation, input_power
 from frnn.plant.state import State
 
 THRESHOLD_WIDTH = 0.04

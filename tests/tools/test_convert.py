@@ -16,7 +16,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.settings import load_settings
 from frnn.sources.tree import catalogue
 from frnn.tools.convert import convert_conf
-from frnn.tools.convert.data_sets import data_sets, lists_of
+from frnn.tools.convert.convert import data_sets, lists_of
 
 CONF = """\
 fs_path: {base}

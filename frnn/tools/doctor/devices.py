@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from frnn.hardware.gpus import BrokenDriver
-from frnn.hardware.platform import (
+from frnn.hardware.startup import (
     UnusedGpu,
     cuda_plugins,
     gpu_obstacle,

@@ -9,12 +9,19 @@ from frnn.hardware.binding import bind
 from frnn.hardware.world import World, join_world
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed, log_to_stderr
-from frnn.tools.doctor import launchers
-from frnn.tools.doctor.cards import Card, card_findings, read_cards
+from frnn.tools.doctor import mpi as launchers
 from frnn.tools.doctor.devices import Kernel, platform_findings, try_devices, try_kernel
 from frnn.tools.doctor.host import SEVERITIES, Finding, Host, describe_host
-from frnn.tools.doctor.placement import Placement, host_findings, job_findings, place
-from frnn.tools.doctor.trial import Allreduce, measure_allreduce
+from frnn.tools.doctor.mpi import Allreduce, measure_allreduce
+from frnn.tools.doctor.placement import (
+    Card,
+    Placement,
+    card_findings,
+    host_findings,
+    job_findings,
+    place,
+    read_cards,
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from frnn.hardware.binding import memory_limits, own_cores, physical_memory
-from frnn.hardware.platform import cuda_plugins
+from frnn.hardware.startup import cuda_plugins
 from frnn.primitives.files import cache_folder
 
 SEVERITIES = ("fault", "warning", "note")

@@ -8,9 +8,8 @@ from itertools import groupby
 from typing import Any
 
 from frnn.primitives.formatting import counted, listed
-from frnn.tools.doctor.cards import Card
 from frnn.tools.doctor.examine import Mpi, Node, Report
-from frnn.tools.doctor.placement import Placement
+from frnn.tools.doctor.placement import Card, Placement
 
 _MOST_RANKS = 16
 _MARGIN = 11

@@ -1,7 +1,4 @@
 import json
-import math
-import os
-import subprocess
 import sys
 import textwrap
 from dataclasses import replace
@@ -10,14 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from frnn.config import OptimiserSettings, ParallelSettings
+from frnn.config import ParallelSettings
 from frnn.preprocess.batches import BatchLayout
 from frnn.primitives.errors import InputError
 from frnn.tools.bench.scaling import launch as cores
 from frnn.tools.bench.scaling.bench import summarise
-from frnn.tools.bench.scaling.convergence import Emulator, as_one_worker, saturation, schedules_for
 from frnn.tools.bench.scaling.launch import Launcher
-from frnn.tools.bench.scaling.plots import draw
 from frnn.tools.bench.scaling.projection import (
     Interconnect,
     Job,
@@ -25,10 +20,8 @@ from frnn.tools.bench.scaling.projection import (
     project,
     step_time,
 )
-from frnn.tools.bench.scaling.text import describe, describe_fit
-from frnn.tools.bench.scaling.workload import load_workload, plan_workload
-from frnn.train.state import latest_checkpoint
-from frnn.train.step import learning_rates
+from frnn.tools.bench.scaling.report import describe, describe_fit, draw
+from tests.ranks import launch
 
 LINK = Interconnect(latency=1e-5, bandwidth=1e9)
 JOB = Job(1e-3, 250_000, 4, 10, [100] * 64, ParallelSettings())
@@ -115,38 +108,6 @@ def test_a_projection_is_called_one_in_the_text_and_the_figure():
     assert draw(result).axes[0].get_title("left").startswith("Projection, not a measurement")
 
 
-@pytest.mark.parametrize("workers", [1, 8, 9, 256])
-@pytest.mark.parametrize(
-    "keys", [{}, {"warmup": 0.3, "anneal": 3}, {"scaling": "linear", "warmup": 0}]
-)
-def test_one_worker_can_be_given_the_rates_of_many(workers, keys):
-    settings = OptimiserSettings(**keys)
-    for epoch in (1, 2, 3, 5):
-        np.testing.assert_allclose(
-            learning_rates(as_one_worker(settings, workers), epoch, 1, 7),
-            learning_rates(settings, epoch, workers, 7),
-        )
-
-
-def test_a_schedule_that_changes_nothing_is_not_trained_again():
-    names = [list(schedules_for(OptimiserSettings(), n).values()) for n in (4, 64, 256)]
-    assert names[0] == ["as configured"]
-    assert names[1] == ["as configured", "no warm-up"]
-    assert names[2] == ["as configured", "no warm-up", "no cap", "neither"]
-
-
-@pytest.mark.parametrize(
-    ("epochs", "at"),
-    [([2, 2, 3, 4], None), ([2, 2, 5, None], 16), ([9, 2, 5, 3], None), ([None] * 4, None)],
-)
-def test_saturation_is_where_over_half_of_the_work_is_wasted_for_good(epochs, at):
-    rows = [
-        {"workers": 4**power, "schedule": "as configured", "epochs_to_target": needed}
-        for power, needed in enumerate(epochs)
-    ]
-    assert saturation([*rows, {"workers": 64, "schedule": "no cap", "epochs_to_target": 1}]) == at
-
-
 def test_counts_start_at_one_and_never_exceed_the_host():
     assert Launcher(["mpirun"], room=12).counts(None) == [1, 2, 4, 8, 12]
     assert Launcher(["srun"]).counts([64, 8]) == [1, 8, 64]
@@ -187,54 +148,10 @@ def test_bad_input_is_refused_before_any_work(command, arguments, words):
     assert words in errors
 
 
-def test_empty_lanes_are_not_emulated(command, conf):
-    status, _, errors = command("bench", "scaling", "--parts", "converge", "--config", conf)
-    assert status == 2
-    assert "would leave lanes empty" in errors
-
-
-def mpirun(ranks, *arguments):
-    """The timeout only turns a hang into a failure."""
-    command = [*Launcher.find(None, "auto").command, "-n", ranks, sys.executable, *arguments]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
-    return subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=600
-    )
-
-
-@pytest.mark.slow
-def test_an_emulation_learns_the_weights_of_real_ranks(conf, tmp_path):
-    """With SGD, which unlike Adam would show a gradient of the wrong size."""
-    keys = [
-        *("model.dropout=0", "parallel.sync=gradient", "training.batch=2", "training.device=cpu"),
-        *("training.epochs=3", "training.hard_shots=2"),
-        "optimiser={type: sgd, learning_rate: 0.1, clip: null, warmup: 1.5, scaling_cap: 1.7}",
-    ]
-    done = mpirun(4, "-m", "frnn.train", conf, *keys)
-    assert done.returncode == 0, done.stderr
-    real = latest_checkpoint(tmp_path / "run" / "checkpoints")
-
-    plan = plan_workload(load_workload(conf, keys), None, tmp_path)
-    with plan.open_store() as store:
-        emulator = Emulator(plan, store, workers=4, batch=2)
-        ours, uncapped = (
-            list(emulator.train(as_one_worker(plan.config.optimiser.but(**change), 4)))[-1]
-            for change in ({}, {"scaling_cap": math.inf})
-        )
-
-    def distance(look):
-        return max(np.abs(look.weights[name] - real.weights[name]).max() for name in real.weights)
-
-    assert distance(ours) < 1e-5
-    assert distance(uncapped) > 1e-3
-    assert ours.auc == pytest.approx(real.history[-1]["validation_auc"])
-    assert ours.steps == 3 * emulator.lanes.patches
-
-
 PINNING = """
     import json, os
     import numpy
-    from frnn.tools.bench.scaling.cores import pin
+    from frnn.tools.bench.scaling.launch import pin
     from frnn.hardware.world import join_world
     os.sched_setaffinity(0, {%s})
     with join_world() as world:
@@ -251,9 +168,9 @@ PINNING = """
 def test_every_thread_of_a_rank_is_on_one_core_of_its_own():
     first, second, *_ = cores.physical_cores().values()
     script = textwrap.dedent(PINNING % f"{first}, {second}")
-    assert json.loads(mpirun(1, "-c", script).stdout) == [[first]]
-    assert json.loads(mpirun(2, "-c", script).stdout) == [[first], [second]]
-    crowded = mpirun(3, "-c", script)
+    assert json.loads(launch(1, "-c", script).stdout) == [[first]]
+    assert json.loads(launch(2, "-c", script).stdout) == [[first], [second]]
+    crowded = launch(3, "-c", script)
     assert crowded.returncode == 2
     assert "rank 2 would share one of 2 cores" in crowded.stderr
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.parallel.stand_ins import MPIRUN, PATH, install_smi, listing, node, topology
+from tests.hardware.stand_ins import MPIRUN, PATH, install_smi, listing, node, topology
 from tests.tools.cluster.slurm_cluster import private_cluster
 
 

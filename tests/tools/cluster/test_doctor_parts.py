@@ -7,11 +7,19 @@ import pytest
 
 from frnn.hardware.binding import memory_limits
 from frnn.hardware.gpus import Gpu
-from frnn.tools.doctor import devices, examine, launchers
-from frnn.tools.doctor.cards import Wiring, card_findings, parse_topology, read_cards
+from frnn.tools.doctor import devices, examine
+from frnn.tools.doctor import mpi as launchers
 from frnn.tools.doctor.host import Finding
-from frnn.tools.doctor.placement import Placement, host_findings, job_findings
-from tests.parallel.stand_ins import install_smi, listing, topology
+from frnn.tools.doctor.placement import (
+    Placement,
+    Wiring,
+    card_findings,
+    host_findings,
+    job_findings,
+    parse_topology,
+    read_cards,
+)
+from tests.hardware.stand_ins import install_smi, listing, topology
 
 
 @pytest.fixture

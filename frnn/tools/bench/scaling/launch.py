@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from frnn.hardware.binding import own_cores, usable_gpus
-from frnn.hardware.platform import settle_platform
+from frnn.hardware.startup import settle_platform
 from frnn.hardware.world import World
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted

@@ -8,15 +8,74 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
 from frnn.hardware.gpus import Gpu
+from frnn.hardware.world import World, join_world
+from frnn.primitives.errors import InputError
 from frnn.tools.doctor.host import Finding
-from frnn.tools.doctor.placement import Placement
-from frnn.tools.doctor.trial import Allreduce
+from frnn.tools.doctor.placement import Placement, place
+
+MESSAGE_BYTES = 2**21
+"""About the float32 weights of the default network, two layers of 200 units."""
+
+_FEWEST, _MOST = 5, 1000
+
+
+@dataclass(frozen=True)
+class Allreduce:
+    ranks: int
+    latency: float
+    """Seconds to sum one number."""
+    message_bytes: int
+    seconds: float
+    """To sum the message."""
+    bandwidth: float
+    """The message's bytes over its seconds, with no factor for the algorithm's traffic."""
+
+
+def measure_allreduce(world: World, message_bytes: int = MESSAGE_BYTES) -> Allreduce:
+    """Collective, and the same on every rank. Takes about half a second."""
+    if world.size < 2:
+        raise ValueError("one rank has nobody to sum with")
+    latency, seconds = (time_allreduce(world, size) for size in (4, message_bytes))
+    return Allreduce(world.size, latency, message_bytes, seconds, message_bytes / seconds)
+
+
+def time_allreduce(world: World, message_bytes: int, budget: float = 0.2) -> float:
+    """Median seconds of a float32 sum, on the slowest rank, over about `budget` seconds."""
+    message = np.ones(max(1, message_bytes // 4), np.float32)
+
+    def median(repeats: int) -> float:
+        times = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            world.sum(message)
+            times.append(time.perf_counter() - start)
+        return max(world.allgather(float(np.median(times))))
+
+    # The first sums open the connections, and give all ranks one number of repeats.
+    return median(int(np.clip(budget / median(_FEWEST), _FEWEST, _MOST)))
+
+
+def main(result: Path) -> None:
+    try:
+        with join_world() as world:
+            if world.size != 2:
+                raise InputError("each rank believes that it is alone")
+            ranks, allreduce = world.gather(place(world)), measure_allreduce(world)
+            if world.is_root:
+                result.write_text(json.dumps([ranks, allreduce], default=asdict))
+    except InputError as error:
+        sys.stderr.write(f"error: {error}\n")
+        sys.exit(2)
+
 
 MATCH = "use the library's own launcher, or point MPI4PY_LIBMPI at the launcher's library"
 INSTALL = "load your site's MPI module, or `pip install 'frnn[mpi]'` and activate its environment"
@@ -93,7 +152,7 @@ def try_launcher(
     host = "localhost:2" if launcher.family == "Open MPI" else "localhost"
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
-        program = [sys.executable, "-m", "frnn.tools.doctor.trial", str(result)]
+        program = [sys.executable, "-m", "frnn.tools.doctor.mpi", str(result)]
         status, output = _run([launcher.path, "-host", host, "-n", "2", *program], patience)
         if status is None:
             raise TrialFailed(f"it did not finish in {patience:g} s")
@@ -160,3 +219,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, number)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

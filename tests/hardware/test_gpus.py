@@ -8,13 +8,13 @@ import jax
 import pytest
 
 from frnn.hardware.gpus import Utilisation, visible_gpus
-from frnn.hardware.platform import gpu_obstacle
-from tests.parallel.stand_ins import node, python
+from frnn.hardware.startup import gpu_obstacle
+from tests.hardware.stand_ins import node, python
 
 WATCH = """
     import os, threading, time
     from types import SimpleNamespace
-    from frnn.parallel.gpus import Utilisation
+    from frnn.hardware.gpus import Utilisation
 
     def watch(*ordinals):
         return Utilisation([SimpleNamespace(platform="gpu", local_hardware_id=k) for k in ordinals])
@@ -23,7 +23,7 @@ WATCH = """
 BIND = """
     import json, os, sys
     from types import SimpleNamespace
-    from frnn.parallel.binding import bind, gpus_are_shared, own_gpus
+    from frnn.hardware.binding import bind, gpus_are_shared, own_gpus
     from frnn.hardware.world import join_world
 
     flags = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from frnn.hardware.platform import cuda_plugins
+from frnn.hardware.startup import cuda_plugins
 
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 MPIRUN = shutil.which("mpirun", path=PATH)

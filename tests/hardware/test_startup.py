@@ -4,17 +4,17 @@ import textwrap
 
 import pytest
 
-from tests.parallel.stand_ins import node, python
+from tests.hardware.stand_ins import node, python
 
 PREAMBLE = """
 import os, sys
-from frnn.parallel.platform import settle_platform
+from frnn.hardware.startup import settle_platform
 from frnn.primitives.errors import InputError
-from frnn.primitives.narration import narrate
+from frnn.primitives.formatting import log_to_stderr
 
 def settle(wanted="auto"):
     try:
-        with narrate():
+        with log_to_stderr():
             settle_platform(wanted)
     except InputError as error:
         print(error)

@@ -1,0 +1,80 @@
+"""The emulation of many workers on one device."""
+
+import math
+
+import numpy as np
+import pytest
+
+from frnn.config import OptimiserSettings
+from frnn.tools.bench.scaling.convergence import Emulator, as_one_worker, saturation, schedules_for
+from frnn.tools.bench.scaling.workload import load_workload, plan_workload
+from frnn.train.state import latest_checkpoint
+from frnn.train.step import learning_rates
+from tests.ranks import launch
+
+
+@pytest.mark.parametrize("workers", [1, 8, 9, 256])
+@pytest.mark.parametrize(
+    "keys", [{}, {"warmup": 0.3, "anneal": 3}, {"scaling": "linear", "warmup": 0}]
+)
+def test_one_worker_can_be_given_the_rates_of_many(workers, keys):
+    settings = OptimiserSettings(**keys)
+    for epoch in (1, 2, 3, 5):
+        np.testing.assert_allclose(
+            learning_rates(as_one_worker(settings, workers), epoch, 1, 7),
+            learning_rates(settings, epoch, workers, 7),
+        )
+
+
+def test_a_schedule_that_changes_nothing_is_not_trained_again():
+    names = [list(schedules_for(OptimiserSettings(), n).values()) for n in (4, 64, 256)]
+    assert names[0] == ["as configured"]
+    assert names[1] == ["as configured", "no warm-up"]
+    assert names[2] == ["as configured", "no warm-up", "no cap", "neither"]
+
+
+@pytest.mark.parametrize(
+    ("epochs", "at"),
+    [([2, 2, 3, 4], None), ([2, 2, 5, None], 16), ([9, 2, 5, 3], None), ([None] * 4, None)],
+)
+def test_saturation_is_where_over_half_of_the_work_is_wasted_for_good(epochs, at):
+    rows = [
+        {"workers": 4**power, "schedule": "as configured", "epochs_to_target": needed}
+        for power, needed in enumerate(epochs)
+    ]
+    assert saturation([*rows, {"workers": 64, "schedule": "no cap", "epochs_to_target": 1}]) == at
+
+
+def test_empty_lanes_are_not_emulated(command, conf):
+    status, _, errors = command("bench", "scaling", "--parts", "converge", "--config", conf)
+    assert status == 2
+    assert "would leave lanes empty" in errors
+
+
+@pytest.mark.slow
+def test_an_emulation_learns_the_weights_of_real_ranks(conf, tmp_path):
+    """With SGD, which unlike Adam would show a gradient of the wrong size."""
+    keys = [
+        *("model.dropout=0", "parallel.sync=gradient", "training.batch=2", "training.device=cpu"),
+        *("training.epochs=3", "training.hard_shots=2"),
+        "optimiser={type: sgd, learning_rate: 0.1, clip: null, warmup: 1.5, scaling_cap: 1.7}",
+    ]
+    done = launch(4, "-m", "frnn.train", conf, *keys)
+    assert done.returncode == 0, done.stderr
+    real = latest_checkpoint(tmp_path / "run" / "checkpoints")
+
+    plan = plan_workload(load_workload(conf, keys), None, tmp_path)
+    with plan.open_store() as store:
+        emulator = Emulator(plan, store, workers=4, batch=2)
+        ours, uncapped = (
+            list(emulator.train(as_one_worker(plan.config.optimiser.but(**change), 4)))[-1]
+            for change in ({}, {"scaling_cap": math.inf})
+        )
+
+    def distance(look):
+        return max(np.abs(look.weights[name] - real.weights[name]).max() for name in real.weights)
+
+    assert distance(ours) < 1e-5
+    assert distance(uncapped) > 1e-3
+    assert ours.auc == pytest.approx(real.history[-1]["validation_auc"])
+    assert ours.steps == 3 * emulator.lanes.patches

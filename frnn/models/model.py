@@ -1,9 +1,12 @@
-"""A whole model as pure functions of named weights, the form that is trained and stored."""
+"""What every model offers, whether it is a network or a baseline, and the model of a network.
+
+A model is a set of pure functions of named weights, which are passed in and stored apart from it.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +14,20 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
+from frnn.hardware.devices import Devices
 from frnn.models.encoder import ProfileEncoder
 from frnn.models.kernels import CELLS, RnnBackend, choose_backend
-from frnn.models.network import NetworkSpec, State
+from frnn.models.network import Network, NetworkSpec, State
 from frnn.models.networks import network_class
-from frnn.models.settings import ModelSettings
+from frnn.models.scorer import NetworkScorer
+from frnn.models.settings import BASELINES, ModelSettings
+from frnn.models.targets import Objective
+from frnn.preprocess.batches import ShotInputs
 from frnn.primitives.errors import InputError
+from frnn.primitives.step import Stage
+
+if TYPE_CHECKING:
+    from frnn.predictor.predictor import PredictorSpec
 
 Weights = Mapping[str, np.ndarray | jax.Array]
 """Arrays by name. A network's are float32, with the members of the ensemble along the first axis,
@@ -27,17 +38,119 @@ Runs store these names, so renaming a module's attributes needs a migration.
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """What the columns of a model's outputs mean. The default is a single score."""
+
+    score: int = 0
+    """The column that holds the score. Higher means more dangerous."""
+    horizons: tuple[float, ...] = ()
+    """The first columns are the probabilities of a disruption within each of these, in seconds."""
+    causes: tuple[str, ...] = ()
+    """The last columns are the probabilities of each of these causes."""
+    is_probability: bool = False
+    """Whether the score is the probability of a disruption within the warning time."""
+
+    def split(self, outputs: Any) -> tuple[Any, Any, Any]:
+        """Part an array (..., outputs) into the score, (..., horizons) and (..., causes)."""
+        within = outputs[..., : len(self.horizons)]
+        causes = outputs[..., outputs.shape[-1] - len(self.causes) :]
+        return outputs[..., self.score], within, causes
+
+
+class Model(Protocol):
+    """A causal map from normalised inputs to outputs, over whole shots or a time step at a time."""
+
+    @property
+    def outputs(self) -> Outputs: ...
+
+    def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
+        """Give each shot's outputs, as (time steps, outputs) float32."""
+
+    def stage(self, weights: Weights) -> Stage:
+        """Give the one-step form, whose `advance` maps (state, x, first) to (state, outputs).
+
+        x is (features,), the outputs are (outputs,), and `first` marks a shot's first time step.
+        """
+
+
+def make_model(spec: "PredictorSpec") -> Model:
+    if spec.model.type in BASELINES:
+        return _Baseline(spec.task)
+    return NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    task: Any
+    outputs = Outputs()
+
+    def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
+        from frnn.models.baselines.fitting import score_baseline  # loads scikit-learn
+
+        return [one[:, None] for one in score_baseline(self.task, weights, list(inputs), devices)]
+
+    def stage(self, weights: Weights) -> Stage:
+        from frnn.models.baselines.step import baseline_stage  # loads scikit-learn
+
+        return baseline_stage(self.task, weights)
+
+
+@dataclass(frozen=True, eq=False)
 class NetworkModel:
-    """All that makes a model but its weights. Hashable, so that it can be static under jit."""
+    """An ensemble of networks, each with a profile encoder before it and a read-out after it.
+
+    Equal models share compiled programs. They are equal only if their network is the very same
+    class, since a notebook may redefine a class under its old name.
+    """
 
     settings: ModelSettings
     channels: tuple[int, ...]
     """The width of each input, in order."""
-    outputs: int
-    loop: RnnBackend
+    objective: Objective
+    backend: RnnBackend = field(default_factory=RnnBackend)
+
+    @cached_property
+    def network(self) -> type[Network]:
+        return network_class(self.settings.type)
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        # As JSON, because Python holds the options 1, 1.0 and True to be equal.
+        settings = self.settings.model_dump_json()
+        return self.network, settings, self.channels, self.objective, self.backend
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NetworkModel) and self._identity == other._identity
+
+    @property
+    def outputs(self) -> Outputs:
+        objective = self.objective
+        return Outputs(
+            score=objective.horizons.index(objective.warning),
+            horizons=objective.horizons if objective.target.type == "hazard" else (),
+            causes=objective.causes,
+            is_probability=objective.is_probability,
+        )
+
+    def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
+        """Score in float32 whatever training used, so that a threshold holds on any device."""
+        exact = replace(self, backend=RnnBackend(platform=devices[0].platform))
+        return NetworkScorer(exact, inputs, devices)(weights)[0]
+
+    def stage(self, weights: Weights) -> Stage:
+        def advance(state: State, x: jax.Array, first: jax.Array) -> tuple[State, jax.Array]:
+            arrays = jax.tree.map(jnp.asarray, dict(weights))
+            state, outputs = self.apply(arrays, state, x[None, None], first[None, None])
+            return state, self.objective.readings(outputs).mean(axis=0)[0, 0]
+
+        state = jax.jit(lambda weights: self.init_state(weights, batch=1))(weights)
+        return Stage(jax.device_get(state), advance)
 
     def initial_weights(self, seed: int) -> Weights:
-        """The same on every rank, since only the seed decides them."""
+        """Draw weights from the seed alone, so that every rank gets the same."""
 
         def draw(key: jax.Array) -> Weights:
             params = nnx.to_flat_state(nnx.state(_Member(self, nnx.Rngs(key))))
@@ -47,15 +160,16 @@ class NetworkModel:
         return jax.device_get(jax.jit(jax.vmap(draw))(keys))
 
     def init_state(self, weights: Weights, batch: int) -> State:
-        """With the members along the first axis, and the batch along the second."""
+        """Give the state before a shot, as arrays of shape (members, batch, ...)."""
         return self._each(lambda own: self._member(own).network.init_state(batch), weights)
 
     def apply(
         self, weights: Weights, state: State, x: jax.Array, reset: jax.Array, key: Any = None
     ) -> tuple[State, jax.Array]:
-        """From x (time, batch, features) to float32 (members, time, batch, outputs).
+        """Map x (time, batch, features) to the read-out, float32 (members, time, batch, outputs).
 
-        With the members along a first axis of x too, each gets inputs of its own.
+        If x has a first axis of members too, each member gets inputs of its own. A key turns
+        dropout on.
         """
         members = self.settings.ensemble
 
@@ -85,15 +199,16 @@ class NetworkModel:
 class _Member(nnx.Module):
     """The profile encoder, the network and a linear read-out."""
 
-    def __init__(self, blueprint: NetworkModel, rngs: nnx.Rngs) -> None:
-        model, loop = blueprint.settings, blueprint.loop
-        self.encoder = ProfileEncoder(blueprint.channels, model.encoder, loop.dtype, rngs)
-        keys = model.model_dump(include={"width", "layers", "dropout", "forget_bias", "options"})
-        spec = NetworkSpec(features=self.encoder.features, loop=loop, **keys)
-        self.network = network_class(model.type)(spec, rngs)
-        shape = (blueprint.outputs, model.width)
-        self.readout = nnx.Param(jax.random.normal(rngs.params(), shape) * model.width**-0.5)
-        self.offset = nnx.Param(jnp.zeros(blueprint.outputs))
+    def __init__(self, model: NetworkModel, rngs: nnx.Rngs) -> None:
+        settings, backend = model.settings, model.backend
+        outputs = getattr(model.objective, "outputs", model.objective)
+        self.encoder = ProfileEncoder(model.channels, settings.encoder, backend.dtype, rngs)
+        keys = settings.model_dump(include={"width", "layers", "dropout", "forget_bias", "options"})
+        spec = NetworkSpec(features=self.encoder.features, loop=backend, **keys)
+        self.network = model.network(spec, rngs)
+        shape = (outputs, settings.width)
+        self.readout = nnx.Param(jax.random.normal(rngs.params(), shape) * settings.width**-0.5)
+        self.offset = nnx.Param(jnp.zeros(outputs))
 
     def __call__(
         self, state: State, x: jax.Array, reset: jax.Array, key: jax.Array | None
@@ -114,7 +229,7 @@ def backend_for(
     dtype: DTypeLike,
     device: jax.Device,
 ) -> RnnBackend:
-    """The fastest that can run on the device, with products in `dtype`."""
+    """Choose the fastest RNN backend that can run on the device, with products in `dtype`."""
     if model.type in CELLS:
         return choose_backend(wanted, model.width, dtype, device, CELLS[model.type])
     reason = "the fused kernel is for the LSTM and the GRU"

@@ -11,7 +11,7 @@ staggered: it begins somewhere within that shot, and plays the part that it skip
 
 import bisect
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,8 +29,6 @@ MASKED = -1
 LONG_SHOT = 16
 """In patches. A shorter shot's end passes too quickly to be worth starting a lane from cold."""
 
-_COLUMNS = (np.float32, np.bool_, np.int32)  # of a tape, after its inputs
-
 
 class PackedShots(NamedTuple):
     """Shots end to end, one row a time step, ready for a network."""
@@ -43,6 +41,52 @@ class PackedShots(NamedTuple):
     """(rows,) bool: a shot begins here."""
     shot: np.ndarray
     """(rows,) int32: which, by its position among all the lanes' shots."""
+
+
+@dataclass(frozen=True)
+class ShotInputs:
+    """Shots as a model takes them: read and normalised one at a time, when they are needed."""
+
+    lengths: Sequence[int]
+    """The number of time steps of each shot. Shots are named by their position here."""
+    read: Callable[[int], Shot]
+    normaliser: Normaliser
+    scratch: Path | None = None
+    """The folder in which to pack the shots, if they do not fit in memory."""
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """Yield each shot's inputs, as (time steps, features) float32."""
+        return (self.normaliser(self.read(shot)) for shot in range(len(self.lengths)))
+
+    def pack(
+        self,
+        shots: Iterable[int],
+        place: Callable[[int], slice | np.ndarray],
+        size: int,
+        dtype: DTypeLike,
+    ) -> PackedShots:
+        """Write each of these shots at the indices that `place` gives, among `size` time steps.
+
+        Inputs are normalised before they are cast down to `dtype`.
+        """
+        packed = PackedShots(
+            inputs=zeros((size, self.normaliser.features), dtype, self.scratch),
+            lead=zeros((size,), np.float32, self.scratch),
+            first=zeros((size,), bool, self.scratch),
+            shot=zeros((size,), np.int32, self.scratch),
+        )
+        packed.shot.fill(MASKED)
+
+        def write(index: int) -> None:
+            shot, where = self.read(index), place(index)
+            packed.inputs[where] = self.normaliser(shot)
+            packed.lead[where] = lead_of(shot.time, shot.label)
+            packed.first[where] = np.arange(len(shot.time)) == 0
+            packed.shot[where] = index
+            release(*packed)
+
+        for_each(write, shots)
+        return packed
 
 
 class Schedule(NamedTuple):
@@ -142,18 +186,25 @@ class BatchLayout:
         scratch: Path | None = None,
     ) -> PackedShots:
         """A worker's shots, normalised before they are cast down; in `scratch`, if given."""
-        inputs = zeros((self.most_steps, normaliser.features), dtype, scratch)
-        tape = PackedShots(inputs, *(zeros((self.most_steps,), kind, scratch) for kind in _COLUMNS))
-        starts = self.starts(worker)
+        starts, inputs = self.starts(worker), ShotInputs(self.lengths, read, normaliser, scratch)
 
-        def record(index: int) -> None:
-            shot, rows = read(index), slice(starts[index], starts[index] + self.lengths[index])
-            tape.inputs[rows], tape.lead[rows] = normaliser(shot), lead_of(shot.time, shot.label)
-            tape.first[rows.start], tape.shot[rows] = True, index
-            release(*tape)
+        def place(shot: int) -> slice:
+            return slice(starts[shot], starts[shot] + self.lengths[shot])
 
-        for_each(record, starts)
-        return tape
+        return inputs.pack(starts, place, self.most_steps, dtype)
+
+    def pack_by_patch(
+        self, schedule: Schedule, inputs: ShotInputs, dtype: DTypeLike
+    ) -> PackedShots:
+        """Pack an unshuffled schedule's shots in the order (patches, batch, time), for scoring."""
+        entries = {shot: entry for entry, shot in enumerate(schedule.shot.tolist())}
+
+        def place(shot: int) -> np.ndarray:
+            row, begins = schedule.lane[entries[shot]], schedule.begins[entries[shot]]
+            patch, time = np.divmod(begins + np.arange(self.lengths[shot]), self.patch_length)
+            return (patch * self.batch + row) * self.patch_length + time
+
+        return inputs.pack(entries, place, self.patches * self.batch * self.patch_length, dtype)
 
     def playlist(self, worker: int, shuffle: Sequence[int] | None = None) -> Schedule:
         """`shuffle` seeds the order of the tracks within each lane, and staggers the lanes."""

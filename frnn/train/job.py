@@ -15,15 +15,17 @@ from frnn.evaluate import roc, shot_metrics, tune_threshold
 from frnn.hardware.world import World
 from frnn.models.baselines.base import Example
 from frnn.models.kernels import RnnBackend
-from frnn.models.model import Weights, backend_for
+from frnn.models.model import Weights, backend_for, make_model
+from frnn.predictor import scoring
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor
 from frnn.predictor.report import caution, write_run_report
-from frnn.predictor.scoring import score_shots, score_splits
+from frnn.predictor.scoring import StoredShots, score_shots
 from frnn.preprocess.audit import audit_store
-from frnn.preprocess.store import Store
+from frnn.preprocess.store import Entry, Store
 from frnn.primitives.shot import ScoredShot, lead_of
 from frnn.primitives.tables import write_table
+from frnn.primitives.threads import in_groups, in_threads
 from frnn.train.loader import scratch_for_scoring
 from frnn.train.loop import Watcher, train_epochs
 from frnn.train.parallel.ranks import claim_devices
@@ -55,12 +57,10 @@ def finalise(
 ) -> None:
     """All ranks score; the root writes, and the others wait for it."""
     kept: dict[str, list[ScoredShot]] = {name: [] for name in plan.splits if name != "train"}
-    scratch = scratch_for_scoring(plan, world, devices)
 
     def scored() -> Iterator[tuple[str, ScoredShot]]:
         """Empty but on the root. Only held-out shots stay in memory."""
-        parts = plan.design, learnt.weights, store, plan.splits, world, devices, scratch
-        for name, own in score_splits(*parts):
+        for name, own in _score_splits(plan, store, learnt.weights, world, devices):
             shots = (shot for share in world.gather(own) for shot in share)
             for shot in sorted(shots, key=lambda shot: shot.id):
                 kept.get(name, []).append(shot)
@@ -72,6 +72,30 @@ def finalise(
     else:
         deque(scored())
     world.on_root(lambda: _write(plan, store, learnt, findings, kept))
+
+
+def _score_splits(
+    plan: JobSpec, store: Store, weights: Weights, world: World, devices: list[jax.Device]
+) -> Iterator[tuple[str, list[ScoredShot]]]:
+    """Score this rank's share of each split, a group at a time: one is read while one is scored."""
+    model, scratch = make_model(plan.design), scratch_for_scoring(plan, world, devices)
+    channels = sum(plan.design.normaliser.channels)
+    shares = [
+        (name, group[world.rank :: world.size])
+        for name, entries in plan.splits.items()
+        for group in in_groups(
+            sorted(entries, key=lambda entry: entry.id),
+            lambda entry: entry.steps * channels,
+            scoring.VALUES_AT_ONCE * world.size,
+        )
+    ]
+
+    def score(share: tuple[str, list[Entry]]) -> tuple[str, list[ScoredShot]]:
+        name, entries = share
+        shots = StoredShots(plan.design, store, entries, scratch)
+        return name, shots.scored(model.score(weights, shots.inputs, devices))
+
+    return in_threads(score, shares, threads=2)
 
 
 def _write(

@@ -1,6 +1,7 @@
 """Judging weights between epochs."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ from frnn.evaluate import roc
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
 from frnn.models.kernels import RnnBackend
-from frnn.models.model import Weights
-from frnn.predictor.scoring import Scorer
+from frnn.models.model import NetworkModel, Weights
+from frnn.models.scorer import NetworkScorer
+from frnn.predictor.scoring import StoredShots
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
+from frnn.primitives.shot import ScoredShot
 from frnn.train.augment import timely_peak
 from frnn.train.setup import JobSpec
 
@@ -29,9 +32,18 @@ class Validator:
         devices: Devices,
         scratch: Path | None,
     ) -> None:
-        def scorer(split: str) -> Scorer:
+        def scorer(split: str) -> Callable[[Weights], tuple[list[ScoredShot], float]]:
             own = plan.splits[split][world.rank :: world.size]
-            return Scorer.of_store(store, own, plan.design, loop, devices, scratch)
+            spec = plan.design
+            shots = StoredShots(spec, store, own, scratch)
+            model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective, loop)
+            run = NetworkScorer(model, shots.inputs, devices)
+
+            def score(weights: Weights) -> tuple[list[ScoredShot], float]:
+                outputs, loss = run(weights)
+                return shots.scored(outputs), loss
+
+            return score
 
         self._world, self._alarm = world, plan.config.alarm
         self._order = [shot.id for shot in plan.splits["train"]]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import frnn
-from frnn.predictor import scoring as scorer
+from frnn.models import scorer
 from tests import synthetic
 
 FOUR = synthetic.table(4, seed=5)

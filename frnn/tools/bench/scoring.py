@@ -9,10 +9,11 @@ import numpy as np
 from frnn.evaluate import AlarmSettings
 from frnn.hardware.devices import replicate
 from frnn.models.kernels import RnnBackend
-from frnn.models.model import backend_for
+from frnn.models.model import NetworkModel, backend_for
+from frnn.models.scorer import NetworkScorer, patch_length
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.predictor import PredictorSpec
-from frnn.predictor.scoring import Scorer, patch_length
+from frnn.preprocess.batches import ShotInputs
 from frnn.preprocess.infer import resolve
 from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
 from frnn.preprocess.recipe import Recipe
@@ -37,11 +38,13 @@ def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[st
     loops = {name: backend_for(model, "auto", DTYPES[name], device) for name in {precision, "fp32"}}
 
     def time_product(loop: RnnBackend) -> float:
-        scorer = Scorer([steps] * shots, drawn.__getitem__, design, loop, [device])
-        weights = replicate(design.blueprint(loop).initial_weights(0), [device])
-        if not np.ptp(scorer.readings(weights)[0]) > 0:
+        network = NetworkModel(model, design.normaliser.inputs, design.objective, loop)
+        inputs = ShotInputs([steps] * shots, drawn.__getitem__, design.normaliser)
+        scorer = NetworkScorer(network, inputs, [device])
+        weights = replicate(network.initial_weights(0), [device])
+        if not np.ptp(scorer.run(weights)[0]) > 0:
             raise RuntimeError("the scores that were to be timed are constant, or not numbers")
-        return milliseconds(lambda: scorer.readings(weights), lambda: None)
+        return milliseconds(lambda: scorer.run(weights), lambda: None)
 
     times = {name: time_product(loop) for name, loop in loops.items()}
     peers = {}

@@ -1,7 +1,9 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Decoding text, and writing files so that a crash or a full disk never leaves half of one."""
 
+import codecs
 import errno
 import json
+import math
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -9,11 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from charset_normalizer import from_bytes
+
 from frnn.primitives.errors import InputError
 
 T = TypeVar("T")
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 @contextmanager
@@ -26,22 +30,31 @@ def atomic(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
     except OSError as error:
+        _raise_if_disk_full(error, path)
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
     try:
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
-    except OSError as error:
-        if error.errno in _NO_ROOM:  # which says nothing of where
-            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+    except Exception as error:
+        # Matplotlib, for one, fails anew while it cleans up after the failed write of a PDF.
+        for cause in error, error.__context__:
+            if isinstance(cause, OSError) and cause.filename in (None, str(scratch)):
+                _raise_if_disk_full(cause, path)
         raise
     finally:
         scratch.unlink(missing_ok=True)
 
 
+def _raise_if_disk_full(error: OSError, path: Path) -> None:
+    """Name the file, as a failed write does not. A full disk is no `InputError`."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+
+
 def remove_leftovers(folder: Path) -> None:
-    """What `atomic` leaves if its process is killed. Only for a folder that no one else writes."""
+    """Remove the scratch files of killed processes. No other process may be writing the folder."""
     for scratch in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
         scratch.unlink(missing_ok=True)
 
@@ -53,6 +66,18 @@ def cache_folder() -> Path:
     # Unlike Path.home(), this does not raise for a user with no home, as in some containers.
     home_cache = os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(os.environ.get("XDG_CACHE_HOME") or home_cache).absolute() / "frnn"
+
+
+def decode(data: bytes) -> str:
+    """The text of a file in UTF-8, UTF-16 or UTF-32. Any other is taken for Windows-1252.
+
+    The candidates are kept few, because statistics fail on short tables: given the choice, the
+    detector takes the UTF-8 of a Greek letter for two letters of Windows-1252.
+    """
+    candidates = _WIDE_ENCODINGS if b"\0" in data[:4096] else ["utf_8"]
+    match = from_bytes(data, cp_isolation=candidates, threshold=math.inf).best()
+    text = str(match) if match else data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    return text.replace("\ufeff", "")  # files joined end to end have a mark at each join
 
 
 def write_text(path: Path, text: str) -> None:
@@ -72,6 +97,7 @@ def claimed(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"{folder}: another job is training into this folder") from None
     except OSError as error:
+        _raise_if_disk_full(error, folder)
         raise InputError(f"{folder}: cannot hold a run: {error.strerror}") from error
     try:
         remove_leftovers(folder)
@@ -81,7 +107,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def read_versioned(path: Path, supported: int, parse: Callable[[Any], T]) -> T:
-    """A JSON object with a `version`, which is checked before anything else is expected of it."""
+    """Parse a JSON object, after checking that its `version` is one that this release reads."""
     try:
         values = json.loads(path.read_bytes())
         version = int(values["version"])

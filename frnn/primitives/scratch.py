@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike, folder: Path | None) -> np.ndarray:
-    """In a file in `folder`, or without one in memory."""
+    """An array that is mapped from a file in `folder`, or is in memory if that is None."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if folder is None or not size:
         return np.zeros(shape, dtype)
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
-            # Reserved now: a full disk under a mapped file would kill the process unannounced.
+            # The space is reserved now, as a full disk under a mapped file ends in SIGBUS.
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, size)
             file.truncate(size)
@@ -28,7 +28,7 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike, folder: Path | None) -> np.n
 
 
 def release(*arrays: np.ndarray) -> None:
-    """Hand back to the system what was touched of those in files. Their content stays."""
+    """Free the memory that mapped arrays occupy. Their content stays in their files."""
     for array in arrays:
         if isinstance(array.base, mmap.mmap):
             array.base.madvise(mmap.MADV_DONTNEED)

@@ -24,6 +24,11 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int) or body is None:
             self.send_error(fault if isinstance(fault, int) else 404)
             return
+        if fault == "retry after":
+            self.send_response(429)
+            self.send_header("Retry-After", "3600")
+            self.end_headers()
+            return
         self.send_response(200)
         if fault == "chunked, cut":
             self.send_header("Transfer-Encoding", "chunked")

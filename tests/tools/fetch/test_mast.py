@@ -17,8 +17,9 @@ from frnn.cli.fetch import app
 from frnn.primitives.errors import InputError
 from frnn.sources import ReadOptions
 from frnn.sources.archives import open_archive
-from frnn.tools.fetch.client import Client
-from frnn.tools.fetch.mast import NOTICE_FILE, check_address, fetch_shots, parse_shots
+from frnn.tools.fetch.client import Client, FetchError
+from frnn.tools.fetch.mast import NOTICE, NOTICE_FILE, check_address, fetch_shots, parse_shots
+from tests.primitives.full_disk import full_disk
 from tests.sources.archives import mast_files
 
 CHUNK = "3.zarr/summary/ip/c/1"
@@ -100,6 +101,34 @@ def test_a_passing_fault_is_retried(archive, fetch, out, key, fault):
     archive.faults[key] = [fault] * 3
     assert fetch([3])[0].status == "fetched"
     assert archive.requests.count(key) == 4
+    assert_whole(out)
+
+
+def test_retry_after_is_obeyed_up_to_a_minute_and_a_stop_ends_the_wait(archive, monkeypatch):
+    archive.faults[CHUNK] = ["retry after"]
+    client = Client(backoff=0.001)
+    waits = []
+
+    def stop_while_waiting(_, message):
+        waits.append(message)
+        client.stop()
+
+    monkeypatch.setattr("frnn.tools.fetch.client.log.log", stop_while_waiting)
+    with pytest.raises(FetchError, match="stopped"):
+        client.read(f"{archive.url}/{CHUNK}")
+    assert "in 60 seconds" in waits[0]
+    assert archive.requests == [CHUNK]
+
+
+def test_a_full_disk_ends_the_fetch_without_a_retry_and_it_resumes(archive, fetch, out):
+    size = (archive.folder / CHUNK).stat().st_size
+    with full_disk(size - 1), pytest.raises(OSError, match=r"File too large: .*chunk'"):
+        Client().save(f"{archive.url}/{CHUNK}", out / "chunk")
+    assert (archive.requests, list(out.iterdir())) == ([CHUNK], [])
+    with full_disk(len(NOTICE)), pytest.raises(OSError, match=r"File too large: .*my shots"):
+        fetch([3])
+    assert held(out) == {}
+    assert fetch([3])[0].status == "fetched"
     assert_whole(out)
 
 

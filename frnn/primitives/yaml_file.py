@@ -4,7 +4,6 @@ Scalars stay text until the schema says what they are. YAML's own guesses would 
 word, `010` as eight and a signal named `no` as false.
 """
 
-import codecs
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import yaml
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.files import decode
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**21, 32, 200_000
 
@@ -32,9 +32,9 @@ def read_yaml(path: Path) -> Document:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    if len(content) > MAX_BYTES or b"\0\0" in content:
+    if len(content) > MAX_BYTES or "\0" in (text := decode(content)):
         raise InputError(f"{path}: is not a YAML file of up to {MAX_BYTES >> 20} MB")
-    document = parse_yaml(_decode(content), str(path))
+    document = parse_yaml(text, str(path))
     if document.values is None:
         return Document()
     if not isinstance(document.values, dict):
@@ -55,15 +55,6 @@ def parse_yaml(text: str, name: str) -> Document:
     except RecursionError:
         raise InputError(f"{name}: is nested over {MAX_DEPTH} deep") from None
     return Document(node and reader.convert(node, (), 0), reader.places)
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 class _Reader:

@@ -1,6 +1,5 @@
 """A text file as UTF-8 with plain line ends, whatever its compression and encoding."""
 
-import codecs
 import gzip
 import io
 import re
@@ -8,15 +7,9 @@ import zlib
 from pathlib import Path
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.files import decode
 from frnn.sources.tables import limits
 
-# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
 BLOCK_BYTES = 2**24
 
@@ -34,7 +27,8 @@ def read_bytes(path: Path) -> bytes:
 def plain_text(path: Path, data: bytes) -> bytes:
     if data.startswith(b"\x1f\x8b"):
         data = _decompress(path, data)
-    data = _as_utf8(path, data)
+    if not data.isascii() or b"\0" in data:  # a large table in ASCII is spared two copies
+        data = decode(data).encode()
     if b"\0" in data or CONTROL_CHARACTER.search(data, 0, 4096):
         raise InputError(f"{path}: is binary or damaged; tables are read from CSV or Parquet")
     if b"\r" in data:
@@ -59,29 +53,3 @@ def _decompress(path: Path, data: bytes) -> bytes:
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: is a truncated or damaged gzip file: {error}") from error
     return text.getvalue()
-
-
-def _as_utf8(path: Path, data: bytes) -> bytes:
-    encoding = _wide_encoding(data)
-    if encoding is None and data.isascii():
-        return data
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise InputError(f"{path}: is binary, or damaged {encoding} text") from error
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    # Files joined end to end have a byte-order mark at each join.
-    return text.replace("\ufeff", "").encode()
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:16:2], data[1:16:2]
-    if all(even) and odd and not any(odd):
-        return "utf-16-le"
-    if all(odd) and odd and not any(even):
-        return "utf-16-be"
-    return None

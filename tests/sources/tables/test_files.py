@@ -116,7 +116,7 @@ REFUSED = {
     "spreadsheet": b"PK\x03\x04" + bytes(40),
     "damaged gzip": SAVED["gzip"][:-12],
     "damaged Parquet": PARQUET[:-20],
-    "damaged utf-16": CLEAN.encode("utf-16")[:-1],
+    "binary or damaged": CLEAN.encode("utf-16")[:-1],
     "expands past the limit": gzip.compress(b"0" * (2**24 + 1)),
     "line 5: has 1,048,577 bytes": CLEAN + "0" * 2**20,
     "10,001 columns": "a," * 10_000 + "a\n",

@@ -1,10 +1,7 @@
-"""Commands that measure speed."""
+"""The `frnn bench` commands, which measure speed."""
 
 import json
 import math
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,14 +9,22 @@ import typer
 
 from frnn.cli.arguments import Json, Overrides
 from frnn.primitives.errors import InputError, suggest
+from frnn.tools.bench import scratch_folder
+
+Count = Annotated[int, typer.Option(min=1)]
+Epochs = Annotated[int, typer.Option(min=2)]
+Shots = Annotated[int, typer.Option(min=40, help="The number of shots to simulate.")]
+Figures = Annotated[list[Path] | None, typer.Option(help="A .png, .svg or .pdf to draw.")]
+
+_PARTS = ("measure", "project", "converge")
 
 
 def step(
     cell: Annotated[Literal["lstm", "gru"], typer.Option("--type")] = "lstm",
-    layers: Annotated[int, typer.Option(min=1)] = 2,
-    width: Annotated[int, typer.Option(min=1)] = 200,
-    batch: Annotated[int, typer.Option(min=1)] = 128,
-    length: Annotated[int, typer.Option(min=1)] = 128,
+    layers: Count = 2,
+    width: Count = 200,
+    batch: Count = 128,
+    length: Count = 128,
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto",
     loop: Literal["auto", "fused", "scan"] = "auto",
     profiles: Annotated[bool, typer.Option(help="Encode two profiles of 64 points too.")] = False,
@@ -28,23 +33,29 @@ def step(
     """Time one training step beside PyTorch and stock Flax."""
     from frnn.tools.bench.step import bench_step
 
-    shape = {"layers": layers, "width": width, "batch": batch, "length": length}
-    result = bench_step(type=cell, **shape, precision=precision, loop=loop, profiles=profiles)
-    if as_json:
-        typer.echo(json.dumps(result, indent=2))
-        return
-    network = f"{layers} x {width} {cell.upper()}{' with profiles' * profiles}"
-    typer.echo(f"{network}, batch {batch}, length {length}, on {result['device']}")
+    result = bench_step(
+        type=cell,
+        layers=layers,
+        width=width,
+        batch=batch,
+        length=length,
+        precision=precision,
+        loop=loop,
+        profiles=profiles,
+    )
+    network = f"{layers} x {width} {cell.upper()}{' with profiles' if profiles else ''}"
     floors = {f"{name} floor": ms for name, ms in result["floors"].items()}
-    for name, ms in {"frnn": result["ms"], **result["peers"], **floors}.items():
-        typer.echo(f"  {name:32} {ms:9.3f} ms  {ms / result['ms']:6.2f} x")
-    typer.echo(f"{result['parameters']:,} parameters; the step holds {result['peak_mb']:,.1f} MB")
+    times = {"frnn": result["ms"], **result["peers"], **floors}
+    _show(
+        result,
+        as_json,
+        f"{network}, batch {batch}, length {length}, on {result['device']}",
+        *(f"  {name:32} {ms:9.3f} ms  {ms / result['ms']:6.2f} x" for name, ms in times.items()),
+        f"{result['parameters']:,} parameters; the step uses {result['peak_mb']:,.1f} MB",
+    )
 
 
-def grid(
-    out: Annotated[list[Path] | None, typer.Option(help="A .png, .svg or .pdf to draw.")] = None,
-    as_json: Json = False,
-) -> None:
+def grid(out: Figures = None, as_json: Json = False) -> None:
     """Time the training step on a GPU for a table of shapes, beside PyTorch."""
     import pandas as pd
 
@@ -54,13 +65,8 @@ def grid(
     outputs = Outputs("frnn bench grid", (), FIGURE_SUFFIXES)
     figures = outputs.check(out or ())
     result = bench_grid()
-    typer.echo(json.dumps(result, indent=2) if as_json else describe(result))
+    _show(result, as_json, describe(result))
     outputs.write(figures, pd.DataFrame(), lambda: draw(result))
-
-
-Count = Annotated[int, typer.Option(min=1)]
-Epochs = Annotated[int, typer.Option(min=2)]
-Shots = Annotated[int, typer.Option(min=40, help="Simulated.")]
 
 
 def scoring(
@@ -82,43 +88,44 @@ def scoring(
         f"  {name:32} {ms:9.1f} ms  {ms / result['ms']:5.1f} x"
         for name, ms in (ours | result["peers"]).items()
     ]
-    title = f"{shots:,} shots of {steps:,} steps, {layers} x {width} LSTM, on {result['device']}"
-    _show(result, as_json, title, *lines)
+    title = f"{shots:,} shots of {steps:,} time steps, {layers} x {width} LSTM"
+    _show(result, as_json, f"{title}, on {result['device']}", *lines)
 
 
 def run(
     shots: Shots = 4500,
-    steps: Annotated[int, typer.Option(min=25, max=50_000, help="In a mean shot.")] = 20_000,
+    steps: Annotated[int, typer.Option(min=25, max=50_000, help="Mean shot length.")] = 20_000,
     epochs: Epochs = 15,
     layers: Count = 2,
     width: Count = 200,
     batch: Count = 128,
     store: Annotated[
-        Path | None, typer.Option(help="Keep the store here, or use the one that is here.")
+        Path | None, typer.Option(help="A store to reuse; it is simulated if it does not exist.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Time `frnn train` on a JET-size store, in memory and with a tenth of that."""
+    """Time `frnn train` on a JET-size store, in memory and with memory for a tenth of it."""
     from frnn.tools.bench.runs import bench_run, make_large_store
 
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         store = store or folder / "shots.h5"
         if not store.exists():
             make_large_store(store, shots, steps)
         result = bench_run(store, folder, epochs=epochs, layers=layers, width=width, batch=batch)
     size, rates = result["store"], result["rates"]
-    whole, tight = result["in_memory"], result["tenth_of_the_memory"]
+    in_memory, limited = result["in_memory"], result["tenth_of_the_memory"]
     _show(
         result,
         as_json,
-        f"{size['shots']:,} shots of {size['steps']:,.0f} steps x {size['signals']} signals, "
+        f"{size['shots']:,} shots of {size['steps']:,.0f} time steps x {size['signals']} signals, "
         f"{size['gb']:.2f} GB; {result['hardware']}",
-        f"start to report: {whole['seconds']:.1f} s for {epochs} epochs, with an empty cache",
-        f"an epoch: {whole['epoch_seconds']['epoch']:.2f} s, "
-        f"{rates['epoch_to_bare_step']:.0%} of the bare step's rate, "
+        f"start to report: {in_memory['seconds']:.1f} s for {epochs} epochs, with an empty cache",
+        f"an epoch: {in_memory['epoch_seconds']['epoch']:.2f} s, "
+        f"{rates['epoch_to_bare_step']:.0%} of the rate of the training step alone, "
         f"or {rates['epoch_with_validation_to_bare_step']:.0%} with validation",
-        f"in a tenth of the store's size: {rates['tenth_to_in_memory']:.0%} of that rate",
-        f"peak host memory: {whole['peak_host_mb']:,.0f} MB, and {tight['peak_host_mb']:,.0f} MB",
+        f"with memory for a tenth of the store: {rates['tenth_to_in_memory']:.0%} of that rate",
+        f"peak host memory: {in_memory['peak_host_mb']:,.0f} MB, "
+        f"or {limited['peak_host_mb']:,.0f} MB with that limit",
     )
 
 
@@ -128,7 +135,7 @@ def devices(as_json: Json = False) -> None:
     from frnn.tools.bench.runs import bench_devices
 
     settle_platform("gpu")
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         result = bench_devices(folder)
     lines = [
         f"  {row['layers']} x {row['width']:<4} {row['shots']:6,} shots"
@@ -150,15 +157,16 @@ def precision(
     """Compare fp16 with fp32 in speed, memory and final auc."""
     from frnn.tools.bench.runs import bench_precision
 
-    with _scratch() as folder:
-        sizes = {"shots": shots, "seeds": seeds, "epochs": epochs, "layers": layers, "width": width}
-        result = bench_precision(folder, **sizes)
+    with scratch_folder() as folder:
+        result = bench_precision(
+            folder, shots=shots, seeds=seeds, epochs=epochs, layers=layers, width=width
+        )
 
     def line(name: str) -> str:
         own = result[name]
         areas = ", ".join(f"{area:.3f}" for area in own["auc_by_seed"])
         return (
-            f"  {name}: a step takes {own['step_ms']:.3f} ms and {own['step_mb']:,.0f} MB, "
+            f"  {name}: an update takes {own['step_ms']:.3f} ms and {own['step_mb']:,.0f} MB, "
             f"an epoch {own['epoch_seconds']:.3f} s; auc {own['auc']:.3f} ({areas})"
         )
 
@@ -166,33 +174,30 @@ def precision(
     _show(result, as_json, title, line("fp32"), line("fp16"))
 
 
-def _show(result: dict[str, Any], as_json: bool, *lines: str) -> None:
-    typer.echo(json.dumps(result, indent=2) if as_json else "\n".join(lines))
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="frnn-bench-") as folder:
-        yield Path(folder)
-
-
-_PARTS = ("measure", "project", "converge")
-
-
 def scaling(
     overrides: Overrides = None,
-    parts: Annotated[str, typer.Option(help="Which to run.")] = ",".join(_PARTS),
-    config: Annotated[Path | None, typer.Option(help="Yours, in place of a small LSTM.")] = None,
-    shots: Annotated[int | None, typer.Option(min=20, help="To simulate; 4,000 if unset.")] = None,
+    parts: Annotated[str, typer.Option(help="The parts to run.")] = ",".join(_PARTS),
+    config: Annotated[
+        Path | None, typer.Option(help="A configuration to train instead of a small LSTM.")
+    ] = None,
+    shots: Annotated[
+        int | None, typer.Option(min=20, help="Shots to simulate; 4,000 by default.")
+    ] = None,
     target: Annotated[float, typer.Option(help="The validation auc to reach.")] = 0.95,
-    ranks: Annotated[str | None, typer.Option(help="To measure, as 2,4,8; all that fit.")] = None,
-    launcher: Annotated[str | None, typer.Option(help="Such as srun; -n N is added.")] = None,
-    latency: Annotated[float, typer.Option(help="To project with, in microseconds.")] = 5.0,
-    bandwidth: Annotated[float, typer.Option(help="To project with, in GB/s a GPU.")] = 12.5,
-    step_ms: Annotated[float | None, typer.Option(help="To project from, if known.")] = None,
-    workers: Annotated[str, typer.Option(help="To emulate.")] = "1,4,16,64,256",
-    jobs: Annotated[int | None, typer.Option(min=1, help="Emulations at once; one a core.")] = None,
-    out: Annotated[list[Path] | None, typer.Option(help="A .png, .svg or .pdf to draw.")] = None,
+    ranks: Annotated[
+        str | None, typer.Option(help="Rank counts to measure, as 2,4,8; by default all that fit.")
+    ] = None,
+    launcher: Annotated[str | None, typer.Option(help="A command like srun; -n is added.")] = None,
+    latency: Annotated[float, typer.Option(help="Assumed network latency, in µs.")] = 5.0,
+    bandwidth: Annotated[float, typer.Option(help="Assumed bandwidth per GPU, in GB/s.")] = 12.5,
+    step_ms: Annotated[
+        float | None, typer.Option(help="The update time to project from; measured by default.")
+    ] = None,
+    workers: Annotated[str, typer.Option(help="Worker counts to emulate.")] = "1,4,16,64,256",
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Emulations at a time; by default one per core.")
+    ] = None,
+    out: Figures = None,
     as_json: Json = False,
 ) -> None:
     """Time training on more ranks, project to 6,000 GPUs, and emulate large batches."""
@@ -202,12 +207,12 @@ def scaling(
             hint = suggest(part, _PARTS) or f"; the parts are {', '.join(_PARTS)}"
             raise InputError(f"--parts: '{part}' is not a part{hint}")
     if not 0 < target <= 1:
-        raise InputError(f"--target should be an area above 0 and at most 1, not {target:g}")
+        raise InputError(f"--target should be an auc above 0 and at most 1, not {target:g}")
     for flag, value in {"latency": latency, "bandwidth": bandwidth, "step-ms": step_ms}.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"--{flag} should be a number above 0, not {value:g}")
-    launched = None if ranks is None else _counts("ranks", ranks)
-    emulated = _counts("workers", workers)
+    rank_counts = None if ranks is None else _parse_counts("ranks", ranks)
+    worker_counts = _parse_counts("workers", workers)
 
     import pandas as pd
 
@@ -224,18 +229,18 @@ def scaling(
         chosen,
         shots=shots,
         target=target,
-        ranks=launched,
+        ranks=rank_counts,
         launcher=launcher,
         link=Interconnect(latency / 1e6, bandwidth * 1e9),
-        step=step_ms and step_ms / 1e3,
-        workers=emulated,
+        step=None if step_ms is None else step_ms / 1e3,
+        workers=worker_counts,
         jobs=jobs,
     )
-    typer.echo(json.dumps(result, indent=2) if as_json else describe(result))
+    _show(result, as_json, describe(result))
     outputs.write(figures, pd.DataFrame(), lambda: draw(result))
 
 
-def _counts(flag: str, text: str) -> list[int]:
+def _parse_counts(flag: str, text: str) -> list[int]:
     words = [word.strip() for word in text.split(",")]
     if not all(word.isdecimal() and 0 < float(word) <= 2**16 for word in words):
         raise InputError(f"--{flag} should be counts from 1 to 65,536, as 1,2,4, not '{text}'")
@@ -243,54 +248,54 @@ def _counts(flag: str, text: str) -> list[int]:
 
 
 def preprocess(
-    shots: Annotated[int, typer.Option(help="Also runs ten times as many.")] = 20,
+    shots: Annotated[int, typer.Option(help="Times this many shots, then ten times as many.")] = 20,
     profiles: bool = True,
     as_json: Json = False,
 ) -> None:
-    """Time FRNN-format text into the store, beside numpy.loadtxt, on one core."""
+    """Time reading FRNN's text files into a store, beside numpy.loadtxt, on one core."""
     from frnn.tools.bench.preprocess import bench_preprocess
 
     result = bench_preprocess(shots, profiles=profiles)
-    if as_json:
-        typer.echo(json.dumps(result, indent=2))
-        return
-    for size in result["sizes"]:
-        ours, theirs = size["frnn"]["cpu_s"], size["loadtxt"]["cpu_s"]
-        typer.echo(
-            f"{size['shots']:6,} shots: frnn {ours:.2f} s into the store, "
-            f"loadtxt {theirs:.2f} s to parse; peak memory {size['peak_mb']:.0f} MB"
-        )
+    lines = [
+        f"{size['shots']:6,} shots: frnn {size['frnn']['cpu_s']:.2f} s into the store, "
+        f"loadtxt {size['loadtxt']['cpu_s']:.2f} s to parse; peak memory {size['peak_mb']:.0f} MB"
+        for size in result["sizes"]
+    ]
     time, memory = result["time_growth"]["cpu"], result["memory_growth"]
-    typer.echo(f"{result['speed']['cpu']:.2f} x as fast as loadtxt")
-    typer.echo(f"ten times the shots cost {time:.1f} x the time and {memory:.2f} x the memory")
+    lines.append(f"{result['speed']['cpu']:.2f} x as fast as loadtxt")
+    lines.append(f"ten times the shots cost {time:.1f} x the time and {memory:.2f} x the memory")
+    _show(result, as_json, *lines)
 
 
 def latency(
     layers: Annotated[int, typer.Option(min=1, max=64)] = 2,
     width: Annotated[int, typer.Option(min=1, max=2048)] = 200,
-    steps: Annotated[int, typer.Option(min=1, help="Timed for each.")] = 20_000,
+    steps: Annotated[int, typer.Option(min=1, help="The number of time steps to time.")] = 20_000,
     as_json: Json = False,
 ) -> None:
-    """Time one step of an exported LSTM in C, beside ONNX Runtime and the Python stream."""
+    """Time one time step of an exported LSTM in C, beside ONNX Runtime and the Python stream."""
     from frnn.tools.bench.latency import bench_latency
 
     result = bench_latency(layers=layers, width=width, steps=steps)
-    if as_json:
-        typer.echo(json.dumps(result, indent=2))
-        return
-    typer.echo(f"{layers} x {width} LSTM, {result['signals']} signals, in microseconds a step")
-    typer.echo(f"  {'':36} {'median':>9} {'p99':>9} {'worst':>9}")
-    for name, figures in result["us"].items():
-        typer.echo(f"  {name:36}" + "".join(f" {figure:9.1f}" for figure in figures.values()))
+    title = f"{layers} x {width} LSTM, {result['signals']} signals, in microseconds per time step"
+    lines = [
+        f"  {name:36}" + "".join(f" {time:9.1f}" for time in times.values())
+        for name, times in result["us"].items()
+    ]
+    _show(result, as_json, title, f"  {'':36} {'median':>9} {'p99':>9} {'worst':>9}", *lines)
 
 
-app = typer.Typer(help="Measure speed beside the peers.", no_args_is_help=True)
+def _show(result: dict[str, Any], as_json: bool, *lines: str) -> None:
+    typer.echo(json.dumps(result, indent=2) if as_json else "\n".join(lines))
+
+
+app = typer.Typer(help="Measure speed, and compare it with other libraries.", no_args_is_help=True)
 for command in (step, grid, scoring, run, devices, precision, scaling, preprocess, latency):
     app.command()(command)
 
 
 @app.callback()
-def _settle() -> None:
+def _choose_platform() -> None:
     from frnn.hardware.startup import settle_platform
 
     settle_platform()

@@ -1,6 +1,7 @@
-"""Sharing a host's GPUs, cores and memory among its ranks, before JAX claims them all.
+"""Divides a host's GPUs and cores among its ranks, and finds its memory limits.
 
-Whatever takes a world is collective, and leaves JAX's backend unstarted.
+A function that takes a `world` must be called by all ranks. None of them starts JAX's backend,
+which would claim every GPU.
 """
 
 import os
@@ -19,44 +20,47 @@ T = TypeVar("T", bound=Hashable)
 
 
 def bind(world: World) -> None:
-    """Ranks that a scheduler has already set apart see different GPUs or cores, and keep them."""
+    """Give this rank its share of the host's GPUs and compute threads.
+
+    Ranks to which a scheduler has already given different GPUs or cores keep those.
+    """
     if world.size == 1:
         return
     if gpus := own_gpus(world):
-        import jax  # only here, so that asking who has what stays quick
+        import jax  # imported late, because the rest of this module is used without JAX
 
         jax.config.update("jax_cuda_visible_devices", ",".join(str(gpu.ordinal) for gpu in gpus))
-    if max(_users(world, [gpu.uuid for gpu in gpus]), default=1) > 1:
+    if max(_count_users(world, [gpu.uuid for gpu in gpus]), default=1) > 1:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    share = sum(1 / users for users in _users(world, own_cores()))
+    share = sum(1 / users for users in _count_users(world, own_cores()))
     os.environ.setdefault("PJRT_NPROC", str(max(1, int(share + 1e-6))))
 
 
 def gpus_are_shared(world: World) -> bool:
-    """Whether any two ranks use one card, if only through its MIG slices. NCCL refuses that."""
+    """Whether any two ranks use one GPU, even through different MIG slices. NCCL refuses that."""
     if world.size == 1:
         return False
-    users = _users(world, sorted({gpu.bus for gpu in own_gpus(world)}))
+    users = _count_users(world, sorted({gpu.bus for gpu in own_gpus(world)}))
     return any(world.allgather(max(users, default=1) > 1))
 
 
 def own_gpus(world: World) -> list[Gpu]:
     """The GPUs that `bind` gives this rank."""
     slices = named_slices()
-    place, ranks = _among_equals(world, slices)
+    position, ranks = _position_among_sharers(world, slices)
     if len(slices) > 1 and ranks > 1:
-        os.environ["CUDA_VISIBLE_DEVICES"] = slices[place % len(slices)]
+        os.environ["CUDA_VISIBLE_DEVICES"] = slices[position % len(slices)]
     gpus = usable_gpus()
-    place, ranks = _among_equals(world, sorted(gpu.uuid for gpu in gpus))
+    position, ranks = _position_among_sharers(world, sorted(gpu.uuid for gpu in gpus))
     if not gpus:
         return []
-    by_bus = sorted(gpus, key=lambda gpu: (gpu.bus, gpu.uuid))  # neighbours go to one rank
-    mine = {by_bus[index] for index in share_of_gpus(len(gpus), place, ranks)}
+    by_bus = sorted(gpus, key=lambda gpu: (gpu.bus, gpu.uuid))  # keeps neighbours together
+    mine = {by_bus[index] for index in share_of_gpus(len(gpus), position, ranks)}
     return [gpu for gpu in gpus if gpu in mine]
 
 
 def usable_gpus() -> list[Gpu]:
-    """Those that JAX would claim if this rank were alone."""
+    """The GPUs that JAX would claim if this rank were alone."""
     try:
         return visible_gpus() if gpus_are_allowed() else []
     except NoGpu:
@@ -65,24 +69,25 @@ def usable_gpus() -> list[Gpu]:
 
 def own_cores() -> list[int]:
     """The logical cores on which this process may run."""
-    affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
-    return sorted(affinity(0))
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
-def share_of_gpus(gpus: int, place: int, ranks: int) -> list[int]:
-    """The GPUs of the rank at `place` among `ranks`: its own where there are enough."""
+def share_of_gpus(gpus: int, position: int, ranks: int) -> list[int]:
+    """The indices of the GPUs for one of `ranks` ranks. They share only if GPUs are too few."""
     each = gpus // ranks
-    return list(range(place * each, (place + 1) * each)) if each else [place % gpus]
+    return list(range(position * each, (position + 1) * each)) if each else [position % gpus]
 
 
-def _among_equals(world: World, resources: object) -> tuple[int, int]:
-    """This rank's place among, and the number of, the ranks of its host that see the same."""
+def _position_among_sharers(world: World, resources: object) -> tuple[int, int]:
+    """This rank's index among the host's ranks that see the same resources, and their number."""
     everyone = world.allgather((socket.gethostname(), resources))
     mine = everyone[world.rank]
     return everyone[: world.rank].count(mine), everyone.count(mine)
 
 
-def _users(world: World, resources: Sequence[T]) -> list[int]:
+def _count_users(world: World, resources: Sequence[T]) -> list[int]:
     """For each of this rank's resources, how many ranks of its host have it."""
     here = socket.gethostname()
     everyone = world.allgather((here, resources))
@@ -91,12 +96,12 @@ def _users(world: World, resources: Sequence[T]) -> list[int]:
 
 
 def physical_memory() -> int:
-    """In bytes, as are the limits."""
+    """The host's memory in bytes."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def memory_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Of this process's control group and those above it, in either version of cgroups."""
+    """Yield the limits in bytes of this process's cgroup and its parents, in cgroups v1 or v2."""
     try:
         groups = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -106,5 +111,5 @@ def memory_limits(root: Path = Path("/")) -> Iterator[int]:
             group = Path(name.lstrip("/"))
             file = "memory.limit_in_bytes" if controllers else "memory.max"
             for folder in (group, *group.parents):
-                with suppress(OSError, ValueError):  # the latter for "max"
+                with suppress(OSError, ValueError):  # an unlimited group holds "max"
                     yield int((root / "sys/fs/cgroup" / controllers / folder / file).read_text())

@@ -1,7 +1,7 @@
-"""Moving pytrees to and from the leading device axis that `jax.pmap` expects.
+"""Moves pytrees to and from the leading device axis that `jax.pmap` expects.
 
-Where devices of several ranks share gradients, the axis spans them all, and a rank gives and gets
-only the parts on its own.
+When the devices of several ranks share gradients, the axis spans all of them. Each rank then
+supplies and receives only the parts on its own devices.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,20 +16,21 @@ AXIS = "devices"
 
 Devices = Sequence[jax.Device]
 
-# A time loop's products are so small that each costs one launch, and XLA would split each into
-# three. It ignores the name of a pass that it lacks.
+# An RNN's matrix products are so small that launching one costs more than computing it, and this
+# pass would split each into three. XLA ignores the name of a pass that it does not have.
 _GPU_OPTIONS = {"xla_disable_hlo_passes": "splitk-rewriter"}
 
 
 def spread(
     function: Callable[..., Any], devices: Devices, consumed: tuple[int, ...] = ()
 ) -> Callable[..., Any]:
-    """Map a function over the device axis. The arguments at `consumed` are given up to it."""
-    options, sharding = _GPU_OPTIONS if devices[0].platform == "gpu" else None, _sharding(devices)
-    if len(_own(devices)) == len(devices):
+    """Compile `function` to map over the device axis, donating the arguments at `consumed`."""
+    options = _GPU_OPTIONS if devices[0].platform == "gpu" else None
+    sharding = _sharding(devices)
+    if len(_local(devices)) == len(devices):
         if options is None or jax.process_count() > 1:
             return jax.pmap(function, AXIS, devices=devices, donate_argnums=consumed)
-        # pmap takes no options. Given to jit directly, its `lower` would replace jit's own.
+        # Only jit takes compiler options. The lambda keeps pmap's `lower` from replacing jit's.
         return jax.jit(
             lambda *arguments: jax.pmap(function, AXIS, devices=devices)(*arguments),
             in_shardings=sharding,
@@ -39,20 +40,20 @@ def spread(
         )
 
     # Across ranks, pmap would copy and rewrap every array in Python at each call.
-    def on_one(*arguments: Any) -> Any:
+    def on_one_device(*arguments: Any) -> Any:
         results = function(*jax.tree.map(lambda x: x[0], arguments))
         return jax.tree.map(lambda x: x[None], results)
 
     mesh, spec = sharding.mesh, PartitionSpec(AXIS)
-    mapped = jax.shard_map(on_one, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    mapped = jax.shard_map(on_one_device, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     return jax.jit(
         mapped, donate_argnums=consumed, out_shardings=sharding, compiler_options=options
     )
 
 
 def total(tree: Any, devices: Devices) -> Any:
-    """In a function that is spread over the devices: the sum of their trees."""
-    if devices[0].platform != "cpu" or len(_own(devices)) == len(devices):
+    """Sum a tree over the devices. Call this inside a function that was passed to `spread`."""
+    if devices[0].platform != "cpu" or len(_local(devices)) == len(devices):
         return jax.lax.psum(tree, AXIS)
     flat, unravel = ravel_pytree(tree)  # gloo would make a round trip for each array
     return unravel(jax.lax.psum(flat, AXIS))
@@ -60,11 +61,11 @@ def total(tree: Any, devices: Devices) -> Any:
 
 def shard(trees: Sequence[Any], devices: Devices) -> Any:
     """Put one tree on each of this rank's devices, as a single tree with a leading device axis."""
-    sharding, own = _sharding(devices), _own(devices)
+    sharding, own = _sharding(devices), _local(devices)
 
     def join(*leaves: Any) -> jax.Array:
-        # Never the same buffer twice, since a step may consume it. A CPU may still read NumPy's
-        # own memory, so the leaves must not be changed afterwards.
+        # Each device gets its own buffer, because a step may donate it. A CPU device may still
+        # read NumPy's memory directly, so the leaves must not be changed afterwards.
         parts = [
             jax.device_put(np.asarray(leaf)[None], device, may_alias=False)
             for leaf, device in zip(leaves, own, strict=True)
@@ -76,7 +77,7 @@ def shard(trees: Sequence[Any], devices: Devices) -> Any:
 
 
 def replicate(tree: Any, devices: Devices) -> Any:
-    return shard([tree] * len(_own(devices)), devices)
+    return shard([tree] * len(_local(devices)), devices)
 
 
 def first_replica(tree: Any) -> Any:
@@ -85,7 +86,7 @@ def first_replica(tree: Any) -> Any:
 
 
 def own_parts(tree: Any) -> Any:
-    """A NumPy copy of what this rank's devices hold, along the first axis."""
+    """A NumPy copy of what this rank's devices hold, stacked along the first axis."""
 
     def collect(x: jax.Array) -> np.ndarray:
         parts = sorted(x.addressable_shards, key=lambda part: part.index[0].start or 0)
@@ -94,7 +95,7 @@ def own_parts(tree: Any) -> Any:
     return jax.tree.map(collect, tree)
 
 
-def _own(devices: Devices) -> list[jax.Device]:
+def _local(devices: Devices) -> list[jax.Device]:
     return [device for device in devices if device.process_index == jax.process_index()]
 
 

@@ -1,7 +1,7 @@
-"""What NVIDIA's driver says of the GPUs, asked without JAX and without claiming any.
+"""Asks NVIDIA's driver about the GPUs, without JAX and without claiming any of them.
 
-CUDA and nvidia-smi number GPUs differently, and only CUDA heeds CUDA_VISIBLE_DEVICES. So the list
-comes from CUDA itself, and a GPU is known everywhere else by its UUID.
+CUDA and nvidia-smi number GPUs differently, and only CUDA obeys CUDA_VISIBLE_DEVICES. So the list
+comes from CUDA itself, and everywhere else a GPU is identified by its UUID.
 """
 
 import ctypes
@@ -18,30 +18,26 @@ if TYPE_CHECKING:
     import jax
 
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # CUDA's error codes
-_PERIOD = 0.2  # seconds; the driver itself averages over a sixth of a second or more
+_SAMPLING_PERIOD = 0.2  # seconds; the driver itself averages over a sixth of a second or more
 
 
 class NoGpu(Exception):
-    """The message is a phrase that says why."""
-
-
-class NoDriver(NoGpu):
-    pass
+    """No GPU can be used. The message is a phrase that gives the reason."""
 
 
 class BrokenDriver(NoGpu):
-    pass
+    """A driver is installed, but it fails or is too old."""
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """A whole card, or a MIG slice of one."""
+    """A whole GPU, or a MIG slice of one."""
 
     ordinal: int
     """CUDA's number for it in this process."""
     uuid: str
     bus: str
-    """The card's PCI address, which its slices have in common."""
+    """The PCI address, which all slices of one GPU share."""
     name: str
     memory: int
     """In bytes."""
@@ -55,23 +51,26 @@ def driver_cuda_version() -> tuple[int, int]:
 
 
 def visible_gpus() -> list[Gpu]:
-    """At least one, or raises NoGpu. From now on this process ignores CUDA_VISIBLE_DEVICES."""
+    """List the visible GPUs, or raise NoGpu if there are none.
+
+    CUDA reads CUDA_VISIBLE_DEVICES once, so changing it after this call has no effect.
+    """
     driver, count = _driver(), ctypes.c_int()
     _call(driver, "cuInit", 0)
     _call(driver, "cuDeviceGetCount", ctypes.byref(count))
     if not count.value:
-        raise _none_visible()
+        raise _no_visible_gpu()
     return [_describe(driver, ordinal) for ordinal in range(count.value)]
 
 
 def named_slices() -> list[str]:
-    """The MIG slices in CUDA_VISIBLE_DEVICES, of which CUDA may show a process only the first."""
+    """The MIG slices named in CUDA_VISIBLE_DEVICES. CUDA may show a process only the first."""
     entries = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
     return [entry for entry in entries if entry.startswith("MIG-")]
 
 
 class Utilisation:
-    """Samples the share of time in which these devices run a kernel, anybody's, in a thread."""
+    """Samples, in a thread, the share of time in which these GPUs run any process's kernels."""
 
     def __init__(self, devices: "Sequence[jax.Device]") -> None:
         self._devices = [device for device in devices if device.platform == "gpu"]
@@ -79,7 +78,7 @@ class Utilisation:
         self._handles: list[ctypes.c_void_p] = []
         self._total, self._samples = 0.0, 0
         self._lock, self._done = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="frnn-utilisation", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="frnn-utilisation", daemon=True)
 
     def __enter__(self) -> Self:
         if self._devices:
@@ -98,7 +97,7 @@ class Utilisation:
             self._nvml = None
 
     def take(self) -> float | None:
-        """The mean since the last call, from 0 to 1; None with no GPU, or under MIG."""
+        """Return the mean since the last call, from 0 to 1; None without a GPU or under MIG."""
         if not self._samples:
             self._sample()
         with self._lock:
@@ -117,12 +116,12 @@ class Utilisation:
             if not nvml.nvmlDeviceGetHandleByUUID(name, ctypes.byref(handle)):
                 self._handles.append(handle)
 
-    def _watch(self) -> None:
-        while not self._done.wait(_PERIOD):
+    def _poll(self) -> None:
+        while not self._done.wait(_SAMPLING_PERIOD):
             self._sample()
 
     def _sample(self) -> None:
-        percents = (ctypes.c_uint * 2)()  # of the cores, and of the memory
+        percents = (ctypes.c_uint * 2)()  # NVML fills in the cores' use, then the memory's
         with self._lock:
             shares = [
                 percents[0] / 100
@@ -138,19 +137,21 @@ def _driver() -> ctypes.CDLL:
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        raise NoDriver("this node has no NVIDIA driver") from error
+        raise NoGpu("this node has no NVIDIA driver") from error
 
 
 def _describe(driver: ctypes.CDLL, ordinal: int) -> Gpu:
     device, memory = ctypes.c_int(), ctypes.c_size_t()
-    identity, bus, name = map(ctypes.create_string_buffer, (16, 32, 256))
+    identity = ctypes.create_string_buffer(16)
+    bus = ctypes.create_string_buffer(32)
+    name = ctypes.create_string_buffer(256)
     _call(driver, "cuDeviceGet", ctypes.byref(device), ordinal)
     _call(driver, "cuDeviceGetUuid_v2", identity, device)
     _call(driver, "cuDeviceGetPCIBusId", bus, len(bus), device)
     _call(driver, "cuDeviceGetName", name, len(name), device)
     _call(driver, "cuDeviceTotalMem_v2", ctypes.byref(memory), device)
-    known_as = f"GPU-{uuid.UUID(bytes=identity.raw)}"
-    return Gpu(ordinal, known_as, bus.value.decode(), name.value.decode(), memory.value)
+    gpu_uuid = f"GPU-{uuid.UUID(bytes=identity.raw)}"
+    return Gpu(ordinal, gpu_uuid, bus.value.decode(), name.value.decode(), memory.value)
 
 
 def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
@@ -158,9 +159,9 @@ def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
         raise BrokenDriver(f"the NVIDIA driver is too old to have {function}")
     status = getattr(driver, function)(*arguments)
     if status == _STUB_LIBRARY:
-        raise NoDriver("the NVIDIA driver on the library path is only the toolkit's stub")
+        raise NoGpu("the NVIDIA driver on the library path is only the toolkit's stub")
     if status == _NO_DEVICE:
-        raise _none_visible()
+        raise _no_visible_gpu()
     if status:
         name = ctypes.c_char_p()
         driver.cuGetErrorName(status, ctypes.byref(name))
@@ -168,7 +169,7 @@ def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
         raise BrokenDriver(f"the NVIDIA driver does not work ({function}: {cause})")
 
 
-def _none_visible() -> NoGpu:
+def _no_visible_gpu() -> NoGpu:
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     because = "" if chosen is None else f" with CUDA_VISIBLE_DEVICES={chosen!r}"
     return NoGpu(f"no GPU is visible{because}")

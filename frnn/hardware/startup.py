@@ -1,4 +1,8 @@
-"""Before JAX's first computation: choosing the platform, and reusing earlier compilations."""
+"""Prepares JAX before its first computation: chooses GPU or CPU, and caches compilations.
+
+Left to choose for itself, JAX reports a GPU that it cannot use with a traceback. The choice is made
+here without importing JAX, so that commands which do not need it start quickly.
+"""
 
 import contextlib
 import hashlib
@@ -22,25 +26,43 @@ from frnn.primitives.files import cache_folder
 log = logging.getLogger(__name__)
 
 
-# Worker processes must inherit a fall back, but a job submitted from a login node must not. This
-# variable marks JAX_PLATFORMS as ours to reconsider, and names the host that has heard of it.
+# Worker processes must inherit a fallback to the CPU, but a job submitted from a login node must
+# not. This variable says that frnn set JAX_PLATFORMS, and names the host on which it logged why.
 _FELL_BACK = "_FRNN_FELL_BACK_ON"
 _GPU_NAMES = {"cuda", "gpu"}
-_DEVICE_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # JAX warns if it sees one unused
+_DEVICE_FILES = (
+    "/dev/nvidia0",
+    "/dev/nvidiactl",
+    "/dev/dxg",
+)  # JAX detects a GPU by these
+_CACHE_LIFETIME = 30 * 86400  # seconds
+_LEAST_COMPILE_TIME = 0.05  # seconds; quicker compilations are not cached
 
 
 class UnusedGpu(NoGpu):
-    """There is a GPU, and the installed JAX cannot use it."""
+    """There is a GPU, but the installed JAX cannot use it."""
+
+
+def start_jax(wanted: Literal["auto", "cpu", "gpu"] = "auto") -> None:
+    """Choose the platform and turn on the cache. This starts no backend, and may be repeated."""
+    import jax
+
+    settle_platform(wanted)
+    options = jax.config.values
+    if options["jax_enable_compilation_cache"] and not options["jax_compilation_cache_dir"]:
+        with contextlib.suppress(OSError):  # without a cache, jobs only take longer to start
+            _cache_compilations(cache_folder() / f"jax-{_processor_id()}")
 
 
 def settle_platform(wanted: Literal["auto", "cpu", "gpu"] = "auto") -> None:
-    """Fall back to the CPU in one line, or raise InputError if a missing GPU was demanded.
+    """Choose between GPU and CPU. A backend that has already started is not affected.
 
-    A backend that has started already stays as it is.
+    Without a usable GPU, this logs the reason once and selects the CPU. It raises InputError
+    instead if `wanted` or JAX_PLATFORMS demands a GPU.
     """
     if wanted == "cpu":
         os.environ.pop(_FELL_BACK, None)
-        _choose("cpu")
+        _set_platforms("cpu")
         return
     chosen = chosen_platforms()
     if chosen and not chosen & _GPU_NAMES:
@@ -48,13 +70,13 @@ def settle_platform(wanted: Literal["auto", "cpu", "gpu"] = "auto") -> None:
             names = ",".join(sorted(chosen))
             raise InputError(f"a GPU was demanded, but JAX_PLATFORMS={names} leaves it out")
         return
-    demanded = wanted == "gpu" or (chosen and chosen <= _GPU_NAMES)
-    if _other_accelerator(gpu=bool(demanded)) and "cuda" not in chosen:
+    demanded = wanted == "gpu" or (bool(chosen) and chosen <= _GPU_NAMES)
+    if _other_accelerator(gpu=demanded) and "cuda" not in chosen:
         return
     obstacle = gpu_obstacle()
     if obstacle is None:
         if os.environ.pop(_FELL_BACK, None) and not chosen:
-            _choose(None)
+            _set_platforms(None)
     elif demanded:
         by = "" if wanted == "gpu" else " by JAX_PLATFORMS"
         raise InputError(f"a GPU was demanded{by}, but {obstacle}")
@@ -63,7 +85,7 @@ def settle_platform(wanted: Literal["auto", "cpu", "gpu"] = "auto") -> None:
 
 
 def chosen_platforms() -> set[str]:
-    """Those to which the user has confined JAX, if any."""
+    """The platforms to which the user has restricted JAX; empty if there is no restriction."""
     jax = sys.modules.get("jax")
     names = jax.config.jax_platforms if jax else os.environ.get("JAX_PLATFORMS")
     if names == "cpu" and _FELL_BACK in os.environ:
@@ -84,10 +106,10 @@ def cuda_plugins() -> list[int]:
 
 
 def gpu_obstacle() -> NoGpu | None:
-    """What keeps JAX from an NVIDIA GPU, if anything."""
+    """The reason why JAX cannot use an NVIDIA GPU, or None if it can."""
     try:
         major, minor = driver_cuda_version()
-        if len(named_slices()) < 2:  # asking would fix the first slice before ranks have chosen
+        if len(named_slices()) < 2:  # listing would tie every rank to the first slice
             visible_gpus()
     except NoGpu as obstacle:
         return obstacle
@@ -106,17 +128,17 @@ def gpu_obstacle() -> NoGpu | None:
 
 
 def _fall_back(obstacle: NoGpu, chosen: set[str]) -> None:
-    worth_saying = bool(chosen or cuda_plugins() or isinstance(obstacle, UnusedGpu))
-    if not worth_saying and not _has_device_files():
+    expected_gpu = bool(chosen or cuda_plugins() or isinstance(obstacle, UnusedGpu))
+    if not expected_gpu and not _has_device_files():
         return
     host = socket.gethostname()
-    if worth_saying and os.environ.get(_FELL_BACK) != host:
+    if expected_gpu and os.environ.get(_FELL_BACK) != host:
         log.info("Using the CPU: %s", obstacle)
     os.environ[_FELL_BACK] = host
-    _choose("cpu")
+    _set_platforms("cpu")
 
 
-def _choose(platforms: str | None) -> None:
+def _set_platforms(platforms: str | None) -> None:
     if platforms:
         os.environ["JAX_PLATFORMS"] = platforms
     else:
@@ -126,7 +148,7 @@ def _choose(platforms: str | None) -> None:
 
 
 def _other_accelerator(gpu: bool) -> bool:
-    """Whether JAX has the means to use hardware of which we know nothing."""
+    """Whether JAX has a plugin for other hardware, such as AMD's GPUs or a TPU."""
     if any(not name.startswith("xla_cuda") for name in _plugins()):
         return True
     return not gpu and find_spec("libtpu") is not None
@@ -138,7 +160,7 @@ def _plugins() -> list[str]:
     names = [module.name for module in pkgutil.iter_modules(folders)]
     if names or not _has_device_files():
         return names
-    from importlib.metadata import entry_points  # JAX's other way, too slow to take needlessly
+    from importlib.metadata import entry_points  # JAX also looks here, but this search is slow
 
     return [entry.name for entry in entry_points(group="jax_plugins")]
 
@@ -147,42 +169,30 @@ def _has_device_files() -> bool:
     return any(Path(name).exists() for name in _DEVICE_FILES)
 
 
-_KEPT_SECONDS = 30 * 86400
-_WORTH_KEEPING_SECONDS = 0.05
-
-
-def start_jax(wanted: Literal["auto", "cpu", "gpu"] = "auto") -> None:
-    """Leaves the backend unstarted, and may be called again."""
-    import jax
-
-    settle_platform(wanted)
-    now = jax.config.values
-    if now["jax_enable_compilation_cache"] and not now["jax_compilation_cache_dir"]:
-        with contextlib.suppress(OSError):  # with no cache, things only take longer
-            _keep_compilations(cache_folder() / f"jax-{_processor()}")
-
-
-def _keep_compilations(folder: Path) -> None:
+def _cache_compilations(folder: Path) -> None:
     import jax
 
     folder.mkdir(parents=True, exist_ok=True)
-    # JAX can bound the cache itself, but under one lock for which every rank would queue.
+    # JAX can limit the cache's size itself, but every rank would then wait for one lock.
+    # It never replaces an entry, so one that a full disk left empty is removed after a minute.
     for entry in folder.glob("*-cache"):
         with contextlib.suppress(OSError):
-            facts = entry.stat()  # JAX never replaces one, not even if a full disk left it empty
-            if time.time() - facts.st_mtime > (_KEPT_SECONDS if facts.st_size else 60):
+            status = entry.stat()
+            if time.time() - status.st_mtime > (_CACHE_LIFETIME if status.st_size else 60):
                 entry.unlink()
     jax.config.update("jax_compilation_cache_dir", os.fspath(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
-    jax.config.update(
-        "jax_persistent_cache_enable_xla_caches", "none"
-    )  # a full disk is fatal there
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_COMPILE_TIME)
+    # XLA's own caches abort the process when the disk is full.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     # An entry that a kill cut short, or that another rank is still writing, is compiled again.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def _processor() -> str:
-    """Unlike nodes share a home folder, and code for one's instructions could crash another."""
+def _processor_id() -> str:
+    """Identify the CPU's instruction set.
+
+    Different nodes may share one cache folder, and code compiled for one CPU can crash another.
+    """
     features = None
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as listing:
         features = next((line for line in listing if re.match("flags|Features", line)), None)

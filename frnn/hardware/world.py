@@ -1,4 +1,7 @@
-"""The ranks of a job. One rank alone is the same interface, and loads no MPI library."""
+"""Communication among the MPI ranks of a job.
+
+A job of one rank uses the same interface, and loads no MPI library.
+"""
 
 import functools
 import os
@@ -19,11 +22,13 @@ T = TypeVar("T")
 
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID")
-_COUNTER_TAG = 7451
+_MAILBOX_TAG = 7451
 _INSTALL = "load your site's MPI module, or `pip install mpich` and use the mpirun that it brings"
 
 
 class World:
+    """The ranks of a job. Unless a method says otherwise, all ranks must call it together."""
+
     def __init__(self, comm: Any = None) -> None:
         self._comm = comm
         self.rank: int = comm.rank if comm else 0
@@ -31,28 +36,28 @@ class World:
 
     @property
     def is_root(self) -> bool:
-        """Rank 0 alone speaks and writes."""
+        """Whether this is rank 0, the only rank that logs and writes files."""
         return self.rank == 0
 
     def on_root(self, work: Callable[[], T]) -> T:
-        """Do something once, and give every rank its result."""
+        """Run `work` on the root alone, and return its result on every rank."""
         result = work() if self.is_root else None
         return self._comm.bcast(result) if self._comm else result  # type: ignore[return-value]
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value on the root; an empty list elsewhere."""
+        """Return every rank's value on the root, and an empty list on the others."""
         return (self._comm.gather(value) or []) if self._comm else [value]
 
     def allgather(self, value: T) -> list[T]:
         return self._comm.allgather(value) if self._comm else [value]
 
     def scatter(self, values: Callable[[], Sequence[T]]) -> T:
-        """The root makes one value for each rank."""
+        """Call `values` on the root, and return one of its items on each rank."""
         made = values() if self.is_root else None
         return self._comm.scatter(made) if self._comm else made[0]  # type: ignore[index]
 
-    def any(self, wish: bool) -> bool:
-        return bool(self.max(wish))
+    def any(self, value: bool) -> bool:
+        return bool(self.max(value))
 
     def max(self, value: float) -> float:
         if not self._comm:
@@ -62,7 +67,7 @@ class World:
         return float(largest[0])
 
     def sum(self, buffer: np.ndarray) -> np.ndarray:
-        """One allreduce of a contiguous array."""
+        """Sum a contiguous array over the ranks, with one allreduce."""
         if not self._comm:
             return buffer
         total = np.empty_like(buffer)
@@ -73,13 +78,15 @@ class World:
             self._comm.Allreduce(buffer, total)
         return total
 
-    def ask_root(self, question: Any) -> Any:
-        """Wait for the answer of the root's `Counter`."""
-        self._comm.send(question, 0, _COUNTER_TAG)
-        return self._comm.recv(None, 0, _COUNTER_TAG)
+    def ask_root(self, request: Any) -> Any:
+        """Send a request to the root's `Mailbox` and wait for the reply. One rank calls this."""
+        self._comm.send(request, 0, _MAILBOX_TAG)
+        return self._comm.recv(None, 0, _MAILBOX_TAG)
 
-    def open_counter(self) -> "Counter":
-        return Counter(self._comm)
+    def open_mailbox(self) -> "Mailbox":
+        return Mailbox(self._comm)
+
+    open_counter = open_mailbox
 
     def require_threads(self, purpose: str) -> None:
         MPI = _load_mpi()
@@ -87,34 +94,35 @@ class World:
             raise InputError(f"{purpose} needs an MPI library that allows threads; {_INSTALL}")
 
 
-class Counter:
-    """Where the root takes other ranks' questions, without ever waiting for a slow one to read."""
+class Mailbox:
+    """The root's end of `ask_root`. It never waits for a slow rank to receive its reply."""
 
     def __init__(self, comm: Any) -> None:
         self._comm, self._status = comm, _load_mpi().Status()
-        self._leaving: list[Any] = []
+        self._sending: list[Any] = []
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._leaving)
+        """Whether any reply is still being sent."""
+        return bool(self._sending)
 
     def collect(self) -> list[tuple[int, Any]]:
-        """The questions that have come, each with its rank."""
-        self._leaving = [request for request in self._leaving if not request.test()[0]]
+        """Return the requests that have arrived, each with the rank that sent it."""
+        self._sending = [send for send in self._sending if not send.test()[0]]
         arrived = []
-        while message := self._comm.improbe(tag=_COUNTER_TAG, status=self._status):
+        while message := self._comm.improbe(tag=_MAILBOX_TAG, status=self._status):
             arrived.append((self._status.source, message.recv()))
         return arrived
 
     def answer(self, rank: int, answer: Any) -> None:
-        self._leaving.append(self._comm.isend(answer, rank, _COUNTER_TAG))
+        self._sending.append(self._comm.isend(answer, rank, _MAILBOX_TAG))
 
 
 @contextmanager
 def join_world() -> Iterator[World]:
-    """Meet the other ranks, if a launcher started any.
+    """Connect to the other ranks, if a launcher started any.
 
-    An exception on one rank would leave the rest waiting for ever, so here it ends them all.
+    An exception on one rank would leave the others waiting for ever, so it ends all of them.
     """
     comm = _connect()
     try:
@@ -126,24 +134,25 @@ def join_world() -> Iterator[World]:
 
 
 def _connect() -> Any:
+    """Return the communicator of the launched ranks, or None if this rank is alone."""
     variable = next((name for name in _SIZE_VARIABLES if os.environ.get(name, "").isdigit()), None)
     launched = int(os.environ[variable]) if variable else None
     if launched == 1 or (launched is None and not any(map(os.environ.get, _RANK_VARIABLES))):
         return None
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or waiting ranks hog cores
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # waiting ranks free their core
     MPI = _load_mpi()
     library = " ".join(MPI.Get_library_version().splitlines()[0].strip("\0").split())
     under_srun = "SLURM_STEP_NUM_TASKS" in os.environ and "MPI_LOCALNRANKS" not in os.environ
     if under_srun and "pypi.org/p/mpich" in MPI.Get_library_version():
         # UCX's addresses can overflow the 1,024-byte lines of Slurm's PMI, which hangs the ranks.
         os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
-    # Started by Open MPI's launcher, the MPICH family would die without saying why.
+    # Started by Open MPI's launcher, the MPICH family would exit with no message.
     if variable != "OMPI_COMM_WORLD_SIZE" or not re.search("MPICH|MVAPICH|Intel", library):
         if not MPI.Is_initialized():
             MPI.Init_thread()
         if launched in (None, MPI.COMM_WORLD.size):
-            from mpi4py.util import pkl5  # whose messages may exceed 2 GB, and are not copied
+            from mpi4py.util import pkl5  # sends messages of over 2 GB, and without copying
 
             return pkl5.Intracomm(MPI.COMM_WORLD) if MPI.COMM_WORLD.size > 1 else None
     raise InputError(
@@ -154,7 +163,7 @@ def _connect() -> Any:
 
 @functools.cache
 def _load_mpi() -> Any:
-    """Without starting it, unless the user's program already has."""
+    """Import mpi4py's MPI module without initialising MPI."""
     try:
         import mpi4py
 
@@ -170,9 +179,9 @@ def _load_mpi() -> Any:
 
 @functools.cache
 def _half_sum() -> tuple[Any, Any]:
-    """A datatype and an operation. Only recent libraries know float16 themselves."""
+    """Return an MPI datatype and operation that sum float16, which only recent libraries have."""
     MPI = _load_mpi()
-    with suppress(MPI.Exception):  # in the others it is null, each in its own way
+    with suppress(MPI.Exception):  # older libraries raise here, or report another size
         if MPI.FLOAT16_T.Get_size() == 2:
             return MPI.FLOAT16_T, MPI.SUM
 
@@ -184,7 +193,7 @@ def _half_sum() -> tuple[Any, Any]:
 
 def _abort(comm: Any, error: BaseException) -> None:
     if comm.rank:
-        time.sleep(2)  # if all ranks met the same error, the root says it once and ends us
+        time.sleep(2)  # if every rank has this error, the root reports it first and ends the job
     if isinstance(error, InputError):
         message, status = f"error: {error}\n", 2
     elif isinstance(error, OSError):

@@ -1,1 +1,1 @@
-"""What every other package speaks in: shots, signals, errors, settings and safe files."""
+"""The types and helpers that every package uses: shots, errors, settings and safe file writing."""

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Something the user gave cannot be used.
+    """Something that the user gave cannot be used.
 
-    The message names the file, the place and the cause. Commands print it without a traceback
-    and exit 2; any other exception is a defect of ours.
+    The message names the file, the place and the cause. Commands print it without a traceback and
+    exit with status 2. Any other exception is a defect in frnn.
     """
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint to append to an error message, or nothing when no known word is close."""
+    """Return a hint to append to an error message; it is empty if no known word is close."""
     by_folded = {name.casefold(): name for name in known}
     close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f"; did you mean '{by_folded[close[0]]}'?" if close else ""

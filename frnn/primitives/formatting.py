@@ -1,4 +1,4 @@
-"""How numbers, names and log lines are written for people."""
+"""Formats numbers, names and log lines for people to read."""
 
 import logging
 import sys
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 def percent(share: float) -> str:
-    """To a tenth of a point, so that 5.4% is not taken for a budget of 5% met."""
+    """Format a share to a tenth of a percent, so that 5.4% does not appear to meet a 5% limit."""
     points = 100 * share
     if 0 < points < 0.1:
         return f"{points:.1g}%"
@@ -20,7 +20,7 @@ def milliseconds(seconds: float) -> str:
 
 
 def shortened(name: str, length: int = 36) -> str:
-    """On one line, and cut in the middle, since names of a family differ at either end."""
+    """Fit a name on one line. It is cut in the middle, because related names differ at the ends."""
     name = " ".join(name.split())
     return name if len(name) <= length else f"{name[: length // 2]}…{name[-length // 2 :]}"
 
@@ -30,14 +30,15 @@ def counted(number: int, noun: str) -> str:
 
 
 def listed(names: Sequence[object], most: int = 4) -> str:
-    """The first few, and how many more there are."""
+    """Join the first `most` names, and say how many more there are."""
     shown = ", ".join(map(str, names[:most]))
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
-class _Plain(logging.Formatter):
+class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return "warning: " * (record.levelno >= logging.WARNING) + record.getMessage()
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()
 
 
 @contextmanager
@@ -45,7 +46,7 @@ def log_to_stderr(quiet: bool = False) -> Iterator[None]:
     """Send our log to standard error, unless the program has set up logging of its own."""
     logger = logging.getLogger("frnn")
     handler, level = logging.StreamHandler(sys.stderr), logger.level
-    handler.setFormatter(_Plain())
+    handler.setFormatter(_PlainFormatter())
     if not logger.hasHandlers():
         logger.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else level or logging.INFO)

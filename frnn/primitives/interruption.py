@@ -1,4 +1,4 @@
-"""SIGUSR1 and SIGTERM, with which a scheduler asks a job to stop."""
+"""Handles SIGUSR1 and SIGTERM, with which a scheduler asks a job to stop."""
 
 import os
 import signal
@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 STOPPED = 75
-"""The exit status of a job that stopped when asked, and carries on if run again: EX_TEMPFAIL."""
+"""The exit status (EX_TEMPFAIL) of a job that stopped on request, and resumes if run again."""
 
 _SIGNALS = (signal.SIGUSR1, signal.SIGTERM)
 
 
 class Stopped(SystemExit):
-    """Ends the program, as the signal would have, but cleans up on the way."""
+    """Ends the program after a signal, running `finally` blocks on the way out."""
 
     def __init__(self, together: bool = False) -> None:
         super().__init__(STOPPED)
@@ -26,37 +26,40 @@ class Stopped(SystemExit):
 
 @contextmanager
 def stop_at_once() -> Iterator[None]:
-    """For work that has nothing to save: a signal raises `Stopped` wherever it finds the block."""
+    """Raise `Stopped` as soon as a signal arrives. This suits work that has nothing to save."""
 
     def stop() -> None:
         raise Stopped
 
-    def try_again(lost: Any) -> None:  # raised in a finaliser, where Python can only drop it
-        if isinstance(lost.exc_value, Stopped):
+    def try_again(unraisable: Any) -> None:
+        # Python drops an exception that is raised in a finaliser, so send the signal again.
+        if isinstance(unraisable.exc_value, Stopped):
             threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
         else:
-            report(lost)
+            earlier_hook(unraisable)
 
-    report, sys.unraisablehook = sys.unraisablehook, try_again
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, try_again
     try:
         with _handled(stop):
             yield
     finally:
-        sys.unraisablehook = report
+        sys.unraisablehook = earlier_hook
 
 
 @contextmanager
 def stop_when_ready() -> Iterator[Callable[[], bool]]:
-    """Yields a function that says whether a signal has come. The block decides when to stop."""
+    """Yield a function that says whether a signal has come. The block decides when to stop."""
     asked: list[bool] = []
     with _handled(lambda: asked.append(True)):
         yield lambda: bool(asked)
-    if asked:  # too late for the block to see
+    if asked:  # the signal arrived after the block last checked
         raise Stopped
 
 
 @dataclass(frozen=True)
 class _Handler:
+    """A signal handler that can be told apart from one that the user's program installed."""
+
     react: Callable[[], None]
 
     def __call__(self, *_: object) -> None:
@@ -65,11 +68,11 @@ class _Handler:
 
 @contextmanager
 def _handled(react: Callable[[], None]) -> Iterator[None]:
-    """A signal that the user's program handles itself is left to it."""
+    """Call `react` on each signal, unless the user's program has its own handler for it."""
     earlier = {}
-    if threading.current_thread() is threading.main_thread():  # which alone gets signals
+    if threading.current_thread() is threading.main_thread():  # only it can handle signals
         for number in _SIGNALS:
-            if isinstance(now := signal.getsignal(number), _Handler) or not callable(now):
+            if isinstance(current := signal.getsignal(number), _Handler) or not callable(current):
                 earlier[number] = signal.signal(number, _Handler(react))
     try:
         yield

@@ -1,4 +1,4 @@
-"""Where the time goes."""
+"""Measures how a job's time is divided among named phases."""
 
 import time
 from collections import defaultdict
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 
 class Stopwatch:
-    """Charges each second to the innermost block that it passed in. For one thread."""
+    """Adds up the seconds in each `with stopwatch(name)` block, for use by one thread.
+
+    Time in nested blocks counts towards the innermost one only.
+    """
 
     def __init__(self) -> None:
         self._seconds: dict[str, float] = defaultdict(float)
@@ -16,12 +19,12 @@ class Stopwatch:
 
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
-        self._charge()
+        self._accumulate()
         self._open.append(name)
         try:
             yield
         finally:
-            self._charge()
+            self._accumulate()
             self._open.pop()
 
     def add(self, seconds: Mapping[str, float]) -> None:
@@ -29,20 +32,20 @@ class Stopwatch:
             self._seconds[name] += spent
 
     def move(self, seconds: float, source: str, target: str) -> None:
-        """For work that is known to hide in another block."""
+        """Reassign seconds to `target`, for work that can only be timed as part of `source`."""
         self.add({source: -seconds, target: seconds})
 
     def read(self) -> dict[str, float]:
-        self._charge()
+        self._accumulate()
         return {name: max(seconds, 0.0) for name, seconds in self._seconds.items()}
 
     def take(self) -> dict[str, float]:
-        """Read, and start again from zero."""
+        """Return the seconds so far, and start again from zero."""
         seconds = self.read()
         self._seconds.clear()
         return seconds
 
-    def _charge(self) -> None:
+    def _accumulate(self) -> None:
         before, self._since = self._since, time.perf_counter()
         if self._open:
             self.add({self._open[-1]: self._since - before})

@@ -1,4 +1,4 @@
-"""Array work on several cores. NumPy, HDF5 and JAX release the interpreter while they are at it."""
+"""Runs array work on several cores. NumPy, HDF5 and JAX release the GIL while they work."""
 
 import os
 from collections import deque
@@ -13,8 +13,8 @@ _MOST_THREADS = 8
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
-    """As `map`, but a few items ahead. By default each of this rank's cores gets a thread."""
-    threads = threads or _own_cores()
+    """Like `map`, but works a few items ahead, by default with a thread for each core."""
+    threads = threads or _default_threads()
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -30,7 +30,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T], threads: int = 0) 
 
 
 def in_groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[list[T]]:
-    """Consecutive items, until their sizes reach `size`."""
+    """Group consecutive items, closing each group once its items' sizes add up to `size`."""
     group: list[T] = []
     total = 0
     for item in items:
@@ -42,7 +42,7 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Ite
         yield group
 
 
-def _own_cores() -> int:
-    allotted = os.environ.get("PJRT_NPROC", "")  # which binding sets where ranks share a host
+def _default_threads() -> int:
+    allotted = os.environ.get("PJRT_NPROC", "")  # this rank's share of a host; see binding.py
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min(int(allotted) if allotted.isdecimal() else cores or 1, _MOST_THREADS))

@@ -1,4 +1,4 @@
-"""The table of shapes for which the training step's speed is published."""
+"""Times the training step for the table of network shapes that the manual publishes."""
 
 from dataclasses import fields, replace
 from typing import Any
@@ -11,7 +11,7 @@ from frnn.models.kernels import CELLS
 from frnn.primitives.errors import InputError
 from frnn.tools.bench.step import Case, bench_steps
 
-_PEER = "pytorch_cudnn_fp16_graph"
+_CUDNN = "pytorch_cudnn_fp16_graph"
 
 _FOR_EACH_CELL = (
     Case(),
@@ -34,7 +34,10 @@ CASES = (
 
 
 def bench_grid() -> dict[str, Any]:
-    """`device`, and `rows`: each a result of `bench_step`, with the `options` that repeat it."""
+    """Time every case on the GPU.
+
+    Each of the `rows` is a result of `bench_step`, with the command-line `options` that repeat it.
+    """
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         raise InputError("the grid would take hours on a CPU; time one shape with frnn bench step")
@@ -44,7 +47,7 @@ def bench_grid() -> dict[str, Any]:
 
 
 def options(case: Case) -> str:
-    """Those of `frnn bench step` that differ from its defaults."""
+    """Return the options of `frnn bench step` in which `case` differs from the defaults."""
     return " ".join(
         f"--{field.name}" if value is True else f"--{field.name} {value}"
         for field in fields(case)
@@ -54,31 +57,32 @@ def options(case: Case) -> str:
 
 def describe(grid: dict[str, Any]) -> str:
     names = [row["options"] or "defaults" for row in grid["rows"]]
-    left = max(map(len, names))
+    width = max(map(len, names))
     lines = [
-        f"Milliseconds a step on {grid['device']}; cuDNN is PyTorch's, in fp16 under a CUDA graph",
-        f"{'':{left}}  loop     frnn   cuDNN speed-up arithmetic latency  parameters     MB",
+        f"Milliseconds per update on {grid['device']}; cuDNN is PyTorch in fp16 with a CUDA graph",
+        f"{'':{width}}  loop     frnn   cuDNN speed-up arithmetic latency  parameters     MB",
     ]
     for name, row in zip(names, grid["rows"], strict=True):
-        peer, floors = row["peers"].get(_PEER), row["floors"]
-        beside = f"{peer:7.3f} {peer / row['ms']:8.2f}" if peer else f"{'-':>7} {'-':>8}"
+        peer, floors = row["peers"].get(_CUDNN), row["floors"]
+        comparison = f"{peer:7.3f} {peer / row['ms']:8.2f}" if peer else f"{'-':>7} {'-':>8}"
         lines.append(
-            f"{name:{left}}  {row['loop']:5} {row['ms']:7.3f} {beside} {floors['arithmetic']:10.3f}"
-            f" {floors['latency']:7.3f} {row['parameters']:11,} {row['peak_mb']:6,.0f}"
+            f"{name:{width}}  {row['loop']:5} {row['ms']:7.3f} {comparison}"
+            f" {floors['arithmetic']:10.3f} {floors['latency']:7.3f}"
+            f" {row['parameters']:11,} {row['peak_mb']:6,.0f}"
         )
     return "\n".join(lines)
 
 
 def draw(grid: dict[str, Any]) -> Figure:
-    """Each shape's time, between the larger of its floors and the peer."""
+    """Plot each shape's time with cuDNN's, and with the larger of its two lower bounds."""
     rows = grid["rows"]
-    figure, axes = style.panel("Milliseconds a training step", "", 1.2 + 0.22 * len(rows))
+    figure, axes = style.panel("Milliseconds per update", "", 1.2 + 0.22 * len(rows))
     place = axes.get_position()
     axes.set_position((0.47, place.y0, 0.5, place.height))
     series = (
         ("floor", "|", style.MUTED, [max(row["floors"].values()) for row in rows]),
         ("frnn", "o", style.BLUE, [row["ms"] for row in rows]),
-        ("cuDNN", "x", style.ORANGE, [row["peers"].get(_PEER, float("nan")) for row in rows]),
+        ("cuDNN", "x", style.ORANGE, [row["peers"].get(_CUDNN, float("nan")) for row in rows]),
     )
     for label, marker, colour, times in series:
         axes.plot(times, range(len(rows)), marker, color=colour, label=label)
@@ -91,7 +95,12 @@ def draw(grid: dict[str, Any]) -> Figure:
 
 def _label(row: dict[str, Any]) -> str:
     words = [f"{row['layers']} x {row['width']} {row['type'].upper()}"]
-    words += [f"batch {row['batch']}"] * (row["batch"] != Case.batch)
-    words += ["profiles"] * row["profiles"]
-    words += [row["precision"]] * (row["precision"] != "fp16")
-    return ", ".join(words + ["scan"] * (row["loop"] == "scan"))
+    if row["batch"] != Case.batch:
+        words.append(f"batch {row['batch']}")
+    if row["profiles"]:
+        words.append("profiles")
+    if row["precision"] != "fp16":
+        words.append(row["precision"])
+    if row["loop"] == "scan":
+        words.append("scan")
+    return ", ".join(words)

@@ -1,4 +1,4 @@
-"""FRNN's text files all the way into a store, beside `numpy.loadtxt` merely parsing them."""
+"""Times reading FRNN's text files into a store, beside `numpy.loadtxt` only parsing them."""
 
 import multiprocessing
 import os
@@ -6,7 +6,6 @@ import re
 import resource
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +20,7 @@ from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.sources.tree import catalogue
+from frnn.tools.bench import scratch_folder
 
 MACHINE = "d3d"
 GROWTH = 10
@@ -39,31 +39,31 @@ def bench_preprocess(
     """
     if shots < 1 or repeats < 1 or not 0.5 <= seconds <= 50:
         raise InputError("shots and repeats should be at least 1, and seconds from 0.5 to 50")
-    recipe = expand(Recipe(recipe=Path(MACHINE)))
-    names = [name for name, how in (recipe.signals or {}).items() if profiles or not how.grid]
+    signals = expand(Recipe(recipe=Path(MACHINE))).signals or {}
+    names = [name for name, signal in signals.items() if profiles or not signal.grid]
     sizes = []
-    with tempfile.TemporaryDirectory(prefix="frnn-bench-") as scratch:
-        warm_up = Path(scratch, "warm-up")
+    with scratch_folder() as scratch:
+        warm_up = scratch / "warm-up"
         write_tree(warm_up, 1, seconds, names)
-        for many in (shots, GROWTH * shots):
-            root = Path(scratch, str(many))
-            write_tree(root, many, seconds, names)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                sizes.append(fresh.submit(_measure, root, warm_up, names, repeats).result())
+        for count in (shots, GROWTH * shots):
+            root = scratch / str(count)
+            write_tree(root, count, seconds, names)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                sizes.append(process.submit(_measure, root, warm_up, names, repeats).result())
     small, large = sizes
-    clocks = ("cpu_s", "wall_s")
+    clocks = [("cpu", "cpu_s"), ("wall", "wall_s")]
     return {
         "signals": len(names),
         "seconds": seconds,
         "sizes": sizes,
-        "speed": {c[:-2]: large["loadtxt"][c] / large["frnn"][c] for c in clocks},
-        "time_growth": {c[:-2]: large["frnn"][c] / small["frnn"][c] for c in clocks},
+        "speed": {name: large["loadtxt"][key] / large["frnn"][key] for name, key in clocks},
+        "time_growth": {name: large["frnn"][key] / small["frnn"][key] for name, key in clocks},
         "memory_growth": large["peak_mb"] / small["peak_mb"],
     }
 
 
 def write_tree(root: Path, shots: int, seconds: float, names: list[str]) -> None:
-    """Invented shots in the shape of DIII-D's. Ten differ, and the rest are links to those."""
+    """Write made-up shots laid out like DIII-D's. Ten differ, and the rest are links to those."""
     rng = np.random.default_rng(0)
     durations = seconds * rng.uniform(0.8, 1.2, _DISTINCT_SHOTS)
     for name in names:
@@ -84,9 +84,8 @@ def write_tree(root: Path, shots: int, seconds: float, names: list[str]) -> None
 def _rows(name: str, duration: float, rng: np.random.Generator) -> np.ndarray:
     profile = name.endswith("_profile")
     time = np.arange(0, duration, _FITTED_STEP if profile or name == "q95" else _SCALAR_STEP)
-    level = _LEVELS.get(name, 3.0) * np.clip(
-        np.minimum(time, duration - time) * 20 / duration, 0, 1
-    )
+    ramp = np.clip(np.minimum(time, duration - time) * 20 / duration, 0, 1)
+    level = _LEVELS.get(name, 3.0) * ramp
     if not profile:
         return np.column_stack([time, level * rng.normal(1, 0.02, len(time))])
     rho = np.tile(np.linspace(0, 1.2, _PROFILE_POINTS), (len(time), 1))
@@ -102,7 +101,7 @@ def _link(original: Path, path: Path) -> None:
 
 
 def _measure(root: Path, warm_up: Path, names: list[str], repeats: int) -> dict[str, Any]:
-    """A first shot goes untimed, so that loading libraries does not flatter the growth."""
+    """Time one tree of shots, after an untimed shot that loads the libraries."""
     files, store = sorted((root / "signal_data").rglob("*.txt")), root / "store.h5"
     overrides = {"recipe": MACHINE, "signals": names, "workers": 1}
 
@@ -122,25 +121,25 @@ def _measure(root: Path, warm_up: Path, names: list[str], repeats: int) -> dict[
     return {
         "shots": shots,
         "text_mb": sum(path.stat().st_size for path in files) / 1e6,
-        "frnn": _least(ours),
-        "loadtxt": _least(theirs),
+        "frnn": _fastest(ours),
+        "loadtxt": _fastest(theirs),
         "peak_mb": peak / 1e6,
     }
 
 
 def _timed(work: Callable[[], object]) -> dict[str, float]:
-    """CPU time counts every thread, and leaves out what other programs take of the core."""
+    """Time one call. CPU time counts all our threads, and leaves out other programs' use."""
     cpu, wall = time.process_time(), time.perf_counter()
     work()
     return {"cpu_s": time.process_time() - cpu, "wall_s": time.perf_counter() - wall}
 
 
-def _least(times: list[dict[str, float]]) -> dict[str, float]:
+def _fastest(times: list[dict[str, float]]) -> dict[str, float]:
     return {clock: min(one[clock] for one in times) for clock in times[0]}
 
 
 def _peak_bytes() -> int:
-    """On Linux, getrusage would include the peak of the process that started this one."""
+    """Return this process's peak memory. On Linux, getrusage would include its parent's peak."""
     status = Path("/proc/self/status")
     if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
         return int(peak[1]) * 1024

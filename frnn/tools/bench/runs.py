@@ -1,4 +1,7 @@
-"""Benchmarks of whole runs on simulated shots, each in a fresh process, as a user's is."""
+"""Times whole training runs on simulated shots.
+
+Each starts in a fresh process, as a user's does.
+"""
 
 import itertools
 import json
@@ -10,10 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import h5py
 import pandas as pd
 import yaml
 
+from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.threads import in_threads
 from frnn.tools.bench.run_worker import in_new_process, run_python, usual_epoch
@@ -22,23 +25,23 @@ from frnn.train.state import latest_checkpoint
 
 log = logging.getLogger(__name__)
 
-
 MODELS = ((1, 32), (2, 64), (2, 200))
 SHOTS = (100, 400, 1600)
+_MEAN_SHOT_SECONDS = 2.65  # on the large simulated machine, rounded down
 
 
 def bench_devices(
     folder: Path, models: Sequence[tuple[int, int]] = MODELS, sizes: Sequence[int] = SHOTS
 ) -> dict[str, Any]:
-    """A real epoch, validation included, with every other key at its default.
+    """Time an epoch, with validation, on the CPU and on the first accelerator.
 
-    The first device and the CPU work at the same time, each with half of the physical cores.
+    The two train at the same time, each with half of the physical cores.
     """
     stores = dict(zip(sizes, in_threads(partial(_simulated, folder), sizes), strict=True))
-    cells, cores = list(itertools.product(models, sizes)), list(physical_cores().values())
+    cases, cores = list(itertools.product(models, sizes)), list(physical_cores().values())
     halves = cores[: (len(cores) + 1) // 2], cores[len(cores) // 2 :]
 
-    def measure(device: str, own: list[int]) -> list[dict[str, Any]]:
+    def measure(device: str, own_cores: list[int]) -> list[dict[str, Any]]:
         jobs = [
             {
                 "out": folder / f"{device}-{layers}x{width}-{shots}",
@@ -46,9 +49,9 @@ def bench_devices(
                 "model": {"layers": layers, "width": width},
                 "training": {"device": device, "epochs": 2 if device == "cpu" else 6},
             }
-            for (layers, width), shots in cells
+            for (layers, width), shots in cases
         ]
-        return in_new_process([("train", keys) for keys in jobs], own)
+        return in_new_process([("train", keys) for keys in jobs], own_cores)
 
     with ThreadPoolExecutor(2) as pool:
         cpu, other = pool.map(measure, ("cpu", "auto"), halves)
@@ -61,7 +64,7 @@ def bench_devices(
             "device": fast["seconds"],
             "speed_up": slow["seconds"]["epoch"] / fast["seconds"]["epoch"],
         }
-        for ((layers, width), shots), slow, fast in zip(cells, cpu, other, strict=True)
+        for ((layers, width), shots), slow, fast in zip(cases, cpu, other, strict=True)
     ]
     return {"device": other[0]["device"], "cpu_cores": len(halves[0]), "rows": rows}
 
@@ -69,7 +72,7 @@ def bench_devices(
 def bench_precision(
     folder: Path, *, shots: int, seeds: int, epochs: int, layers: int, width: int
 ) -> dict[str, Any]:
-    """Each seed trains in both precisions, and all are tested on the same shots."""
+    """Train each seed in fp32 and in fp16, and test all the runs on the same shots."""
     common = {
         "data": {"source": _simulated(folder, shots), "split": {"test": 0.4, "seed": 0}},
         "model": {"layers": layers, "width": width},
@@ -78,11 +81,11 @@ def bench_precision(
     }
     result: dict[str, Any] = {}
     for precision in ("fp32", "fp16"):
-        own = common | {"training.precision": precision}
-        each = [
-            own | {"seed": seed, "out": folder / f"{precision}-{seed}"} for seed in range(seeds)
+        keys = common | {"training.precision": precision}
+        trainings = [
+            keys | {"seed": seed, "out": folder / f"{precision}-{seed}"} for seed in range(seeds)
         ]
-        step, *runs = in_new_process([("step", own), *(("train", keys) for keys in each)])
+        step, *runs = in_new_process([("step", keys), *(("train", each) for each in trainings)])
         areas = [run["test_auc"] for run in runs]
         result["device"] = runs[0]["device"]
         result[precision] = {
@@ -96,47 +99,48 @@ def bench_precision(
 
 
 def _simulated(folder: Path, shots: int) -> Path:
-    path, options = folder / f"{shots}.h5", ["--shots", shots, "--no-profiles"]
-    run_python("-m", "frnn", "simulate", *options, "--out", path, JAX_PLATFORMS="cpu")
+    return _simulate(folder / f"{shots}.h5", shots)
+
+
+def _simulate(path: Path, shots: int, *options: str) -> Path:
+    command = ["-m", "frnn", "simulate", f"--shots={shots}", "--no-profiles", f"--out={path}"]
+    run_python(*command, *options, JAX_PLATFORMS="cpu")
     return path
 
 
-_MEAN_SHOT = 2.65  # seconds, of the large simulated machine, rounded down
-
-
 def make_large_store(path: Path, shots: int, steps: int) -> None:
-    """Simulated shots of nine signals, sampled often enough to average `steps`."""
+    """Simulate shots of nine signals, sampled so that they average `steps` time steps."""
     log.info("simulating %s shots", f"{shots:,}")
-    options = ["--shots", shots, "--dt", _MEAN_SHOT / steps, "--no-profiles"]
-    run_python("-m", "frnn", "simulate", *options, "--out", path, JAX_PLATFORMS="cpu")
+    _simulate(path, shots, f"--dt={_MEAN_SHOT_SECONDS / steps}")
 
 
 def bench_run(
     store: Path, folder: Path, *, epochs: int, layers: int, width: int, batch: int
 ) -> dict[str, Any]:
-    """The first run has an empty cache, and so builds the kernel and compiles everything."""
-    config, keys = (
-        folder / "conf.yaml",
-        {
-            "data": {"split": {"validation": 0.15, "test": 0.15}},
-            "model": {"layers": layers, "width": width},
-            "optimiser": {
-                "learning_rate": 2e-4
-            },  # epochs of thousands of steps want less than usual
-            "training": {"batch": batch, "patience": None},
-        },
-    )
+    """Time `frnn train` with the whole store in memory, then with memory for a tenth of it.
+
+    The first run has an empty cache, so its time includes building the kernel and compiling.
+    """
+    with Store(store) as opened:
+        shots, signals = len(opened.entries), len(opened.recipe.signals)
+        time_steps = sum(entry.steps for entry in opened.entries)
+    keys = {
+        "data": {"split": {"validation": 0.15, "test": 0.15}},
+        "model": {"layers": layers, "width": width},
+        "optimiser": {"learning_rate": 2e-4},  # lowered for epochs of thousands of updates
+        "training": {"batch": batch, "patience": None},
+    }
+    config = folder / "conf.yaml"
     config.write_text(yaml.safe_dump(keys))
     (bare,) = in_new_process([("step", keys)])
     if bare["devices"] > 1:
         raise InputError("this benchmark is for one device; choose it with CUDA_VISIBLE_DEVICES")
-    log.info("the bare step takes %.3f ms", bare["ms"])
-    cache = {"FRNN_CACHE_DIR": str(folder / "cache")}
+    log.info("the training step alone takes %.3f ms", bare["ms"])
 
     def train(name: str, *overrides: str) -> dict[str, Any]:
         out = folder / name
-        arguments = config, f"data.source={store}", f"out={out}", *overrides
-        _, seconds, peak = run_python("-m", "frnn", "train", *arguments, **cache)
+        command = ["-m", "frnn", "train", config, f"data.source={store}", f"out={out}", *overrides]
+        _, seconds, peak = run_python(*command, FRNN_CACHE_DIR=str(folder / "cache"))
         log.info("that took %.1f s and %.0f MB", seconds, peak)
         used = pd.read_csv(out / "timing.csv").gpu_utilisation[1:].dropna().tolist()
         return {
@@ -146,27 +150,25 @@ def bench_run(
             "gpu_utilisation": statistics.median(used) if used else None,
         }
 
-    size = store.stat().st_size
-    whole = train("whole", f"training.epochs={epochs}")
-    tight = train("tight", f"training.epochs={min(epochs, 4)}", f"training.memory_gb={size / 1e10}")
+    gb = store.stat().st_size / 1e9
+    in_memory = train("in-memory", f"training.epochs={epochs}")
+    limited = train("limited", f"training.epochs={min(epochs, 4)}", f"training.memory_gb={gb / 10}")
 
-    metrics = json.loads((folder / "whole/metrics.json").read_text())
-    last = latest_checkpoint(folder / "whole/checkpoints")
+    metrics = json.loads((folder / "in-memory/metrics.json").read_text())
+    last = latest_checkpoint(folder / "in-memory/checkpoints")
     assert last
-    with h5py.File(store, locking=False) as file:
-        shots, (rows, signals) = len(file["shots/steps"]), file["missing"].shape
-    ideal, usual = last.layout[-1] * bare["ms"] / 1e3, whole["epoch_seconds"]
+    ideal, usual = last.layout[-1] * bare["ms"] / 1e3, in_memory["epoch_seconds"]
     return {
         "hardware": metrics["hardware"],
-        "store": {"shots": shots, "steps": rows / shots, "signals": signals, "gb": size / 1e9},
+        "store": {"shots": shots, "steps": time_steps / shots, "signals": signals, "gb": gb},
         "epochs": epochs,
         "test_auc": metrics["test"]["auc"],
-        "in_memory": whole,
-        "tenth_of_the_memory": tight,
+        "in_memory": in_memory,
+        "tenth_of_the_memory": limited,
         "bare_step_ms": bare["ms"],
         "rates": {
             "epoch_to_bare_step": ideal / (usual["epoch"] - usual["validation"]),
             "epoch_with_validation_to_bare_step": ideal / usual["epoch"],
-            "tenth_to_in_memory": usual["epoch"] / tight["epoch_seconds"]["epoch"],
+            "tenth_to_in_memory": usual["epoch"] / limited["epoch_seconds"]["epoch"],
         },
     }

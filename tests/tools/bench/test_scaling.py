@@ -10,12 +10,12 @@ import pytest
 from frnn.config import ParallelSettings
 from frnn.preprocess.batches import BatchLayout
 from frnn.primitives.errors import InputError
-from frnn.tools.bench.scaling import launch as cores
+from frnn.tools.bench.scaling import launch as launching
 from frnn.tools.bench.scaling.bench import summarise
 from frnn.tools.bench.scaling.launch import Launcher
 from frnn.tools.bench.scaling.projection import (
     Interconnect,
-    Job,
+    ProjectedJob,
     fit_epoch_time,
     project,
     step_time,
@@ -24,8 +24,8 @@ from frnn.tools.bench.scaling.report import describe, describe_fit, draw
 from tests.ranks import launch
 
 LINK = Interconnect(latency=1e-5, bandwidth=1e9)
-JOB = Job(1e-3, 250_000, 4, 10, [100] * 64, ParallelSettings())
-two_cores = pytest.mark.skipif(len(cores.physical_cores()) < 2, reason="needs two cores")
+JOB = ProjectedJob(1e-3, 250_000, 4, 10, [100] * 64, ParallelSettings())
+two_cores = pytest.mark.skipif(len(launching.physical_cores()) < 2, reason="needs two cores")
 
 
 def synchronised(**keys):
@@ -39,7 +39,7 @@ def test_the_fit_recovers_the_law_and_shows_where_it_does_not_hold():
     serial = fit_epoch_time(workers, 30 / workers + 3)
     assert serial["worst_misfit"] > 0.2
     assert serial["b_error_s"] > 0.2 * serial["b_s"]
-    assert "misses the worst of 5 points" in describe_fit(serial)
+    assert "largest error over 5 points" in describe_fit(serial)
 
 
 def test_too_few_points_are_not_passed_off_as_a_fit():
@@ -109,19 +109,19 @@ def test_a_projection_is_called_one_in_the_text_and_the_figure():
 
 
 def test_counts_start_at_one_and_never_exceed_the_host():
-    assert Launcher(["mpirun"], room=12).counts(None) == [1, 2, 4, 8, 12]
+    assert Launcher(["mpirun"], capacity=12).counts(None) == [1, 2, 4, 8, 12]
     assert Launcher(["srun"]).counts([64, 8]) == [1, 8, 64]
     with pytest.raises(InputError, match="3 ranks would share this host's 2 GPUs"):
-        Launcher(["mpirun"], room=2, gpus=["0", "1"]).counts([3])
+        Launcher(["mpirun"], capacity=2, gpus=["0", "1"]).counts([3])
 
 
 def test_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(cores, "own_cores", lambda: [0, 1, 2, 3])
+    monkeypatch.setattr(launching, "own_cores", lambda: [0, 1, 2, 3])
     for thread in range(4):
         path = tmp_path / f"cpu{thread}/topology/thread_siblings_list"
         path.parent.mkdir(parents=True)
         path.write_text(f"{thread % 2},{thread % 2 + 2}\n")
-    assert list(cores.physical_cores(tmp_path).values()) == [0, 1]
+    assert list(launching.physical_cores(tmp_path).values()) == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch):
         (["--parts", "mesure"], "did you mean 'measure'"),
         (["--ranks", "1,two"], "--ranks should be counts"),
         (["--workers", "0"], "--workers should be counts"),
-        (["--ranks", "60000"], "says nothing of scaling"),
+        (["--ranks", "60000"], "would not show scaling"),
         (["--target", "90"], "--target"),
         (["--bandwidth", "nan"], "--bandwidth"),
         (["--launcher", "no-such-launcher -x"], "--launcher"),
@@ -166,7 +166,7 @@ PINNING = """
 @pytest.mark.slow
 @two_cores
 def test_every_thread_of_a_rank_is_on_one_core_of_its_own():
-    first, second, *_ = cores.physical_cores().values()
+    first, second, *_ = launching.physical_cores().values()
     script = textwrap.dedent(PINNING % f"{first}, {second}")
     assert json.loads(launch(1, "-c", script).stdout) == [[first]]
     assert json.loads(launch(2, "-c", script).stdout) == [[first], [second]]

@@ -1,1 +1,1 @@
-"""What more workers buy: measured on real ranks, projected beyond them, and emulated."""
+"""How training speeds up with more workers: measured on real ranks, projected, and emulated."""

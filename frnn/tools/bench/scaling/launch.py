@@ -1,4 +1,4 @@
-"""Starting so many ranks, each with one core or one GPU of its own."""
+"""Starts the ranks of a timed training, each with one core or one GPU of its own."""
 
 import os
 import shlex
@@ -19,11 +19,12 @@ from frnn.hardware.world import World
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
 
-_SPIN = 0.3  # seconds, which span several of the periods over which a container's quota is kept
+_BUSY_SECONDS = 0.3  # spans several of the periods over which a container's CPU quota applies
+_LAST_LINES = 12
 
 
 def physical_cores(system: Path = Path("/sys/devices/system/cpu")) -> dict[str, int]:
-    """Of each core that this process may use, one hardware thread, since two would share it."""
+    """Map each physical core that this process may use to one of its hardware threads."""
     cores: dict[str, int] = {}
     for thread in own_cores():
         name = str(thread)
@@ -36,7 +37,9 @@ def physical_cores(system: Path = Path("/sys/devices/system/cpu")) -> dict[str, 
 def pin(world: World) -> None:
     """Confine each rank to a core that no other has. All ranks call this, before JAX starts."""
     if not hasattr(os, "sched_setaffinity"):
-        raise InputError("ranks cannot be pinned to cores on this system, so cannot be compared")
+        raise InputError(
+            "ranks cannot be pinned to cores on this system, so scaling cannot be timed"
+        )
     everyone = world.allgather((socket.gethostname(), physical_cores()))
     taken: set[tuple[str, str]] = set()
     for rank, (host, cores) in sorted(enumerate(everyone), key=lambda pair: len(pair[1][1])):
@@ -44,7 +47,7 @@ def pin(world: World) -> None:
         if free is None:
             raise InputError(
                 f"rank {rank} would share one of {counted(len(cores), 'core')} on {host}, "
-                "which says nothing of scaling; launch fewer ranks there"
+                "so the times would not show scaling; launch fewer ranks there"
             )
         taken.add((host, free))
         if rank == world.rank:
@@ -54,29 +57,26 @@ def pin(world: World) -> None:
 
 
 def share_of_core(world: World) -> float:
-    """The least that any rank gets while all of them spin: other work or a quota lowers it."""
-    world.any(False)
+    """Keep all ranks busy for a moment, and return the least share of a core that any one got."""
+    world.any(False)  # a barrier, so that all ranks start together
     began, used = time.perf_counter(), time.thread_time()
-    while (passed := time.perf_counter() - began) < _SPIN:
+    while (passed := time.perf_counter() - began) < _BUSY_SECONDS:
         pass
     return min(1.0, *world.allgather((time.thread_time() - used) / passed))
-
-
-_LAST_LINES = 12
 
 
 @dataclass(frozen=True)
 class Launcher:
     command: Sequence[str]
-    """To which `-n RANKS` is added."""
-    room: int | None = None
-    """Ranks that fit on this host, or None where the launcher places them."""
+    """The launcher and its options, to which `-n RANKS` is added."""
+    capacity: int | None = None
+    """How many ranks fit on this host; None if the user's launcher places them."""
     gpus: Sequence[str] = ()
-    """Of this host, as CUDA_VISIBLE_DEVICES names them."""
+    """This host's GPUs, as CUDA_VISIBLE_DEVICES names them."""
 
     @classmethod
     def find(cls, prefix: str | None, device: Literal["auto", "cpu", "gpu"]) -> "Launcher":
-        """The user's own, or else this host's mpirun."""
+        """Use the launcher that the user gave as `prefix`, or else this host's mpirun."""
         if prefix is not None:
             try:
                 command = shlex.split(prefix)
@@ -93,16 +93,19 @@ class Launcher:
         return cls([mpirun] if mpirun else [], len(gpus) or len(physical_cores()), gpus)
 
     def counts(self, wanted: Sequence[int] | None) -> list[int]:
-        """Always with one rank, the baseline. Left open: 1, 2, 4 and so on, and all there are."""
+        """Return the counts to time, 1 included.
+
+        The default is 1, 2, 4 and so on, up to capacity.
+        """
         if wanted is None:
-            if self.room is None:
-                raise InputError("--launcher needs --ranks, since only you know the allocation")
-            wanted = [self.room, *(1 << power for power in range(self.room.bit_length()))]
-        if self.room and max(wanted) > self.room:
+            if self.capacity is None:
+                raise InputError("--launcher needs --ranks, since the allocation's size is unknown")
+            wanted = [self.capacity, *(2**power for power in range(self.capacity.bit_length()))]
+        if self.capacity and max(wanted) > self.capacity:
+            available = counted(self.capacity, "GPU" if self.gpus else "core")
             raise InputError(
-                f"--ranks: {max(wanted):,} ranks would share this host's "
-                f"{counted(self.room, 'GPU' if self.gpus else 'core')}, which says nothing of "
-                "scaling; --launcher reaches other hosts"
+                f"--ranks: {max(wanted):,} ranks would share this host's {available}, so the "
+                "times would not show scaling; use --launcher to reach other hosts"
             )
         if max(wanted) > 1 and not self.command:
             raise InputError("no mpirun was found; `pip install mpich`, or give --launcher")
@@ -111,7 +114,7 @@ class Launcher:
     def run(self, ranks: int, module: str, *arguments: object) -> None:
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
         environment.pop("PJRT_NPROC", None)
-        if self.gpus:  # or fewer ranks would each take more
+        if self.gpus:  # otherwise a few ranks would divide all the GPUs among them
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus[:ranks])
         launcher = [*self.command, "-n", str(ranks)] if self.command else []
         with subprocess.Popen(
@@ -128,7 +131,7 @@ class Launcher:
                 job.terminate()
         if job.returncode:
             ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-            cause = ours[0] if ours else "\n".join(["its last words:", *lines[-_LAST_LINES:]])
+            cause = ours[0] if ours else "\n".join(["its output ends:", *lines[-_LAST_LINES:]])
             raise InputError(
                 f"training on {counted(ranks, 'rank')} ended with status {job.returncode}: {cause}"
             )

@@ -1,4 +1,7 @@
-"""Parallel efficiency on more workers than were run. It is arithmetic, and no measurement."""
+"""Projects parallel efficiency to more workers than were run, and fits measured epoch times.
+
+The projection is calculated from a model of the interconnect. It is not a measurement.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,56 +12,64 @@ import numpy as np
 
 from frnn.config import ParallelSettings
 
-WORKERS = (*(1 << power for power in range(13)), 6000)
+WORKERS = (*(2**power for power in range(13)), 6000)
+_FIT_PARAMETERS = 2
 
 
 @dataclass(frozen=True)
 class Interconnect:
     latency: float
-    """Seconds for a message of no length."""
+    """Seconds to deliver an empty message."""
     bandwidth: float
-    """Bytes a second, for each worker and in each direction."""
+    """Bytes per second, for each worker and in each direction."""
 
     def allreduce(self, size: int, workers: int) -> float:
-        """Seconds to sum by halving and then doubling, whose two terms are the least possible."""
+        """Return the seconds to sum `size` bytes by recursive halving and doubling.
+
+        That algorithm has the least possible latency term and the least possible bandwidth term.
+        """
         rounds = math.ceil(math.log2(workers))
         return 2 * rounds * self.latency + 2 * (1 - 1 / workers) * size / self.bandwidth
 
 
 @dataclass(frozen=True)
-class Job:
+class ProjectedJob:
     step: float
-    """Seconds, on one worker alone."""
+    """Seconds per update on a single worker."""
     weights: int
     batch: int
     patch_length: int
     lengths: Sequence[int]
-    """Time steps of each training shot."""
+    """The number of time steps in each training shot."""
     parallel: ParallelSettings
 
     @property
     def message(self) -> int:
-        """In bytes."""
+        """The size in bytes of one copy of the weights."""
         return self.weights * (2 if self.parallel.messages == "fp16" else 4)
 
     def patches(self, workers: int) -> int:
-        """In an epoch, at the least: a shot is played in one lane, however many stand empty."""
-        lane = max(sum(self.lengths) / (workers * self.batch), *self.lengths)
-        return math.ceil(lane / self.patch_length)
+        """Return a lower bound on an epoch's patches. A shot cannot be split among batch rows."""
+        longest_row = max(sum(self.lengths) / (workers * self.batch), *self.lengths)
+        return math.ceil(longest_row / self.patch_length)
 
 
-def project(job: Job, link: Interconnect) -> dict[str, Any]:
-    """`efficiency` supposes shots enough for every lane; `efficiency_on_these_shots` does not."""
+def project(job: ProjectedJob, link: Interconnect) -> dict[str, Any]:
+    """Project the efficiency of each count in WORKERS.
+
+    `efficiency` assumes enough shots to fill every batch row. `efficiency_on_these_shots` counts
+    the rows that this job's shots would leave empty.
+    """
     rows = []
     for workers in WORKERS:
         step = step_time(job, link, workers)
-        shortened = job.patches(1) / (workers * job.patches(workers))
+        data_efficiency = job.patches(1) / (workers * job.patches(workers))
         rows.append(
             {
                 "workers": workers,
                 "step_s": step,
                 "efficiency": job.step / step,
-                "efficiency_on_these_shots": job.step / step * shortened,
+                "efficiency_on_these_shots": job.step / step * data_efficiency,
             }
         )
     return {
@@ -74,8 +85,8 @@ def project(job: Job, link: Interconnect) -> dict[str, Any]:
     }
 
 
-def step_time(job: Job, link: Interconnect, workers: int) -> float:
-    """Seconds, with its share of a meeting."""
+def step_time(job: ProjectedJob, link: Interconnect, workers: int) -> float:
+    """Return the seconds per update, including its share of the synchronisation."""
     settings = job.parallel
     if workers == 1:
         return job.step
@@ -85,33 +96,31 @@ def step_time(job: Job, link: Interconnect, workers: int) -> float:
         transfer = job.message / link.bandwidth
         return max(work + 2 * (link.latency + transfer), workers * transfer) / steps
     wait = link.allreduce(job.message, workers)
-    if settings.overlap and settings.every != "epoch":  # it hides behind one step
+    if settings.overlap and settings.every != "epoch":  # the sum runs during one update
         wait = max(wait - job.step, 0)
     return (work + wait) / steps
 
 
-_PARAMETERS = 2
-
-
 def epoch_time(fit: dict[str, Any], workers: np.ndarray) -> np.ndarray:
+    """Evaluate the fitted law T(N) = (A + B log2 N) / N, in seconds."""
     return (fit["a_s"] + fit["b_s"] * np.log2(workers)) / workers
 
 
 def fit_epoch_time(workers: Sequence[int], seconds: Sequence[float]) -> dict[str, Any] | None:
-    """Least squares on N T, so that short epochs count as much as long ones. None for one count.
+    """Fit A and B of `epoch_time`, or return None if there is only one count of workers.
 
-    With no more counts than parameters the curve passes through them all, whatever they are, so
-    it has no errors to report.
+    The least squares are on N T, so that short epochs weigh as much as long ones. Two parameters
+    pass through any two points, so errors are reported only for three or more.
     """
-    if len(workers) < _PARAMETERS:
+    if len(workers) < _FIT_PARAMETERS:
         return None
     counts, times = np.array(workers), np.array(seconds)
-    line = np.log2(counts), counts * times
-    b, a = np.polyfit(*line, 1)
+    doublings, work = np.log2(counts), counts * times
+    b, a = np.polyfit(doublings, work, 1)
     fit: dict[str, Any] = {"a_s": float(a), "b_s": float(b), "points": len(counts)}
     fit |= dict.fromkeys(["a_error_s", "b_error_s", "worst_misfit"])
-    if len(counts) > _PARAMETERS:
-        errors = np.sqrt(np.diag(np.polyfit(*line, 1, cov=True)[1]))
+    if len(counts) > _FIT_PARAMETERS:
+        errors = np.sqrt(np.diag(np.polyfit(doublings, work, 1, cov=True)[1]))
         fit["b_error_s"], fit["a_error_s"] = errors.tolist()
         fit["worst_misfit"] = float(np.abs(epoch_time(fit, counts) / times - 1).max())
     return fit

@@ -1,5 +1,6 @@
-"""The results as the terminal shows them."""
+"""The scaling benchmark's result, as text for the terminal and as a figure."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,29 +16,43 @@ from frnn.tools.bench.scaling.projection import epoch_time
 
 Result = Mapping[str, Any]
 
-_SHOWN = (1, 4, 16, 64, 256, 1024, 6000)
-_FULL = 0.8
+_SHOWN_WORKERS = (1, 4, 16, 64, 256, 1024, 6000)
+_WELL_FILLED = 0.8
+_COLOURS = {
+    "as configured": style.BLUE,
+    "no warm-up": style.ORANGE,
+    "no cap": style.PURPLE,
+    "neither": style.RED,
+}
+_ROW_HEIGHT = 3.5
+_MOST_TICKS = 8
 
 
 def describe(result: Result) -> str:
-    parts = {"measured": _measured, "projected": _projected, "convergence": _convergence}
+    parts = {
+        "measured": _describe_measured,
+        "projected": _describe_projected,
+        "convergence": _describe_convergence,
+    }
     blocks = ["\n".join(part(result)) for name, part in parts.items() if name in result]
-    return "\n\n".join([workload(result), *blocks])
+    return "\n\n".join([_title(result), *blocks])
 
 
-def workload(result: Result) -> str:
-    shots = counted(result["training_shots"], "simulated " * result["simulated"] + "training shot")
-    return "{layers} x {width} {type}".format_map(result["model"]) + f" on {shots}"
+def _title(result: Result) -> str:
+    noun = "simulated training shot" if result["simulated"] else "training shot"
+    model = "{layers} x {width} {type}".format_map(result["model"])
+    return f"{model} on {counted(result['training_shots'], noun)}"
 
 
-def _measured(result: Result) -> Iterator[str]:
+def _describe_measured(result: Result) -> Iterator[str]:
     measured, rows = result["measured"], result["measured"]["rows"]
-    own = "pinned core" if rows[0]["device"] == "cpu" else rows[0]["device"]
+    device = "pinned core" if rows[0]["device"] == "cpu" else rows[0]["device"]
     yield _wrapped(
-        f"Measured: one {own} and {counted(measured['batch'], 'lane')} x {result['length']} a "
-        f"rank, sync {result['sync']}, on up to {counted(rows[-1]['hosts'], 'host')}"
+        f"Measured: each rank has one {device} and {counted(measured['batch'], 'batch row')} of "
+        f"{result['length']} time steps; sync {result['sync']}, on up to "
+        f"{counted(rows[-1]['hosts'], 'host')}"
     )
-    header = ["ranks", "epoch", "of it sync", "time steps/s", "x one rank"]
+    header = ["ranks", "epoch", "of which sync", "time steps/s", "speed-up"]
     cells = [
         [
             f"{row['ranks']:,}",
@@ -72,18 +87,18 @@ def describe_fit(fit: Result | None) -> str:
         )
     return (
         f"{law} with A = {fit['a_s']:.3g} ± {fit['a_error_s']:.2g} s and B = {fit['b_s']:.3g} ± "
-        f"{fit['b_error_s']:.2g} s. It misses the worst of {fit['points']} points by "
+        f"{fit['b_error_s']:.2g} s. Its largest error over {fit['points']} points is "
         f"{percent(fit['worst_misfit'])}."
     )
 
 
-def _projected(result: Result) -> Iterator[str]:
+def _describe_projected(result: Result) -> Iterator[str]:
     projected = result["projected"]
     yield _wrapped(
-        f"Projection, not a measurement: sync {result['sync']}, steps of "
+        f"Projection, not a measurement: sync {result['sync']}, updates of "
         f"{1e3 * projected['step_s']:.3g} ms ({projected['step_origin']}), messages of "
         f"{projected['message_bytes'] / 1e6:.3g} MB, and an assumed interconnect of "
-        f"{interconnect(projected)}"
+        f"{_interconnect(projected)}"
     )
     cells = [
         [
@@ -93,30 +108,30 @@ def _projected(result: Result) -> Iterator[str]:
             percent(row["efficiency_on_these_shots"]),
         ]
         for row in projected["rows"]
-        if row["workers"] in _SHOWN
+        if row["workers"] in _SHOWN_WORKERS
     ]
-    header = ["workers", "projected step", "projected efficiency", "on these shots alone"]
+    header = ["workers", "projected update", "projected efficiency", "on these shots alone"]
     yield from _table(header, cells)
     most, last = projected["most_workers_with_a_shot_a_lane"], projected["rows"][-1]["workers"]
     if most < last:
         yield _wrapped(
-            f"The data runs out: with {counted(projected['batch'], 'lane')} each, more than "
-            f"{counted(most, 'worker')} would have more lanes than shots. {last:,} need at "
-            f"least {projected['shots_needed']:,} shots."
+            f"The data runs out: with {counted(projected['batch'], 'batch row')} each, more than "
+            f"{counted(most, 'worker')} would have more rows than shots. {last:,} workers need "
+            f"at least {projected['shots_needed']:,} shots."
         )
-    yield "It is an upper bound: no worker is late, no link congested, and copies are free."
+    yield "This is an upper bound: it assumes no late worker, no congestion and free copies."
 
 
-def interconnect(projected: Result) -> str:
+def _interconnect(projected: Result) -> str:
     return f"{1e6 * projected['latency_s']:g} µs and {projected['bytes_per_s'] / 1e9:g} GB/s"
 
 
-def _convergence(result: Result) -> Iterator[str]:
+def _describe_convergence(result: Result) -> Iterator[str]:
     convergence, rows = result["convergence"], result["convergence"]["rows"]
     yield _wrapped(
         f"Emulated on one {rows[0]['device']}: workers that share gradients, with "
-        f"{counted(convergence['batch'], 'lane')} x {result['length']} each, to a validation auc "
-        f"of {result['target']:g} within {counted(result['epochs'], 'epoch')}"
+        f"{counted(convergence['batch'], 'batch row')} of {result['length']} time steps each, "
+        f"to a validation auc of {result['target']:g} within {counted(result['epochs'], 'epoch')}"
     )
     cells = [
         [
@@ -130,18 +145,18 @@ def _convergence(result: Result) -> Iterator[str]:
         ]
         for row in rows
     ]
-    header = ["workers", "schedule", "rate", "lanes full", "epochs", "steps", "best auc"]
+    header = ["workers", "schedule", "rate", "batch filled", "epochs", "updates", "best auc"]
     yield from _table(header, cells)
-    yield _wrapped(f"{_verdict(convergence)} Each row is one seed.")
-    if min(row["filled"] for row in rows) < _FULL:
-        yield "Lanes that are not full make a batch smaller than it seems; more shots fill them."
+    yield _wrapped(f"{_describe_saturation(convergence)} Each row is one seed.")
+    if min(row["filled"] for row in rows) < _WELL_FILLED:
+        yield "Partly empty batch rows make the effective batch smaller; more shots fill them."
 
 
 def _failure(row: Result) -> str:
     return "diverged" if row["diverged"] else "not reached"
 
 
-def _verdict(convergence: Result) -> str:
+def _describe_saturation(convergence: Result) -> str:
     rows = convergence["rows"]
     if not any(row["steps_to_target"] for row in rows if row["schedule"] == rows[0]["schedule"]):
         return "As configured, no count reached the target; lower it, or raise training.epochs."
@@ -168,25 +183,17 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, 100, break_on_hyphens=False)
 
 
-_COLOURS = {
-    "as configured": style.BLUE,
-    "no warm-up": style.ORANGE,
-    "no cap": style.PURPLE,
-    "neither": style.RED,
-}
-_ROW_HEIGHT, _MOST_TICKS = 3.5, 8
-
-
 def draw(result: Result) -> Figure:
+    """Draw one row of plots for each part of the benchmark that was run."""
     known = {
-        "measured": (_epoch, _time_to_target),
-        "projected": (_projection,),
-        "convergence": (_steps, _curves),
+        "measured": (_plot_epoch_time, _plot_time_to_target),
+        "projected": (_plot_projection,),
+        "convergence": (_plot_updates_to_target, _plot_learning_curves),
     }
     parts = [plots for name, plots in known.items() if name in result]
     size = 2 * style.WIDTH, _ROW_HEIGHT * len(parts) + 0.3
     figure = style.NotebookFigure(figsize=size, layout="constrained")
-    figure.suptitle(workload(result), color=style.INK, size=style.TEXT_SIZE + 1)
+    figure.suptitle(_title(result), color=style.INK, size=style.TEXT_SIZE + 1)
     grid = figure.add_gridspec(len(parts), 2)
     for row, plots in enumerate(parts):
         for column, plot in enumerate(plots):
@@ -199,7 +206,7 @@ def draw(result: Result) -> Figure:
     return figure
 
 
-def _epoch(axes: Axes, result: Result) -> None:
+def _plot_epoch_time(axes: Axes, result: Result) -> None:
     rows, fit = result["measured"]["rows"], result["fit"]
     ranks = [row["ranks"] for row in rows]
     axes.plot(ranks, [row["epoch_s"] for row in rows], "o", color=style.BLUE, label="epoch")
@@ -211,43 +218,43 @@ def _epoch(axes: Axes, result: Result) -> None:
         axes.plot(between, epoch_time(fit, between), color=style.BLUE, lw=1, label=name)
         axes.plot(between, rows[0]["epoch_s"] / between, ":", color=style.MUTED, label="ideal")
     axes.set_ylim(bottom=0)
-    _counts(axes, ranks)
-    _label(axes, f"{_measured_title(result)}: an epoch", "ranks", "seconds")
+    _set_count_axis(axes, ranks)
+    _set_labels(axes, f"{_measured_title(result)}: an epoch", "ranks", "seconds")
 
 
-def _time_to_target(axes: Axes, result: Result) -> None:
+def _plot_time_to_target(axes: Axes, result: Result) -> None:
     rows = result["measured"]["rows"]
     ranks, seconds = [row["ranks"] for row in rows], [row["seconds_to_target"] for row in rows]
-    _reached(axes, ranks, seconds, style.BLUE, None)
+    _plot_reached(axes, ranks, seconds, style.BLUE, None)
     axes.set_ylim(0, 1.2 * max(filter(None, seconds), default=1))
-    _counts(axes, ranks)
-    _label(axes, f"{_measured_title(result)}: to auc {result['target']:g}", "ranks", "seconds")
+    _set_count_axis(axes, ranks)
+    _set_labels(axes, f"{_measured_title(result)}: to auc {result['target']:g}", "ranks", "seconds")
 
 
-def _projection(axes: Axes, result: Result) -> None:
+def _plot_projection(axes: Axes, result: Result) -> None:
     projected = result["projected"]
     workers = [row["workers"] for row in projected["rows"]]
     for key, colour, name in (
-        ("efficiency", style.BLUE, "projected, with shots for every lane"),
+        ("efficiency", style.BLUE, "projected, with shots for every batch row"),
         ("efficiency_on_these_shots", style.ORANGE, "projected, on these shots alone"),
     ):
         axes.plot(workers, [row[key] for row in projected["rows"]], "--", color=colour, label=name)
     if (most := max(projected["most_workers_with_a_shot_a_lane"], 1)) < workers[-1]:
-        axes.axvspan(most, workers[-1], color=style.GRID, zorder=0, label="more lanes than shots")
+        axes.axvspan(most, workers[-1], color=style.GRID, zorder=0, label="more rows than shots")
     axes.set_ylim(0, 1.05)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _counts(axes, [*workers[:-2:2], workers[-1]])
+    _set_count_axis(axes, [*workers[:-2:2], workers[-1]])
     step = f"{1e3 * projected['step_s']:.3g} ms ({projected['step_origin']})"
-    title = f"Projection, not a measurement\nfrom steps of {step}, at {interconnect(projected)}"
-    _label(axes, title, "workers", "projected efficiency")
+    basis = f"from updates of {step}, at {_interconnect(projected)}"
+    _set_labels(axes, f"Projection, not a measurement\n{basis}", "workers", "projected efficiency")
 
 
-def _steps(axes: Axes, result: Result) -> None:
+def _plot_updates_to_target(axes: Axes, result: Result) -> None:
     rows = result["convergence"]["rows"]
     for place, (name, colour) in enumerate(_COLOURS.items()):
         if own := [row for row in rows if row["schedule"] == name]:
             workers = [row["workers"] * 1.06**place for row in own]  # so that none hides another
-            _reached(axes, workers, [row["steps_to_target"] for row in own], colour, name)
+            _plot_reached(axes, workers, [row["steps_to_target"] for row in own], colour, name)
     counts = sorted({row["workers"] for row in rows})
     if first := rows[0]["steps_to_target"]:
         ideal = first * counts[0] / np.array(counts)
@@ -259,24 +266,27 @@ def _steps(axes: Axes, result: Result) -> None:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_minor_locator(NullLocator())
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    _counts(axes, counts)
-    _label(axes, f"Emulated: to auc {result['target']:g}", "workers", "steps")
+    _set_count_axis(axes, counts)
+    _set_labels(axes, f"Emulated: to auc {result['target']:g}", "workers", "updates")
 
 
-def _curves(axes: Axes, result: Result) -> None:
+def _plot_learning_curves(axes: Axes, result: Result) -> None:
     rows = result["convergence"]["rows"]
     for row in rows:
         if row["workers"] == rows[-1]["workers"]:
-            epochs, areas = ([look[key] for look in row["curve"]] for key in ("epochs", "auc"))
+            epochs = [point["epochs"] for point in row["curve"]]
+            areas = [point["auc"] for point in row["curve"]]
             axes.plot(epochs, areas, color=_COLOURS[row["schedule"]], label=row["schedule"])
     axes.axhline(result["target"], ls=":", color=style.MUTED)
-    _label(axes, f"Emulated: {counted(rows[-1]['workers'], 'worker')}", "epochs", "validation auc")
+    _set_labels(
+        axes, f"Emulated: {counted(rows[-1]['workers'], 'worker')}", "epochs", "validation auc"
+    )
 
 
-def _reached(
+def _plot_reached(
     axes: Axes, x: Sequence[float], y: Sequence[float | None], colour: str, name: str | None
 ) -> None:
-    """A count that never reached the target is a cross at the top, and not a gap."""
+    """Plot `y`, with a cross at the top for each count that never reached the target."""
     axes.plot(x, np.array(y, float), "o-", color=colour, ms=5, lw=1, label=name)
     if missed := [at for at, value in zip(x, y, strict=True) if value is None]:
         top = axes.get_xaxis_transform()
@@ -287,17 +297,17 @@ def _reached(
 
 
 def _measured_title(result: Result) -> str:
-    return "Measured" + " on busy cores" * result["measured"]["disturbed"]
+    return "Measured on busy cores" if result["measured"]["disturbed"] else "Measured"
 
 
-def _counts(axes: Axes, counts: Sequence[int]) -> None:
+def _set_count_axis(axes: Axes, counts: Sequence[int]) -> None:
     axes.set_xscale("log", base=2)
-    ticks = counts[:: -(-len(counts) // _MOST_TICKS)]
+    ticks = counts[:: math.ceil(len(counts) / _MOST_TICKS)]
     axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
 
 
-def _label(axes: Axes, title: str, x: str, y: str) -> None:
+def _set_labels(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_title(title, loc="left", pad=24, color=style.INK, size=style.TEXT_SIZE, weight="bold")
     axes.set_xlabel(x, color=style.INK, size=style.TEXT_SIZE)
     axes.set_ylabel(y, color=style.INK, size=style.TEXT_SIZE)

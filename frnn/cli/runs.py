@@ -51,11 +51,12 @@ def predict(
     overrides: Overrides = None,
 ) -> None:
     """Write the score and the alarm at every step of every shot."""
-    from frnn.primitives.tables import write_table
+    from frnn.primitives.outputs import TABLE_SUFFIXES, Outputs
 
-    _check_replaceable(out)
+    outputs = Outputs("frnn predict", ("shot", "time", "score", "alarm"), TABLE_SUFFIXES)
+    paths = outputs.check(out)
     table = frnn.load_run(run).predict(source, overrides or ())
-    write_table(out, table)
+    outputs.write_table(paths, table)
     alarms = table.groupby([name for name in ("machine", "shot") if name in table]).alarm.any()
     typer.echo(f"alarms in {alarms.sum():,} of {len(alarms):,} shots\nscores: {out}")
 
@@ -79,29 +80,6 @@ def evaluate(
     typer.echo(loaded.describe(metrics))
     if report or source is None:
         typer.echo(f"report: {report or loaded.report}")
-
-
-def _check_replaceable(out: Path) -> None:
-    """Earlier predictions may be replaced; a table of anything else is somebody's data."""
-    import pandas as pd
-    import pyarrow.parquet as pq
-
-    if out.suffix not in (".csv", ".parquet"):
-        raise InputError(f"{out}: should end in .csv or .parquet")
-    if out.is_file() and out.stat().st_size:
-        try:
-            columns = (
-                pq.read_schema(out).names if out.suffix == ".parquet" else pd.read_csv(out, nrows=0)
-            )
-        except ValueError:
-            columns = []
-        if [name for name in columns if name != "machine"][:4] != [
-            "shot",
-            "time",
-            "score",
-            "alarm",
-        ]:
-            raise InputError(f"{out}: exists and does not hold predictions; it was left alone")
 
 
 _LINES = 20

@@ -74,6 +74,13 @@ def add_legend(axes: Axes, columns: int = 2) -> None:
         text.set(parse_math=False, usetex=False)
 
 
+def mark_simulated(figure: Figure, simulated: bool) -> Figure:
+    """Label a figure of simulated shots as such, since it may be shown without its report."""
+    if simulated:
+        figure.text(0.995, 0.003, "simulated", ha="right", va="bottom", color="grey", size=8)
+    return figure
+
+
 def inline_svg(figure: Figure, name: str) -> str:
     """An <svg> element with real text, whose ids are its own if `name` is unique in the page."""
     written = io.StringIO()

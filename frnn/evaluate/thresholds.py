@@ -1,14 +1,9 @@
-"""Choosing the alarm threshold on validation shots.
-
-Put the threshold at or above the (m + 1)th highest of n clean peaks. Its true false-alarm rate can
-exceed a budget only if at most m of the n peaks fell in the top share of that size of their
-distribution. For independent shots from one population, the chance of that is binomial.
-"""
+"""Choosing the alarm threshold on validation shots, by one of the rules in `TUNING_RULES`."""
 
 import logging
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +11,46 @@ from frnn.evaluate.alarms import UNARMED, AlarmSettings
 from frnn.evaluate.curves import Peaks, count_above, peaks
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds, percent
+from frnn.primitives.settings import load_settings
 from frnn.primitives.shot import ScoredShot
 
 log = logging.getLogger(__name__)
+
+
+def tune_threshold(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
+    """Return the threshold that `alarm.tune` chooses, midway between two neighbouring peaks.
+
+    No other threshold does better on `tpr` or `fpr` without doing worse on the other.
+    """
+    candidates = _candidates(peaks(shots, alarm))
+    chosen = TUNING_RULES[alarm.tune].choose(candidates, alarm)
+    if not candidates.warned[chosen]:
+        log.warning("the threshold warns of none of the disruptions that it was tuned on")
+    return float(candidates.thresholds[chosen])
+
+
+def with_tuning(alarm: AlarmSettings, keys: Mapping[str, Any]) -> AlarmSettings:
+    """Return the settings with other tuning keys, none of which is ignored in silence.
+
+    Without `tune`, the present rule stays if it reads all the keys. Otherwise they imply the rule.
+    """
+    known = dict.fromkeys(["tune", *(key for rule in TUNING_RULES.values() for key in rule.reads)])
+    if others := sorted(keys.keys() - known):
+        raise InputError(
+            f"'{others[0]}' does not choose a threshold; those that do are {', '.join(known)}"
+        )
+    if "tune" not in keys:
+        rules = (alarm.tune, *TUNING_RULES)
+        implied = [name for name in rules if keys.keys() <= set(TUNING_RULES[name].reads)]
+        if not implied:
+            raise InputError(f"no one tuning rule reads {' and '.join(keys)}; give one target")
+        keys = {**keys, "tune": implied[0]}
+    alarm = load_settings(AlarmSettings, alarm.model_dump(), keys)
+    for key in sorted(keys.keys() - {"tune", *TUNING_RULES[alarm.tune].reads}):
+        log.warning(
+            "%s has no effect, since the tuning rule '%s' does not read it", key, alarm.tune
+        )
+    return alarm
 
 
 def clean_shots_needed(alarm: AlarmSettings) -> int:
@@ -28,71 +60,34 @@ def clean_shots_needed(alarm: AlarmSettings) -> int:
     return math.ceil(math.log1p(-alarm.confidence) / math.log1p(-alarm.false_alarms))
 
 
-def false_alarms_allowed(clean: int, alarm: AlarmSettings) -> int:
-    """The most of `clean` validation shots that may alarm while the guarantee holds."""
-    from scipy.special import bdtr  # slow to load
-
-    if clean < (needed := clean_shots_needed(alarm)):
-        raise InputError(
-            f"guaranteeing at most {percent(alarm.false_alarms)} false alarms with "
-            f"{percent(alarm.confidence)} confidence takes at least {needed} clean validation "
-            f"shots, but there are {clean}; hold out more, raise alarm.false_alarms or lower "
-            "alarm.confidence"
-        )
-    risk = bdtr(np.arange(1, clean), clean, alarm.false_alarms)
-    return int(np.count_nonzero(risk <= 1 - alarm.confidence))
-
-
-class _Choices(NamedTuple):
-    """The thresholds worth having, highest first; both counts rise strictly along them."""
+class Candidates(NamedTuple):
+    """The thresholds that no other beats on both counts, highest first."""
 
     thresholds: np.ndarray
     warned: np.ndarray
+    """The number of disruptions warned of at each threshold. It rises strictly."""
     false_alarms: np.ndarray
+    """The number of clean shots that alarm at each threshold. It rises strictly."""
     disruptive: int
     clean: int
 
 
-def tune_threshold(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
-    """The finite threshold, midway between neighbouring peaks, that `alarm.tune` asks for.
-
-    No other threshold does better on `tpr` or `fpr` without doing worse on the other.
-    """
-    choices = _choices(peaks(shots, alarm))
-    match alarm.tune:
-        case "false_alarms":
-            chosen = _within_budget(choices, alarm)
-        case "detection":
-            chosen = _reaching_target(choices, alarm)
-        case "balance":
-            chosen = _balanced(choices)
-        case "guaranteed":
-            chosen = _guaranteed(choices, alarm)
-        case "f2":
-            chosen = _best_f2(choices)
-        case "cost":
-            chosen = _cheapest(choices, alarm)
-    if not choices.warned[chosen]:
-        log.warning("the threshold warns of none of the disruptions that it was tuned on")
-    return float(choices.thresholds[chosen])
-
-
-def _choices(peak: Peaks) -> _Choices:
+def _candidates(peak: Peaks) -> Candidates:
     thresholds = _midpoints(np.concatenate([peak.timely, peak.clean]))
     warned = count_above(peak.timely, thresholds)
     false_alarms = count_above(peak.clean, thresholds)
     beats_the_higher = np.append(True, np.diff(warned) > 0)
     beats_the_lower = np.append(np.diff(false_alarms) > 0, True)
     keep = beats_the_higher & beats_the_lower
-    return _Choices(
+    return Candidates(
         thresholds[keep], warned[keep], false_alarms[keep], len(peak.timely), len(peak.clean)
     )
 
 
 def _midpoints(peak: np.ndarray) -> np.ndarray:
-    """Between neighbouring peaks, highest first, and half a mean spacing beyond either end.
+    """Thresholds between neighbouring peaks, and half a mean spacing beyond either end.
 
-    A shot that is never armed has no peak to lie beside, and alarms at none of these.
+    They come highest first. A shot that is never armed has no peak, and alarms at none of them.
     """
     levels = np.unique(peak[peak > UNARMED])[::-1]
     if not len(levels):
@@ -105,52 +100,86 @@ def _midpoints(peak: np.ndarray) -> np.ndarray:
     return np.maximum((levels[:-1] + levels[1:]) / 2, UNARMED)
 
 
-def _within_budget(choices: _Choices, alarm: AlarmSettings) -> int:
-    if 0 < alarm.false_alarms < 1 / choices.clean:
+def _within_budget(candidates: Candidates, alarm: AlarmSettings) -> int:
+    if 0 < alarm.false_alarms < 1 / candidates.clean:
         log.warning(
             "a false-alarm budget of %s takes at least %d clean shots to resolve; with %d, the "
             "threshold allows no false alarm, and new shots may well exceed the budget",
             percent(alarm.false_alarms),
             math.ceil(1 / alarm.false_alarms),
-            choices.clean,
+            candidates.clean,
         )
-    return int(np.flatnonzero(choices.false_alarms / choices.clean <= alarm.false_alarms)[-1])
+    return int(np.flatnonzero(candidates.false_alarms / candidates.clean <= alarm.false_alarms)[-1])
 
 
-def _reaching_target(choices: _Choices, alarm: AlarmSettings) -> int:
-    enough = choices.warned / choices.disruptive >= alarm.detection
+def _reaching_target(candidates: Candidates, alarm: AlarmSettings) -> int:
+    enough = candidates.warned / candidates.disruptive >= alarm.detection
     if enough.any():
         return int(enough.argmax())
     log.warning(
         "the detection target of %s cannot be met: only %d of %d disruptive shots have a score "
         "%s ahead, so the threshold is set to warn of those",
         percent(alarm.detection),
-        choices.warned[-1],
-        choices.disruptive,
+        candidates.warned[-1],
+        candidates.disruptive,
         milliseconds(alarm.min_warning),
     )
     return len(enough) - 1
 
 
-def _balanced(choices: _Choices) -> int:
-    """Make the larger of the two error rates least; on a tie, their sum."""
-    # Over a common denominator, so that equal rates compare equal.
-    unwarned = (choices.disruptive - choices.warned) * choices.clean
-    false_alarms = choices.false_alarms * choices.disruptive
+def _balanced(candidates: Candidates, alarm: AlarmSettings) -> int:
+    """Minimise the larger of the two error rates, and on a tie their sum."""
+    # The rates are put over a common denominator, so that equal ones compare equal.
+    unwarned = (candidates.disruptive - candidates.warned) * candidates.clean
+    false_alarms = candidates.false_alarms * candidates.disruptive
     return int(np.lexsort((unwarned + false_alarms, np.maximum(unwarned, false_alarms)))[0])
 
 
-def _guaranteed(choices: _Choices, alarm: AlarmSettings) -> int:
-    allowed = false_alarms_allowed(choices.clean, alarm)
-    return int(np.flatnonzero(choices.false_alarms <= allowed)[-1])
+def _guaranteed(candidates: Candidates, alarm: AlarmSettings) -> int:
+    """Keep new shots within the budget, by Wilks's distribution-free tolerance limit.
+
+    Put the threshold at or above the (m + 1)th highest of n clean peaks. Its true false-alarm rate
+    can exceed the budget only if at most m of the peaks fell in that top share of their
+    distribution. For independent shots from one population, the chance of that is binomial.
+    """
+    from scipy.special import bdtr  # slow to load
+
+    clean = candidates.clean
+    if clean < (needed := clean_shots_needed(alarm)):
+        raise InputError(
+            f"guaranteeing at most {percent(alarm.false_alarms)} false alarms with "
+            f"{percent(alarm.confidence)} confidence takes at least {needed} clean validation "
+            f"shots, but there are {clean}; hold out more, raise alarm.false_alarms or lower "
+            "alarm.confidence"
+        )
+    risk = bdtr(np.arange(1, clean), clean, alarm.false_alarms)
+    allowed = np.count_nonzero(risk <= 1 - alarm.confidence)
+    return int(np.flatnonzero(candidates.false_alarms <= allowed)[-1])
 
 
-def _best_f2(choices: _Choices) -> int:
-    """The harmonic mean of recall and precision, with recall weighing four times as much."""
-    alarms = choices.warned + choices.false_alarms
-    return int(np.argmax(5 * choices.warned / (4 * choices.disruptive + alarms)))
+def _best_f2(candidates: Candidates, alarm: AlarmSettings) -> int:
+    """Maximise the harmonic mean of recall and precision, weighted four to one."""
+    alarms = candidates.warned + candidates.false_alarms
+    return int(np.argmax(5 * candidates.warned / (4 * candidates.disruptive + alarms)))
 
 
-def _cheapest(choices: _Choices, alarm: AlarmSettings) -> int:
-    unwarned = choices.disruptive - choices.warned
-    return int(np.argmin(alarm.miss_cost * unwarned + choices.false_alarms))
+def _cheapest(candidates: Candidates, alarm: AlarmSettings) -> int:
+    unwarned = candidates.disruptive - candidates.warned
+    return int(np.argmin(alarm.miss_cost * unwarned + candidates.false_alarms))
+
+
+class TuningRule(NamedTuple):
+    choose: Callable[[Candidates, AlarmSettings], int]
+    """Returns the index of the chosen candidate."""
+    reads: tuple[str, ...]
+    """The tuning keys of `AlarmSettings` that affect its choice."""
+
+
+TUNING_RULES = {
+    "false_alarms": TuningRule(_within_budget, reads=("false_alarms",)),
+    "detection": TuningRule(_reaching_target, reads=("detection",)),
+    "balance": TuningRule(_balanced, reads=()),
+    "guaranteed": TuningRule(_guaranteed, reads=("false_alarms", "confidence")),
+    "f2": TuningRule(_best_f2, reads=()),
+    "cost": TuningRule(_cheapest, reads=("miss_cost",)),
+}

@@ -6,18 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from frnn.evaluate import AlarmSettings, outcomes, roc, shot_metrics, tune_threshold
+from frnn.evaluate import outcomes, roc, shot_metrics, tune_threshold
+from frnn.evaluate.thresholds import with_tuning
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.report import horizon_of
 from frnn.primitives.errors import InputError
-from frnn.primitives.settings import load_settings
 from frnn.primitives.shot import ScoredShot
 from frnn.studies.outputs import mark_simulated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_TUNING = ("tune", "false_alarms", "detection", "confidence", "miss_cost")
 
 
 class Views:
@@ -40,13 +38,7 @@ class Views:
         return table.astype({"alarm_time": float, "warning_time": float})
 
     def operating_point(self, keys: Mapping[str, Any]) -> dict[str, Any]:
-        if others := sorted(keys.keys() - _TUNING):
-            raise InputError(
-                f"'{others[0]}' does not choose a threshold; those that do are {', '.join(_TUNING)}"
-            )
-        alarm = load_settings(AlarmSettings, self._design.alarm.model_dump(), keys)
-        if "tune" not in keys and {"detection", "miss_cost", "confidence"} & keys.keys():
-            raise InputError(f"name the rule that takes {', '.join(keys)}, as in tune='detection'")
+        alarm = with_tuning(self._design.alarm, keys)
         splits = {name: self._shots(name) for name in self._held_out}
         threshold = tune_threshold(splits["validation"], alarm)
         judged = {name: shot_metrics(shots, threshold, alarm) for name, shots in splits.items()}

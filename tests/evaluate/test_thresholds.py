@@ -14,6 +14,7 @@ from frnn.evaluate import (
     shot_metrics,
     tune_threshold,
 )
+from frnn.evaluate.thresholds import TUNING_RULES, with_tuning
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label
 
@@ -135,3 +136,21 @@ def test_the_guarantee_says_how_many_clean_shots_it_needs(peaking, budget, confi
     assert tune_threshold(peaking([1], [0] * needed), alarm) == 0.5
     with pytest.raises(InputError, match=f"at least {needed} clean .* there are {needed - 1};"):
         tune_threshold(peaking([1], [0] * (needed - 1)), alarm)
+
+
+OTHER_TARGETS = {"false_alarms": 0.3, "detection": 0.5, "confidence": 0.5, "miss_cost": 0.5}
+
+
+@pytest.mark.parametrize("tune", AlarmSettings.model_json_schema()["properties"]["tune"]["enum"])
+@pytest.mark.parametrize(("key", "value"), OTHER_TARGETS.items())
+def test_a_tuning_key_moves_the_threshold_or_is_warned_of(peaking, caplog, tune, key, value):
+    shots = peaking(np.sqrt(np.arange(200) * 200) + 0.5, range(200))
+    alarm, is_read = AlarmSettings(tune=tune), key in TUNING_RULES[tune].reads
+    named = with_tuning(alarm, {"tune": tune, key: value})
+    assert (tune_threshold(shots, named) != tune_threshold(shots, alarm)) == is_read
+    assert (f"{key} has no effect" in caplog.text) != is_read
+
+    implied = with_tuning(alarm, {key: value})
+    assert key in TUNING_RULES[implied.tune].reads
+    assert getattr(implied, key) == value
+    assert (implied.tune == tune) == is_read

@@ -19,9 +19,10 @@ def test_other_operating_points_are_tuned_on_validation_shots(run):
     cautious = run.operating_point(tune="detection", detection=0.3)
     assert cautious["validation"]["tpr"] >= 0.3
     assert cautious["validation"]["fpr"] == run.roc("validation").query("tpr >= 0.3").fpr.min()
+    assert run.operating_point(detection=0.3) == cautious
     for keys, cause in [
         ({"persistence": 0.1}, "does not choose a threshold"),
-        ({"detection": 0.9}, "name the rule"),
+        ({"detection": 0.9, "miss_cost": 3}, "give one target"),
         ({"false_alarms": 2}, "less than 1"),
         ({"tune": "guaranteed"}, "clean"),
     ]:

@@ -43,14 +43,13 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Set predictors side by side on the same test shots, each paired with the first."""
-    from frnn.studies.compare import in_words, note
+    from frnn.studies.compare import describe_comparison
 
     table = frnn.compare(*runs, out=out or ())
     if as_json:
         typer.echo(json.dumps(table.to_dict("records"), indent=2))
         return
-    parts = [part.to_string(index=False) for part in in_words(table)]
-    typer.echo("\n\n".join([*parts, note(table)]) + _written(out))
+    typer.echo(describe_comparison(table) + _written(out))
 
 
 def explain(

@@ -1,9 +1,8 @@
 """The figures stored in metrics.json, and the sentence that states them."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist, median
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ from frnn.evaluate.alarms import (
     checked_label,
     outcomes,
 )
-from frnn.evaluate.curves import auc_by_warning, frnn_auc, roc
-from frnn.evaluate.intervals import FIGURES, Ranking, replicate, with_intervals
+from frnn.evaluate.curves import auc_by_warning, frnn_auc
+from frnn.evaluate.intervals import curve_metrics, wilson_interval
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot
@@ -33,7 +32,7 @@ def shot_metrics(
     clean = len(results) - disruptive
     warnings = [r.warning_time for r in results if r.outcome.warned and r.warning_time is not None]
     return {
-        **_curve_figures(shots, alarm),
+        **curve_metrics(shots, alarm),
         "frnn_auc": frnn_auc(shots, alarm),
         "auc_by_warning": auc_by_warning(shots),
         "tpr": len(warnings) / disruptive,
@@ -61,21 +60,6 @@ def headline(metrics: Mapping[str, Any], alarm: AlarmSettings) -> str:
         f"{counted(metrics['clean'], 'clean shot')} ({percent(metrics['fpr'])}); "
         f"auc {metrics['auc']:.3f}, strict_auc {metrics['strict_auc']:.3f}."
     )
-
-
-def wilson_interval(count: int, total: int) -> tuple[float, float]:
-    """Wilson's 95% interval on a share, which keeps a sensible width at 0 and at 100%."""
-    z = NormalDist().inv_cdf(0.975)
-    centre = (count + z**2 / 2) / (total + z**2)
-    half = z * math.sqrt(count * (total - count) / total + z**2 / 4) / (total + z**2)
-    return (centre - half if count else 0.0, centre + half if count < total else 1.0)
-
-
-def _curve_figures(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> dict[str, Any]:
-    curve = roc(shots, alarm)
-    in_order = sorted(shots, key=lambda shot: shot.id)
-    (replicates,) = replicate([Ranking.of(in_order, range(len(shots)), alarm)], len(shots))
-    return with_intervals((getattr(curve, name) for name in FIGURES), replicates)
 
 
 BINS = 10

@@ -1,155 +1,168 @@
-"""Runs or cross-validations side by side, on the same test shots."""
+"""Comparing runs or cross-validations on the same test shots."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from frnn.evaluate import AlarmSettings, paired_difference
-from frnn.evaluate.intervals import FIGURES
+from frnn.evaluate.intervals import CURVE_METRICS, as_columns
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.replay import own_store
 from frnn.predictor.report import write_run_report
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds
+from frnn.primitives.outputs import FIGURE_SUFFIXES, Out, Outputs
 from frnn.primitives.shot import ScoredShot
 from frnn.studies.crossval_folder import CrossvalFolder, tested
-from frnn.studies.outputs import FIGURE_SUFFIXES, Out, Outputs, flattened, mark_simulated, markdown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_OF_SINGLE_RUNS = (*FIGURE_SUFFIXES, ".html")
-_OUTPUTS = Outputs("frnn compare", ("name", "runs", "simulated"), (".csv", ".md", *_OF_SINGLE_RUNS))
-_SHOWN = (*FIGURES, "tpr", "fpr")
+_SINGLE_RUN_SUFFIXES = (*FIGURE_SUFFIXES, ".html")
+_FILES = Outputs(
+    "frnn compare", ("name", "runs", "simulated"), (".csv", ".md", *_SINGLE_RUN_SUFFIXES)
+)
+_METRICS = (*CURVE_METRICS, "tpr", "fpr")
+_MARKUP = re.compile(r"([\\`*_\[\]<>|&~$!])")
 
 
 @dataclass(frozen=True)
-class Entrant:
-    """One row of the comparison: a run, or all those of a cross-validation."""
+class _Compared:
+    """What one row of the table describes: a run, or all the runs of a cross-validation."""
 
     name: str
     runs: Sequence[RunFolder]
-
-    @cached_property
-    def alarm(self) -> AlarmSettings:
-        return self.runs[0].read_record().design.alarm
-
-    @cached_property
-    def metrics(self) -> dict[str, Any]:
-        return self.runs[0].read_metrics() or {}
-
-    @cached_property
-    def groups(self) -> list[list[ScoredShot]]:
-        return [run.read_scores("test") for run in self.runs]
+    alarm: AlarmSettings
+    metrics: dict[str, Any]
+    """The first run's metrics.json."""
+    test_scores: list[list[ScoredShot]]
+    """The scored test shots of each run."""
 
 
 def compare(folders: Sequence[Path], out: Out) -> pd.DataFrame:
-    """A row for each folder; differences are its figures less those of the first."""
-    paths = _OUTPUTS.check(out)
+    """Return a row of metrics for each folder, with their differences from the first."""
+    paths = _FILES.check(out)
     if not folders:
         raise InputError("name the runs to compare")
-    entrants = [_open(*named) for named in zip(_names(folders), folders, strict=True)]
-    drawn = [path for path in paths if path.suffix in _OF_SINGLE_RUNS]
-    if drawn and (several := [each.name for each in entrants if len(each.runs) > 1]):
+    compared = list(map(_read, _names(folders), folders))
+    drawn = [path for path in paths if path.suffix in _SINGLE_RUN_SUFFIXES]
+    if drawn and (several := [each.name for each in compared if len(each.runs) > 1]):
         raise InputError(
             f"{drawn[0]}: shows single runs, and each run of {several[0]} has its own curve; "
             "write .csv or .md, or compare the runs of one fold"
         )
-    table = pd.DataFrame([_row(entrant, entrants[0]) for entrant in entrants])
-    _OUTPUTS.write(paths, table, lambda: _figure(entrants))
+    table = pd.DataFrame([_row(each, compared[0]) for each in compared])
+    _FILES.write_table(paths, table)
+    _FILES.write_figure(paths, lambda: _figure(compared))
     for path in paths:
         if path.suffix == ".md":
-            _OUTPUTS.write_marked(path, "\n\n".join([*map(markdown, in_words(table)), note(table)]))
+            _FILES.write_page(path, describe_comparison(table, markdown=True))
         elif path.suffix == ".html":
-            _OUTPUTS.write_marked(path, _page(entrants))
+            _FILES.write_page(path, _page(compared))
     return table
 
 
-def in_words(table: pd.DataFrame) -> list[pd.DataFrame]:
-    """The figures, then any differences, as text with their intervals."""
+def describe_comparison(table: pd.DataFrame, *, markdown: bool = False) -> str:
+    """Format the metrics and any differences as two tables, with a note on the shots."""
 
     def cells(rows: pd.DataFrame, name: str, sign: str) -> list[str]:
         values = rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
         return [f"{v:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})" for v, low, high in values]
 
-    figures = {"name": table["name"], **{name: cells(table, name, "") for name in _SHOWN}}
-    rest = table.iloc[1:]
-    differences = {name: cells(rest, f"{name}_difference", "+") for name in FIGURES}
-    both = pd.DataFrame(figures), pd.DataFrame({"less the first": rest["name"], **differences})
-    return [part for part in both if len(part)]
-
-
-def note(table: pd.DataFrame) -> str:
-    kind, first = "simulated " * bool(table["simulated"].any()), table.iloc[0]
-    return (
-        f"On {first['disruptive']:,} disruptive and {first['clean']:,} clean {kind}test shots, "
+    first, rest = table.iloc[0], table.iloc[1:]
+    metrics = {name: cells(table, name, "") for name in _METRICS}
+    parts = [pd.DataFrame({"name": table["name"], **metrics})]
+    if len(rest):
+        differences = {name: cells(rest, f"{name}_difference", "+") for name in CURVE_METRICS}
+        parts.append(pd.DataFrame({"difference from the first": rest["name"], **differences}))
+    texts = [_markdown(part) if markdown else part.to_string(index=False) for part in parts]
+    shots = "simulated test shots" if table["simulated"].any() else "test shots"
+    note = (
+        f"On {first['disruptive']:,} disruptive and {first['clean']:,} clean {shots}, "
         "with 95% intervals. `tpr` and `fpr` are at thresholds tuned on validation shots."
     )
+    return "\n\n".join([*texts, note])
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    """Format a table of text. Its first column holds users' names, which are escaped."""
+    lines = [list(table.columns), ["---"] * len(table.columns)]
+    for name, *cells in table.itertuples(index=False):
+        lines.append([_MARKUP.sub(r"\\\1", " ".join(name.split())), *cells])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
-    """Of the folders themselves, or their paths if those are needed to tell them apart."""
-    whole = [folder.resolve() for folder in folders]
-    if twice := [folder for folder in folders if whole.count(folder.resolve()) > 1]:
+    """The folders' names, or their paths if the names do not tell them apart."""
+    resolved = [folder.resolve() for folder in folders]
+    if twice := [folder for folder in folders if resolved.count(folder.resolve()) > 1]:
         raise InputError(f"{twice[0]}: is named twice")
-    names = [folder.name for folder in whole]
+    names = [folder.name for folder in resolved]
     return names if len(set(names)) == len(names) else list(map(str, folders))
 
 
-def _open(name: str, path: Path) -> Entrant:
+def _read(name: str, path: Path) -> _Compared:
     folds, runs = CrossvalFolder(path), [RunFolder(path)]
     if folds.record.exists():
         runs = [folds.run(row["fold"], row["seed"]) for row in folds.read_summary()["runs"]]
-    for run in runs:
-        run.read_record()
-        if (metrics := run.read_metrics()) is None:
-            raise InputError(f"{run.path}: has not finished; train into it again to resume")
-        if "test" not in metrics:
-            raise InputError(f"{run.path}: has no test shots to be compared on")
-    return Entrant(name, runs)
+    alarm = runs[0].read_record().design.alarm
+    metrics = [_finished_metrics(run) for run in runs]
+    return _Compared(name, runs, alarm, metrics[0], [run.read_scores("test") for run in runs])
 
 
-def _row(entrant: Entrant, first: Entrant) -> dict[str, Any]:
-    if _window(entrant.alarm) != _window(first.alarm):
+def _finished_metrics(run: RunFolder) -> dict[str, Any]:
+    if (metrics := run.read_metrics()) is None:
+        raise InputError(f"{run.path}: has not finished; train into it again to resume")
+    if "test" not in metrics:
+        raise InputError(f"{run.path}: has no test shots to be compared on")
+    return metrics
+
+
+def _row(this: _Compared, first: _Compared) -> dict[str, Any]:
+    if _window(this.alarm) != _window(first.alarm):
         raise InputError(
-            f"{entrant.name} counts warnings from {_window(entrant.alarm)} and {first.name} from "
-            f"{_window(first.alarm)}, so their figures measure different things"
+            f"{this.name} counts warnings from {_window(this.alarm)} and {first.name} from "
+            f"{_window(first.alarm)}, so their metrics measure different things"
         )
-    figures = tested(entrant.runs, entrant.alarm)
-    row = {
-        "name": entrant.name,
-        "runs": len(entrant.runs),
-        "simulated": entrant.metrics["simulated"],
-    }
-    row |= {kind: figures[kind] for kind in ("disruptive", "clean")} | flattened(figures, _SHOWN)
+    metrics = tested(this.runs, this.alarm)
     try:
-        difference = paired_difference(entrant.groups, first.groups, first.alarm)
+        difference = paired_difference(this.test_scores, first.test_scores, first.alarm)
     except InputError as error:
-        raise InputError(f"{entrant.name} against {first.name}: {error}") from error
-    return row | flattened(difference, FIGURES, "_difference")
+        raise InputError(f"{this.name} against {first.name}: {error}") from error
+    return {
+        "name": this.name,
+        "runs": len(this.runs),
+        "simulated": this.metrics["simulated"],
+        "disruptive": metrics["disruptive"],
+        "clean": metrics["clean"],
+        **as_columns(metrics, _METRICS),
+        **as_columns(difference, CURVE_METRICS, "_difference"),
+    }
 
 
 def _window(alarm: AlarmSettings) -> str:
     return f"{milliseconds(alarm.min_warning)} to {milliseconds(alarm.max_warning)}"
 
 
-def _figure(entrants: Sequence[Entrant]) -> "Figure":
-    from frnn.evaluate.plots import comparison_figure  # matplotlib is slow to load
+def _figure(compared: Sequence[_Compared]) -> "Figure":
+    from frnn.evaluate import plots, style  # matplotlib is slow to load
 
-    figure = comparison_figure({each.name: each.groups[0] for each in entrants}, entrants[0].alarm)
-    return mark_simulated(figure, any(each.metrics["simulated"] for each in entrants))
+    scores = {each.name: each.test_scores[0] for each in compared}
+    figure = plots.comparison_figure(scores, compared[0].alarm)
+    return style.mark_simulated(figure, any(each.metrics["simulated"] for each in compared))
 
 
-def _page(entrants: Sequence[Entrant]) -> str:
-    first, *rest = entrants
+def _page(compared: Sequence[_Compared]) -> str:
+    """The first run's report, with the others beside it."""
+    first, *rest = compared
     (folder,) = first.runs
-    splits = {"validation": folder.read_scores("validation"), "test": first.groups[0]}
-    others = {each.name: each.groups[0] for each in rest}
+    splits = {"validation": folder.read_scores("validation"), "test": first.test_scores[0]}
+    others = {each.name: each.test_scores[0] for each in rest}
     with own_store(folder) as store, tempfile.TemporaryDirectory(prefix="frnn-") as scratch:
         page = Path(scratch, "report.html")
         write_run_report(page, folder, first.metrics, splits, store, cautions=[], others=others)

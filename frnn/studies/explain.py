@@ -1,104 +1,284 @@
-"""What can be asked of a predictor about shots' signals: its run's own, or a source's."""
+"""Which signals a predictor relies on: permutation importance over shots, and occlusion in one.
+
+Both alter one signal at a time and score the shots again, so they serve any model.
+"""
 
 import logging
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.evaluate.shot_plot import shot_figure
+from frnn.evaluate import AlarmSettings, alarmed, apply_rule, paired_difference
+from frnn.evaluate.intervals import AREAS, as_columns
+from frnn.evaluate.style import mark_simulated
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor
-from frnn.predictor.replay import choose_shot, own_store
+from frnn.predictor.replay import own_store
+from frnn.predictor.scoring import score_shots
 from frnn.preprocess.layers import Data
 from frnn.preprocess.pipeline import temporary_store
-from frnn.preprocess.recipe import Recipe
+from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import Label, Shot
-from frnn.studies.explain_plots import freezing_figure, importance_figure
-from frnn.studies.importance import freeze_each, importance, raw_scores, ruled
-from frnn.studies.outputs import FIGURE_SUFFIXES, Out, Outputs, mark_simulated
+from frnn.primitives.outputs import FIGURE_SUFFIXES, Out, Outputs
+from frnn.primitives.shot import Label, ScoredShot, Shot, ShotId
+from frnn.studies import views
+from frnn.studies.explain_plots import importance_figure, occlusion_figure
+from frnn.studies.views import read_shot
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".csv", *FIGURE_SUFFIXES)
-_OVERALL = Outputs("frnn explain", ("signal", "auc_loss"), _SUFFIXES)
-_OF_A_SHOT = Outputs("frnn explain", ("signal", "drop", "since"), _SUFFIXES)
+_IMPORTANCE_FILES = Outputs("frnn explain", ("signal", "auc_loss"), _SUFFIXES)
+_OCCLUSION_FILES = Outputs("frnn explain", ("signal", "drop", "since"), _SUFFIXES)
+
+_PERMUTATIONS = 3
+_FEWEST_CANDIDATES = 5
+"""A shot's replacements are drawn from at least this many clean shots, if there are so many."""
+_MOST_STARTS = 16
+_ONSET_SHARE = 0.9
+
+
+def explain_signals(
+    predictor: Predictor,
+    source: AbstractContextManager[Store],
+    splits: Mapping[ShotId, tuple[str, Label]],
+    out: Out,
+    *,
+    validation_only: bool,
+) -> pd.DataFrame:
+    """Permutation importance over a store's labelled shots. `splits` are the run's own."""
+    paths = _IMPORTANCE_FILES.check(out)
+    split_of = {shot: split for shot, (split, _) in splits.items()}
+    with source as store:
+        entries = [entry for entry in store.entries if entry.label]
+        if validation_only:
+            entries = [entry for entry in entries if split_of.get(entry.id) == "validation"]
+        if not entries:
+            raise InputError(f"{store.provenance.source}: has no labels; name a shot instead")
+        shots = list(map(store.read, entries))
+        simulated = predictor.design.simulated or store.provenance.simulated
+    if seen := sum(split_of.get(shot.id) == "train" for shot in shots):
+        log.warning("%d of these %d shots were used to train this predictor", seen, len(shots))
+    table = permutation_importance(predictor, shots)
+    _IMPORTANCE_FILES.write_table(paths, table)
+    _IMPORTANCE_FILES.write_figure(
+        paths, lambda: mark_simulated(importance_figure(table), simulated)
+    )
+    return table
+
+
+def explain_shot(
+    predictor: Predictor, source: AbstractContextManager[Store], name: int | str, out: Out
+) -> pd.DataFrame:
+    """The occlusion of each signal before one shot's alarm."""
+    paths = _OCCLUSION_FILES.check(out)
+    with source as store:
+        shot = read_shot(store, name)
+        simulated = predictor.design.simulated or store.provenance.simulated
+    found = occlusion(predictor, shot)
+    table = found.table()
+    _OCCLUSION_FILES.write_table(paths, table)
+    _OCCLUSION_FILES.write_figure(
+        paths, lambda: mark_simulated(occlusion_figure(found, predictor.threshold), simulated)
+    )
+    return table
+
+
+@dataclass(frozen=True)
+class SignalGroup:
+    """A measured signal and all that derive from it, as masks over a shot's columns."""
+
+    name: str
+    signals: np.ndarray
+    """(signals,) bool, over `Shot.missing`."""
+    channels: np.ndarray
+    """(channels,) bool, over `Shot.values`."""
+    rates: np.ndarray
+    """(channels,) bool: the group's channels that are zero while the signal is constant."""
+
+
+def signal_groups(recipe: ResolvedRecipe) -> list[SignalGroup]:
+    origins = [recipe.origins(name) for name in recipe.kept]
+    widths = [signal.channels for signal in recipe.layout]
+    rates = np.array([_is_rate(recipe, name) for name in recipe.kept])
+    groups = []
+    for name in dict.fromkeys(name for names in origins for name in names):
+        own = np.array([name in names for names in origins])
+        groups.append(
+            SignalGroup(name, own, np.repeat(own, widths), np.repeat(own & rates, widths))
+        )
+    return groups
+
+
+def _is_rate(recipe: ResolvedRecipe, name: str) -> bool:
+    """Whether a signal is a difference or deviation, or a mean, multiple or fraction of one."""
+    derive = recipe.signals[name].derive
+    if derive is None:
+        return False
+    if derive.op in ("difference", "deviation"):
+        return True
+    factors = derive.of if derive.op == "product" else derive.of[:1]
+    return any(_is_rate(recipe, factor) for factor in factors)
+
+
+def _raw_scores(predictor: Predictor, shots: Iterable[Shot]) -> list[ScoredShot]:
+    spec = predictor.design.but(alarm=AlarmSettings())
+    return score_shots(spec, predictor.weights, shots, jax.local_devices())
+
+
+def _under_rule(predictor: Predictor, raw: ScoredShot, shot: Shot) -> ScoredShot:
+    recipe, alarm = predictor.design.recipe, predictor.design.alarm
+    return replace(raw, score=apply_rule(raw.score, shot, recipe.layout, recipe.dt, alarm))
+
+
+def permutation_importance(predictor: Predictor, shots: Sequence[Shot]) -> pd.DataFrame:
+    """The areas lost when each measured signal is taken from other shots, greatest loss first.
+
+    Zeros or a mean would show the predictor a plasma that never was. A clean shot of the same
+    machine, at the same time on its clock, gives a real trace that says nothing of this shot.
+    """
+
+    def scores(altered: Iterable[Shot]) -> list[ScoredShot]:
+        # The true signal still arms the alarm, since only the model's use of it is in question.
+        pairs = zip(_raw_scores(predictor, altered), shots, strict=True)
+        return [_under_rule(predictor, raw, shot) for raw, shot in pairs]
+
+    permutations, unaltered, rows = draw_replacements(shots), [scores(shots)], []
+    for group in signal_groups(predictor.design.recipe):
+        altered = [
+            scores(permuted(shot, other, group) for shot, other in zip(shots, others, strict=True))
+            for others in permutations
+        ]
+        loss = paired_difference(unaltered, altered, predictor.design.alarm)
+        rows.append({"signal": group.name, **as_columns(loss, AREAS, "_loss")})
+    rows.sort(key=lambda row: -sum(row[f"{area}_loss"] for area in AREAS))
+    return pd.DataFrame(rows)
+
+
+def draw_replacements(shots: Sequence[Shot]) -> list[tuple[Shot, ...]]:
+    """For each permutation, a clean shot for each shot, from those that best cover its times."""
+    rng = np.random.default_rng(0)
+    clean = np.array([not (shot.label and shot.label.disruptive) for shot in shots])
+    machines = np.array([shot.id.machine for shot in shots])
+    starts, ends = np.transpose([shot.time[[0, -1]] for shot in shots])
+    chosen = []
+    for index, shot in enumerate(shots):
+        others = np.flatnonzero(clean & (machines == shot.id.machine))
+        others = others[others != index]
+        if not len(others):
+            raise InputError(
+                f"{shot.id}: has no other clean shot of its machine to take signals from"
+            )
+        covered = np.minimum(ends[others], ends[index]) - np.maximum(starts[others], starts[index])
+        pool = others[covered >= np.sort(covered)[-_FEWEST_CANDIDATES:][0]]
+        chosen.append([shots[other] for other in np.resize(rng.permutation(pool), _PERMUTATIONS)])
+    return list(zip(*chosen, strict=True))
+
+
+def permuted(shot: Shot, other: Shot, group: SignalGroup) -> Shot:
+    """The shot with the group's values and gaps from `other`, held beyond that shot's ends."""
+    rows = other.time.searchsorted(shot.time).clip(max=len(other.time) - 1)
+    values, missing = shot.values.copy(), shot.missing.copy()
+    values[:, group.channels] = other.values[:, group.channels][rows]
+    missing[:, group.signals] = other.missing[:, group.signals][rows]
+    return replace(shot, values=values, missing=missing)
+
+
+@dataclass(frozen=True)
+class Occlusion:
+    """One shot's raw scores, as it was and with each signal held constant from several times."""
+
+    scored: ScoredShot
+    step: int
+    """The time step that is explained: the alarm's, or without an alarm the peak's."""
+    alarmed: bool
+    signals: list[str]
+    starts: np.ndarray
+    """(starts,) the time steps from which a signal was held, latest first."""
+    scores: np.ndarray
+    """(signals, starts, step + 1) the scores of the altered shots."""
+
+    @property
+    def drops(self) -> np.ndarray:
+        """(signals, starts) how much lower the score at `step` is for each alteration."""
+        return self.scored.score[self.step] - self.scores[..., -1]
+
+    @property
+    def order(self) -> np.ndarray:
+        """The signals' indices, largest drop first."""
+        return np.argsort(-self.drops.max(axis=1), kind="stable")
+
+    @property
+    def onsets(self) -> np.ndarray:
+        """(signals,) the index of the latest start that gives 90% of the signal's largest drop."""
+        return (self.drops >= _ONSET_SHARE * self.drops.max(axis=1, keepdims=True)).argmax(1)
+
+    def table(self) -> pd.DataFrame:
+        time, drop = self.scored.time, self.drops.max(axis=1).astype(float)
+        columns = {
+            "signal": self.signals,
+            "drop": drop,
+            "since": np.where(drop > 0, time[self.starts[self.onsets]], np.nan),
+            "time": time[self.step],
+            "score": float(self.scored.score[self.step]),
+            "alarm": self.alarmed,
+        }
+        return pd.DataFrame(columns).iloc[self.order].reset_index(drop=True)
+
+
+def occlusion(predictor: Predictor, shot: Shot) -> Occlusion:
+    """Hold each measured signal from several times, up to `max_warning` before the alarm."""
+    spec = predictor.design
+    (scored,) = _raw_scores(predictor, [shot])
+    effective = _under_rule(predictor, scored, shot).score
+    raised = alarmed(effective, predictor.threshold)
+    step = int((raised if raised[-1] else effective).argmax())
+    reach = min(step, round(spec.alarm.max_warning / spec.recipe.dt))
+    back = np.unique(np.geomspace(1, max(reach, 1), _MOST_STARTS).round()).astype(int)
+    starts, groups = np.maximum(step - back, 0), signal_groups(spec.recipe)
+    altered = (occluded(shot, group, start, step) for group in groups for start in starts)
+    scores = np.array([each.score for each in _raw_scores(predictor, altered)])
+    names, shape = [group.name for group in groups], (len(groups), len(starts), step + 1)
+    return Occlusion(scored, step, bool(raised[-1]), names, starts, scores.reshape(shape))
+
+
+def occluded(shot: Shot, group: SignalGroup, start: int, last: int) -> Shot:
+    """The shot up to time step `last`, with the group held at the values that it had at `start`."""
+    kept, later = slice(last + 1), slice(start + 1, None)
+    values, missing = shot.values[kept].copy(), shot.missing[kept].copy()
+    values[later, group.channels] = values[start, group.channels]
+    values[later, group.rates] *= 0  # a rate that has no value yet stays NaN
+    missing[later, group.signals] = missing[start, group.signals]
+    return replace(shot, time=shot.time[kept], values=values, missing=missing)
 
 
 class Questions:
-    """Without a recipe for `source`, they are about the run's own shots."""
+    """Forwards to functions, until `Run` calls them itself."""
 
     def __init__(self, folder: RunFolder, recipe: Recipe | None, source: Data | None) -> None:
-        self._folder, self._recipe, self._source = folder, recipe, source
+        self._folder, self._own = folder, recipe is None
         self._predictor = Predictor.load(folder.predictor)
-        self._design = self._predictor.design
+        self._source = own_store(folder) if recipe is None else temporary_store(recipe, source)
 
     def importance(self, out: Out) -> pd.DataFrame:
-        paths = _OVERALL.check(out)
-        split_of = {shot: split for shot, (split, _) in self._folder.read_splits().items()}
-        with self._open() as store:
-            entries = [entry for entry in store.entries if entry.label]
-            if self._recipe is None:
-                entries = [entry for entry in entries if split_of.get(entry.id) == "validation"]
-            if not entries:
-                raise InputError(f"{store.provenance.source}: has no labels; name a shot instead")
-            shots, simulated = list(map(store.read, entries)), self._is_simulated(store)
-        if seen := sum(split_of.get(shot.id) == "train" for shot in shots):
-            log.warning("%d of these %d shots were used to train this predictor", seen, len(shots))
-        table = importance(self._predictor, shots)
-        _OVERALL.write(paths, table, lambda: mark_simulated(importance_figure(table), simulated))
-        return table
+        splits = self._folder.read_splits()
+        return explain_signals(
+            self._predictor, self._source, splits, out, validation_only=self._own
+        )
 
     def alarm(self, name: int | str, out: Out) -> pd.DataFrame:
-        paths = _OF_A_SHOT.check(out)
-        shot, simulated = self._read(name)
-        found, threshold = freeze_each(self._predictor, shot), self._predictor.threshold
-        table = found.table()
-        _OF_A_SHOT.write(
-            paths, table, lambda: mark_simulated(freezing_figure(found, threshold), simulated)
-        )
-        return table
+        return explain_shot(self._predictor, self._source, name, out)
 
-    def shot_figure(self, name: int | str) -> Figure:
-        shot, simulated = self._read(name)
-        shot = replace(shot, label=shot.label or Label())  # drawn alike: with no disruption
-        scored = ruled(self._predictor, raw_scores(self._predictor, [shot])[0], shot)
-        rule = self._predictor.threshold, self._design.alarm
-        return mark_simulated(
-            shot_figure(shot, scored, self._design.recipe.layout, *rule), simulated
-        )
+    def shot_figure(self, name: int | str) -> Any:
+        with self._source as store:
+            return views.shot_figure(self._predictor, store, name)
 
     def similar(self, name: int | str, time: float, count: int) -> pd.DataFrame:
-        from frnn.models.baselines.fitting import similar_moments  # loads scikit-learn
-
-        shot, _ = self._read(name)
-        start, end = shot.time[[0, -1]]
-        if not start - TIME_TOLERANCE <= time < end + self._design.recipe.dt:
-            raise InputError(f"{shot.id}: runs from {start:g} to {end:g} s, and not at {time:g} s")
-        step = int(shot.time.searchsorted(time + TIME_TOLERANCE, side="right")) - 1
-        task, inputs = self._design.task, self._design.normaliser(shot)
-        weights = self._predictor.weights
-        return similar_moments(task, weights, inputs, step, count, jax.local_devices())
-
-    def _read(self, name: int | str) -> tuple[Shot, bool]:
-        """The shot, and whether it or the predictor is simulated."""
-        with self._open() as store:
-            entries = {entry.id: entry for entry in store.entries}
-            excluded = {shot.id: shot for shot in store.excluded}
-            shot = choose_shot(name, [*entries, *excluded], store.provenance.source)
-            if shot in excluded:
-                raise InputError(f"{shot}: was left out: {excluded[shot].reason}")
-            return store.read(entries[shot]), self._is_simulated(store)
-
-    def _open(self) -> AbstractContextManager[Store]:
-        if self._recipe is None:
-            return own_store(self._folder)
-        return temporary_store(self._recipe, self._source)
-
-    def _is_simulated(self, store: Store) -> bool:
-        return self._design.simulated or store.provenance.simulated
+        with self._source as store:
+            return views.similar_shots(self._predictor, store, name, time, count)

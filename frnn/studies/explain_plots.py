@@ -1,7 +1,7 @@
-"""Figures of the two explanations."""
+"""The figures of permutation importance and of occlusion."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,35 +9,38 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from frnn.evaluate import style
+from frnn.evaluate.intervals import AREAS
 from frnn.primitives.formatting import milliseconds, shortened
-from frnn.studies.importance import AREAS, Freezing
+
+if TYPE_CHECKING:
+    from frnn.studies.explain import Occlusion
 
 _MOST_SIGNALS = 24
 _COLOURS = (style.ORANGE, style.PURPLE, style.GREEN)
-_WORTH_A_LINE = 0.1
-"""As a share of the largest drop."""
+_SMALLEST_DRAWN = 0.1
+"""A signal gets its own line if its drop is over this share of the largest."""
 
 
 def importance_figure(table: pd.DataFrame) -> Figure:
-    """The loss of both areas by signal, with 95% intervals."""
+    """Bars of both areas' loss by signal, with 95% intervals."""
     shown = table.head(_MOST_SIGNALS)
     figure = _figure(1.2 + 0.3 * len(shown))
     axes = figure.subplots()
     for area, colour, shift in zip(AREAS, (style.BLUE, style.ORANGE), (-0.19, 0.19), strict=True):
         rows = np.arange(len(shown)) + shift
         axes.barh(rows, shown[f"{area}_loss"], 0.36, color=colour, label=area)
-        ends = shown[f"{area}_loss_low"], shown[f"{area}_loss_high"]
-        axes.hlines(rows, *ends, color=style.INK, linewidth=0.9)
+        low, high = shown[f"{area}_loss_low"], shown[f"{area}_loss_high"]
+        axes.hlines(rows, low, high, color=style.INK, linewidth=0.9)
     axes.axvline(0, color=style.RULE, linewidth=0.9)
     axes.grid(axis="x", color=style.GRID)
-    _dress(axes, "Area lost without the signal (95% interval)")
+    _style_axes(axes, "Permutation importance: area lost (95% interval)")
     _name_rows(axes, shown["signal"], len(table))
     style.add_legend(axes)
     return figure
 
 
-def freezing_figure(found: Freezing, threshold: float) -> Figure:
-    """The score as it was and with the chief signals frozen, over the drop of every freezing."""
+def occlusion_figure(found: "Occlusion", threshold: float) -> Figure:
+    """The score with and without the chief signals' occlusion, above a map of all the drops."""
     heights = 1.7, 0.22 * min(len(found.signals), _MOST_SIGNALS)
     figure = _figure(2.1 + sum(heights))
     above, below = figure.subplots(2, height_ratios=heights)
@@ -47,7 +50,7 @@ def freezing_figure(found: Freezing, threshold: float) -> Figure:
     return figure
 
 
-def _draw_scores(axes: Axes, found: Freezing, threshold: float, moment: str) -> None:
+def _draw_scores(axes: Axes, found: "Occlusion", threshold: float, moment: str) -> None:
     time, score, step = found.scored.time, found.scored.score, found.step
     shown = slice(found.starts[-1], step + (step - found.starts[-1]) // 2 + 1)
     axes.plot(time[shown], score[shown], color=style.BLUE, linewidth=1.8, label="score")
@@ -58,31 +61,25 @@ def _draw_scores(axes: Axes, found: Freezing, threshold: float, moment: str) -> 
         axes.axvline(label.disruption, color=style.INK, linestyle=":", label="disruption")
     drops = found.drops.max(axis=1)
     for index, colour in zip(found.order, _COLOURS, strict=False):
-        if drops[index] > _WORTH_A_LINE * drops.max():
+        if drops[index] > _SMALLEST_DRAWN * drops.max():
             onset = found.onsets[index]
-            after, name = slice(found.starts[onset], step + 1), shortened(found.signals[index], 18)
-            look: dict[str, Any] = {
-                "color": colour,
-                "marker": "o",
-                "markevery": [0],
-                "markersize": 4,
-            }
-            axes.plot(
-                time[after], found.frozen[index, onset, after], label=f" {name} frozen", **look
-            )
-    _dress(axes, f"Time in {shortened(str(found.scored.id))} (s)")
+            after = slice(found.starts[onset], step + 1)
+            (line,) = axes.plot(time[after], found.scores[index, onset, after], "o-", color=colour)
+            name = shortened(found.signals[index], 18)
+            line.set(markevery=[0], markersize=4, label=f" {name} occluded")
+    _style_axes(axes, f"Time in {shortened(str(found.scored.id))} (s)")
     style.add_legend(axes)
 
 
-def _draw_drops(axes: Axes, found: Freezing, moment: str) -> None:
+def _draw_drops(axes: Axes, found: "Occlusion", moment: str) -> None:
     order, time = found.order[:_MOST_SIGNALS], found.scored.time
     drops, back = found.drops[order, ::-1], (time[found.step] - time[found.starts])[::-1]
     limit = float(np.abs(drops).max()) or 1.0
-    edges = np.arange(len(back) + 1) - 0.5, np.arange(len(order) + 1) - 0.5
-    mesh = axes.pcolormesh(*edges, drops, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    columns, rows = np.arange(len(back) + 1) - 0.5, np.arange(len(order) + 1) - 0.5
+    mesh = axes.pcolormesh(columns, rows, drops, cmap="RdBu_r", vmin=-limit, vmax=limit)
     ticks = range(0, len(back), 1 + len(back) // 8)
     axes.set_xticks(ticks, [milliseconds(back[tick]).removesuffix(" ms") for tick in ticks])
-    _dress(axes, f"Frozen from (ms before the {moment})")
+    _style_axes(axes, f"Occluded from (ms before the {moment})")
     _name_rows(axes, [found.signals[index] for index in order], len(found.signals))
     bar = axes.figure.colorbar(mesh, ax=axes, aspect=3 * len(order))
     bar.set_label("Drop in score", color=style.INK, size=style.SMALL_TEXT_SIZE)
@@ -93,13 +90,13 @@ def _figure(height: float) -> Figure:
     return style.NotebookFigure(figsize=(1.1 * style.WIDTH, height), layout="constrained")
 
 
-def _dress(axes: Axes, xlabel: str) -> None:
+def _style_axes(axes: Axes, xlabel: str) -> None:
     style.tidy(axes)
     axes.set_xlabel(xlabel, color=style.INK, size=style.TEXT_SIZE, parse_math=False, usetex=False)
 
 
 def _name_rows(axes: Axes, names: Sequence[str], total: int) -> None:
-    """Verbatim: a signal named with dollar signs is not a formula."""
+    """Label the rows verbatim, since a name with dollar signs is not a formula."""
     labels = [shortened(name, 24) for name in names]
     axes.set_yticks(range(len(labels)), labels, parse_math=False, usetex=False, color=style.INK)
     axes.set_ylim(len(labels) - 0.5, -0.5)

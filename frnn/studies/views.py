@@ -1,67 +1,140 @@
-"""A run's saved scores as tables and figures, and at other operating points."""
+"""Tables and figures of a finished run: of its saved scores, and of single shots."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
+import jax
 import pandas as pd
 
-from frnn.evaluate import outcomes, roc, shot_metrics, tune_threshold
+from frnn.evaluate import AlarmSettings, outcomes, roc, shot_metrics, tune_threshold
+from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.evaluate.thresholds import with_tuning
 from frnn.predictor.folder import RunFolder
+from frnn.predictor.predictor import Predictor
+from frnn.predictor.replay import choose_shot
 from frnn.predictor.report import horizon_of
+from frnn.predictor.scoring import score_shots
+from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import ScoredShot
-from frnn.studies.outputs import mark_simulated
+from frnn.primitives.shot import Label, ScoredShot, Shot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def roc_table(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> pd.DataFrame:
+    return pd.DataFrame(asdict(roc(shots, alarm))).rename(columns={"thresholds": "threshold"})
+
+
+def outcome_table(
+    shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
+) -> pd.DataFrame:
+    rows = [
+        (*each.id, each.outcome.value, each.alarm_time, each.warning_time, each.label.cause)
+        for each in outcomes(shots, threshold, alarm)
+    ]
+    columns = ["machine", "shot", "outcome", "alarm_time", "warning_time", "cause"]
+    return pd.DataFrame(rows, columns=columns).astype({"alarm_time": float, "warning_time": float})
+
+
+def operating_point(
+    predictor: Predictor, splits: Mapping[str, Sequence[ScoredShot]], keys: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Each split's metrics at the threshold that these tuning keys choose on `validation`."""
+    alarm = with_tuning(predictor.design.alarm, keys)
+    threshold = tune_threshold(splits["validation"], alarm)
+    metrics = {name: shot_metrics(shots, threshold, alarm) for name, shots in splits.items()}
+    return {"threshold": threshold, "simulated": predictor.design.simulated, **metrics}
+
+
+def run_figure(
+    name: str,
+    predictor: Predictor,
+    split: str,
+    read_scores: Callable[[str], Sequence[ScoredShot]],
+    history: pd.DataFrame,
+    best_epoch: int | None,
+) -> "Figure":
+    """One figure of the run's report. Only a figure of scores calls `read_scores(split)`."""
+    from frnn.evaluate import plots, style  # matplotlib is slow to load
+
+    threshold, alarm = predictor.threshold, predictor.design.alarm
+    figures = {
+        "roc": lambda: plots.roc_figure(read_scores(split), threshold, alarm),
+        "warning": lambda: plots.warning_figure(read_scores(split), threshold, alarm),
+        "auc_by_warning": lambda: plots.warning_area_figure({f"{split} shots": read_scores(split)}),
+    }
+    if horizon := horizon_of(predictor.design):
+        figures["reliability"] = lambda: plots.reliability_figure(read_scores(split), horizon)
+    if epochs := history.to_dict("records"):
+        figures["loss"] = lambda: plots.loss_figure(epochs, best_epoch)
+        figures["areas"] = lambda: plots.area_figure(epochs, best_epoch)
+    if name not in figures:
+        raise InputError(f"this run's figures are {', '.join(figures)}, not '{name}'")
+    return style.mark_simulated(figures[name](), predictor.design.simulated)
+
+
+def shot_figure(predictor: Predictor, store: Store, name: int | str) -> "Figure":
+    """Draw one shot's score and alarm above its signals. An unlabelled shot is drawn as clean."""
+    from frnn.evaluate import shot_plot, style  # matplotlib is slow to load
+
+    shot, spec = read_shot(store, name), predictor.design
+    shot = replace(shot, label=shot.label or Label())
+    (scored,) = score_shots(spec, predictor.weights, [shot], jax.local_devices())
+    figure = shot_plot.shot_figure(
+        shot, scored, spec.recipe.layout, predictor.threshold, spec.alarm
+    )
+    return style.mark_simulated(figure, spec.simulated or store.provenance.simulated)
+
+
+def similar_shots(
+    predictor: Predictor, store: Store, name: int | str, time: float, count: int
+) -> pd.DataFrame:
+    """The `count` training shots that came closest to one shot at `time` seconds."""
+    from frnn.models.baselines.fitting import similar_moments  # loads scikit-learn
+
+    shot, spec = read_shot(store, name), predictor.design
+    start, end = shot.time[[0, -1]]
+    if not start - TIME_TOLERANCE <= time < end + spec.recipe.dt:
+        raise InputError(f"{shot.id}: runs from {start:g} to {end:g} s, and not at {time:g} s")
+    step = int(shot.time.searchsorted(time + TIME_TOLERANCE, side="right")) - 1
+    inputs = spec.normaliser(shot)
+    return similar_moments(spec.task, predictor.weights, inputs, step, count, jax.local_devices())
+
+
+def read_shot(store: Store, name: int | str) -> Shot:
+    """Read the shot that a user names, by its number or as MACHINE:NUMBER."""
+    entries = {entry.id: entry for entry in store.entries}
+    excluded = {shot.id: shot for shot in store.excluded}
+    shot = choose_shot(name, [*entries, *excluded], store.provenance.source)
+    if shot in excluded:
+        raise InputError(f"{shot}: was left out: {excluded[shot].reason}")
+    return store.read(entries[shot])
+
+
 class Views:
+    """Forwards to the functions above, until `Run` calls them itself."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._metrics = folder, folder.read_metrics() or {}
-        self._design = folder.read_record().design
+        self._predictor = Predictor.load(folder.predictor)
         self._held_out = ["validation", "test"] if "test" in self._metrics else ["validation"]
 
     def roc(self, split: str) -> pd.DataFrame:
-        curve = asdict(roc(self._shots(split), self._design.alarm))
-        return pd.DataFrame(curve).rename(columns={"thresholds": "threshold"})
+        return roc_table(self._shots(split), self._predictor.design.alarm)
 
     def outcomes(self, split: str) -> pd.DataFrame:
-        results = outcomes(self._shots(split), self._metrics["threshold"], self._design.alarm)
-        rows = [
-            (*r.id, r.outcome.value, r.alarm_time, r.warning_time, r.label.cause) for r in results
-        ]
-        columns = ["machine", "shot", "outcome", "alarm_time", "warning_time", "cause"]
-        table = pd.DataFrame(rows, columns=columns)
-        return table.astype({"alarm_time": float, "warning_time": float})
+        predictor = self._predictor
+        return outcome_table(self._shots(split), predictor.threshold, predictor.design.alarm)
 
     def operating_point(self, keys: Mapping[str, Any]) -> dict[str, Any]:
-        alarm = with_tuning(self._design.alarm, keys)
         splits = {name: self._shots(name) for name in self._held_out}
-        threshold = tune_threshold(splits["validation"], alarm)
-        judged = {name: shot_metrics(shots, threshold, alarm) for name, shots in splits.items()}
-        return {"threshold": threshold, "simulated": self._design.simulated, **judged}
+        return operating_point(self._predictor, splits, keys)
 
     def figure(self, name: str, split: str) -> "Figure":
-        from frnn.evaluate import plots  # matplotlib is slow to load
-        from frnn.evaluate.plots import warning_area_figure  # matplotlib is slow to load
-
-        point = self._metrics["threshold"], self._design.alarm
-        figures = {
-            "roc": lambda: plots.roc_figure(self._shots(split), *point),
-            "warning": lambda: plots.warning_figure(self._shots(split), *point),
-            "auc_by_warning": lambda: warning_area_figure({f"{split} shots": self._shots(split)}),
-        }
-        if horizon := horizon_of(self._design):
-            figures["reliability"] = lambda: plots.reliability_figure(self._shots(split), horizon)
-        if history := pd.read_csv(self._folder.history).to_dict("records"):
-            figures["loss"] = lambda: plots.loss_figure(history, self._metrics["best_epoch"])
-            figures["areas"] = lambda: plots.area_figure(history, self._metrics["best_epoch"])
-        if name not in figures:
-            raise InputError(f"this run's figures are {', '.join(figures)}, not '{name}'")
-        return mark_simulated(figures[name](), self._design.simulated)
+        history, best = pd.read_csv(self._folder.history), self._metrics["best_epoch"]
+        return run_figure(name, self._predictor, split, self._shots, history, best)
 
     def _shots(self, split: str) -> Sequence[ScoredShot]:
         if split not in (splits := ["train", *self._held_out]):

@@ -28,13 +28,16 @@ def test_preprocess_then_inspect(command, shots_csv, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "read"), [("p.csv", pd.read_csv), ("p.parquet", pd.read_parquet)])
-def test_predict_writes_a_table_and_may_replace_its_own(
+def test_predict_writes_a_table_and_keeps_an_annotated_one(
     command, run, shots_csv, tmp_path, name, read
 ):
-    for _ in range(2):
-        status, out, _ = command("predict", run.path, shots_csv, "--out", tmp_path / name)
-        assert status == 0
-    table = read(tmp_path / name)
+    path = tmp_path / name
+    assert command("predict", run.path, shots_csv, "--out", path)[0] == 0
+    write_table(path, read(path).assign(note="mine"))
+    status, out, _ = command("predict", run.path, shots_csv, "--out", path)
+    assert status == 0
+    assert set(read(path.with_stem("p.1")).note) == {"mine"}
+    table = read(path)
     assert list(table) == ["shot", "time", "score", "alarm"]
     assert f"alarms in {table.groupby('shot').alarm.any().sum()} of 60 shots" in out
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frnn.evaluate import AlarmSettings, estimate, paired_difference, roc, shot_metrics
-from frnn.evaluate.intervals import FIGURES, Ranking
+from frnn.evaluate.intervals import CURVE_METRICS, Ranking
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
 
@@ -23,8 +23,8 @@ def shots(peaking):
     return peaking(rng.normal(1, size=40), rng.normal(size=60))
 
 
-def width(figures, name="auc"):
-    return np.ptp(figures[f"{name}_interval"])
+def width(metrics, name="auc"):
+    return np.ptp(metrics[f"{name}_interval"])
 
 
 @given(weighted, weighted)
@@ -33,11 +33,11 @@ def test_a_weight_counts_as_that_many_copies_of_a_shot(spiking, disruptive, clea
     shots[0] = replace(shots[0], time=shots[0].time[-500:], score=shots[0].score[-500:])
     counts = [count for _, count in disruptive + clean]
     curve = roc([s for s, n in zip(shots, counts, strict=True) for _ in range(n)], ALARM)
-    figures = Ranking.of(shots, range(len(shots)), ALARM).figures(np.float64(counts)[:, None])
-    assert figures[:, 0] == pytest.approx([getattr(curve, name) for name in FIGURES])
+    metrics = Ranking.of(shots, range(len(shots)), ALARM).metrics(np.float64(counts)[:, None])
+    assert metrics[:, 0] == pytest.approx([getattr(curve, name) for name in CURVE_METRICS])
 
 
-def test_one_group_is_judged_as_a_split_is_in_any_order(shots):
+def test_one_group_is_evaluated_as_a_split_is_in_any_order(shots):
     assert estimate([shots], ALARM).items() <= shot_metrics(shots[::-1], 0.5, ALARM).items()
 
 
@@ -60,7 +60,7 @@ def test_the_scores_of_two_groups_are_never_pooled(shots):
 
 def test_a_predictor_does_not_differ_from_itself_whatever_the_seeds_and_order(shots):
     difference = paired_difference([shots, shots], [shots[::-1]], ALARM)
-    for name in FIGURES:
+    for name in CURVE_METRICS:
         assert [difference[name], *difference[f"{name}_interval"]] == pytest.approx([0, 0, 0])
 
 
@@ -78,8 +78,8 @@ def test_intervals_cover_the_truth_about_as_often_as_they_say(peaking):
     for _ in range(trials):
         seeds = 0.9**0.5 * rng.normal(size=120) + 0.1**0.5 * rng.normal(size=(2, 120))
         runs = [peaking(1 + peak[:40], peak[40:]) for peak in seeds]
-        figures = estimate([run[fold::2] for run in runs for fold in (0, 1)], ALARM)
-        ends = np.array([figures[f"{name}_interval"] for name in truth]).T
+        metrics = estimate([run[fold::2] for run in runs for fold in (0, 1)], ALARM)
+        ends = np.array([metrics[f"{name}_interval"] for name in truth]).T
         covered += (ends[0] <= list(truth.values())) & (list(truth.values()) <= ends[1])
     assert (covered / trials >= 0.88).all()
     assert covered[0] < trials

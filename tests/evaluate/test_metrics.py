@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from frnn.evaluate import AlarmSettings, headline, shot_metrics
-from frnn.evaluate.metrics import wilson_interval
+from frnn.evaluate.intervals import wilson_interval
 from frnn.primitives.formatting import percent
 
 ALARM = AlarmSettings()

@@ -7,7 +7,7 @@ import pytest
 import frnn
 
 
-def test_the_table_holds_each_runs_own_figures_and_their_difference(run, rival, command):
+def test_the_table_holds_each_runs_own_metrics_and_their_difference(run, rival, command):
     status, printed, _ = command("compare", run.path, rival.path, "--json")
     first, second = json.loads(printed)
     assert (status, first["name"], second["name"]) == (0, "tiny", "=riv|al")
@@ -19,7 +19,7 @@ def test_the_table_holds_each_runs_own_figures_and_their_difference(run, rival, 
     assert second["strict_auc_difference"] == pytest.approx(
         second["strict_auc"] - first["strict_auc"]
     )
-    assert "less the first" in command("compare", run.path, rival.path)[1]
+    assert "difference from the first" in command("compare", run.path, rival.path)[1]
 
 
 def test_every_kind_of_file_is_written_and_may_be_written_again(run, rival, tmp_path):

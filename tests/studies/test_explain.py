@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,11 +6,10 @@ import pytest
 
 import frnn
 from frnn.predictor.folder import RunFolder
-from frnn.predictor.predictor import Predictor
 from frnn.predictor.replay import choose_shot, own_store
 from frnn.preprocess.store import Store
 from frnn.primitives.shot import ShotId
-from frnn.studies.importance import borrowing, choose_lenders, families, frozen
+from frnn.studies.explain import draw_replacements, occluded, permuted, signal_groups
 from tests import synthetic
 
 
@@ -22,8 +20,10 @@ def shots(rival):
 
 
 @pytest.fixture(scope="module")
-def family(rival):
-    return {one.name: one for one in families(Predictor.load(rival.path / "predictor.h5"))}
+def mode(rival):
+    """The mode signal's group. The columns are ip, n_e, mode, size and rise."""
+    with Store(rival.path / "store.h5") as store:
+        return next(group for group in signal_groups(store.recipe) if group.name == "mode")
 
 
 def test_the_growing_mode_matters_and_the_noise_does_not(run, shots_csv, tmp_path, command):
@@ -52,7 +52,7 @@ def test_alarms_are_traced_to_the_mode_and_to_when_it_grew(run, tmp_path, comman
     arguments = "explain", run.path, "--shot", caught.shot.iloc[0], "--out", tmp_path / "a.svg"
     for _ in range(2):
         assert "the alarm at" in command(*arguments)[1]
-    assert "mode frozen" in (tmp_path / "a.svg").read_text()
+    assert "mode occluded" in (tmp_path / "a.svg").read_text()
 
 
 def test_the_rule_sets_the_moment_but_the_score_is_the_predictors_own(rival):
@@ -64,35 +64,30 @@ def test_the_rule_sets_the_moment_but_the_score_is_the_predictors_own(rival):
     assert first.score > -1e30  # under the rule, a first step is never armed
 
 
-def test_lenders_are_other_clean_shots_that_span_the_borrower_where_they_can(shots, family):
+def test_permutation_takes_signals_from_other_clean_shots_that_cover_the_same_times(shots, mode):
     long_enough = sorted(len(shot.time) for shot in shots if not shot.label.disruptive)[-6]
-    for lenders in choose_lenders(shots):
-        for shot, lender in zip(shots, lenders, strict=True):
-            assert lender is not shot
-            assert not lender.label.disruptive
-            assert len(lender.time) >= min(len(shot.time), long_enough)
-    shot, lender = min(shots, key=lambda s: len(s.time)), max(shots, key=lambda s: len(s.time))
-    mixed = borrowing(shot, lender, family["mode"])  # of ip, n_e, mode, size and rise
+    for others in draw_replacements(shots):
+        for shot, other in zip(shots, others, strict=True):
+            assert other is not shot
+            assert not other.label.disruptive
+            assert len(other.time) >= min(len(shot.time), long_enough)
+    shot, other = min(shots, key=lambda s: len(s.time)), max(shots, key=lambda s: len(s.time))
+    mixed = permuted(shot, other, mode)
     np.testing.assert_array_equal(mixed.values[:, :2], shot.values[:, :2])
-    np.testing.assert_array_equal(mixed.values[:, 2:], lender.values[: len(shot.time), 2:])
+    np.testing.assert_array_equal(mixed.values[:, 2:], other.values[: len(shot.time), 2:])
 
 
-def test_freezing_holds_what_derives_from_a_signal_and_stops_its_rates(shots, family):
+def test_occlusion_holds_what_derives_from_a_signal_and_zeroes_its_rates(shots, mode):
     shot = shots[1]
-    still = frozen(shot, family["mode"], 10, 20)
+    still = occluded(shot, mode, 10, 20)
     np.testing.assert_array_equal(still.values[:11], shot.values[:11])
     np.testing.assert_array_equal(still.values[:, :2], shot.values[:21, :2])
     assert (still.values[11:, 2:] == [*shot.values[10, 2:4], 0]).all()
 
 
 def test_a_signal_that_is_not_kept_still_gets_the_credit_for_what_derives_from_it(rival):
-    predictor = Predictor.load(rival.path / "predictor.h5")
     with Store(rival.path / "store.h5", ["n_e", "size", "rise"]) as store:
-        recipe = store.recipe
-    found = families(
-        replace(predictor, design=predictor.design.model_copy(update={"recipe": recipe}))
-    )
-    members = {family.name: family.signals.tolist() for family in found}
+        members = {group.name: group.signals.tolist() for group in signal_groups(store.recipe)}
     assert members == {"n_e": [1, 0, 0], "mode": [0, 1, 1], "ip": [0, 1, 0]}
 
 

@@ -64,7 +64,7 @@ def _recipe_signals() -> dict[str, tuple[str, ...]]:
     from frnn.preprocess.recipe import Recipe
 
     signals = expand(Recipe(recipe=Path("mast"))).signals or {}
-    return {name: how.aliases for name, how in signals.items() if not how.derive}
+    return {name: signal.aliases for name, signal in signals.items() if not signal.derive}
 
 
 def _follow(outcomes: Iterable[Outcome], total: int) -> list[Outcome]:

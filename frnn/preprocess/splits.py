@@ -13,7 +13,7 @@ from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import InputPath, Settings
 from frnn.primitives.shot import ShotId
-from frnn.sources import read_table
+from frnn.sources.tables.load import read_table
 from frnn.sources.tables.table import bare
 
 log = logging.getLogger(__name__)
@@ -32,14 +32,14 @@ def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> di
         if name not in table:
             raise InputError(f"{path}: has no column '{name}'{suggest(name, table.columns)}")
 
-    namesakes = defaultdict(list)
+    by_number = defaultdict(list)
     for shot in shots:
-        namesakes[shot.number].append(shot)
+        by_number[shot.number].append(shot)
     given: dict[ShotId, str] = {}
     unmatched = 0
     for line, row in zip(table.index, table.to_dict("records"), strict=True):
         place = f"{path}, {table.index.name or 'row'} {line}"
-        matches = namesakes[_whole(row["shot"], "shot", place)]
+        matches = by_number[_whole(row["shot"], "shot", place)]
         if "machine" in row:
             matches = [shot for shot in matches if bare(shot.machine) == bare(str(row["machine"]))]
         if len(matches) > 1:
@@ -147,10 +147,14 @@ def _across_machines(
             f"data.split.test_machine should be one of several machines, and the labelled shots "
             f"are of {', '.join(machines)}"
         )
-    home = [entry for entry in entries if entry.id.machine != settings.test_machine]
-    names = _divide(home, settings, settings.validation, 0, rng)
-    away = sorted((entry for entry in entries if entry not in names), key=lambda entry: entry.id)
-    return names | {e: "train" if k < settings.few_shots else "test" for k, e in enumerate(away)}
+    others = [entry for entry in entries if entry.id.machine != settings.test_machine]
+    names = _divide(others, settings, settings.validation, 0, rng)
+    held_out = sorted(
+        (entry for entry in entries if entry not in names), key=lambda entry: entry.id
+    )
+    return names | {
+        e: "train" if k < settings.few_shots else "test" for k, e in enumerate(held_out)
+    }
 
 
 def _divide(

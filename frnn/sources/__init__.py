@@ -2,7 +2,9 @@
 
 from frnn.sources.recognise import labelled, open_memory, open_source
 from frnn.sources.source import Columns, ReadOptions, Source
-from frnn.sources.tables import find_column, open_frame, read_table
+from frnn.sources.tables.load import read_table
+from frnn.sources.tables.long_table import open_frame
+from frnn.sources.tables.table import find_column
 
 __all__ = [
     "Columns",

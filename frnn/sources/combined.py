@@ -15,7 +15,7 @@ from frnn.sources.source import Source
 from frnn.sources.tables.bookkeeping import LABEL_ROUNDING
 from frnn.sources.tables.table import bare
 
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 class Combined:
@@ -24,23 +24,23 @@ class Combined:
         self.format, self._parts = format, parts
         machines = sorted({shot.machine for part in parts.values() for shot in part.shots})
         spelling = {bare(machine): machine for machine in reversed(machines)}
-        self._holders: dict[ShotId, dict[str, ShotId]] = defaultdict(dict)
+        self._parts_of: dict[ShotId, dict[str, ShotId]] = defaultdict(dict)
         for name, part in parts.items():
             for shot in part.shots:
-                self._holders[ShotId(spelling[bare(shot.machine)], shot.number)][name] = shot
-        self.shots: Sequence[ShotId] = sorted(self._holders)
+                self._parts_of[ShotId(spelling[bare(shot.machine)], shot.number)][name] = shot
+        self.shots: Sequence[ShotId] = sorted(self._parts_of)
         self.notes: Sequence[str] = [*notes, *_distinct_notes(parts), *self._overlaps()]
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
-        if shot not in self._holders:
+        if shot not in self._parts_of:
             raise InputError(f"the {self.format} does not hold {shot}")
-        holders = self._holders[shot].items()
+        holders = self._parts_of[shot].items()
         return join(shot, {name: self._parts[name].read(own, wanted) for name, own in holders})
 
     def _overlaps(self) -> list[str]:
         """A note on shots that are spliced from parts which cover the same times."""
         found = []
-        for shot, holders in self._holders.items():
+        for shot, holders in self._parts_of.items():
             if len(holders) > 1:
                 with contextlib.suppress(InputError):  # reported when the shot's own turn comes
                     if _overlap(self._parts[name].read(own) for name, own in holders.items()):
@@ -108,6 +108,6 @@ def _distinct_notes(parts: Mapping[str, Source]) -> list[str]:
     for note, names in places.items():
         others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
         notes.append(note if len(names) == len(parts) else f"{names[0]}{others}: {note}")
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more such notes."]
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"There are {len(notes) - _MAX_NOTES:,} more such notes."]
     return notes

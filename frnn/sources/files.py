@@ -21,7 +21,7 @@ from frnn.sources.tables.bookkeeping import (
 from frnn.sources.tables.matrix import Matrix
 from frnn.sources.tables.table import first
 
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
 _DOCUMENTS = (
     *(".md", ".rst", ".pdf", ".html", ".png", ".jpg", ".jpeg", ".svg", ".log"),
     *(".yaml", ".yml", ".json", ".toml", ".py", ".ipynb", ".m", ".sh", ".bak", ".crc"),
@@ -40,7 +40,9 @@ def listing(folder: Path) -> Listing:
         with os.scandir(folder) as entries:
             for entry in entries:
                 name = entry.name.casefold()
-                if not (name.startswith((".", "~$")) or name.endswith("~") or name in _LITTER):
+                if not (
+                    name.startswith((".", "~$")) or name.endswith("~") or name in _SYSTEM_FILES
+                ):
                     (found.folders if entry.is_dir() else found.files).append(entry.name)
     except OSError as error:
         raise InputError(f"{folder}: cannot be read: {error.strerror}") from error

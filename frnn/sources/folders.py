@@ -23,7 +23,7 @@ from frnn.sources.files import (
 from frnn.sources.label_lists import SHOT_NAMES
 from frnn.sources.source import ReadOptions, ShotIndex, Source, position
 from frnn.sources.tables.bookkeeping import PER_SECOND, header_unit, seconds
-from frnn.sources.tables.files import load_table
+from frnn.sources.tables.load import load_table
 from frnn.sources.tables.long_table import NEVER_SIGNALS, LongTable
 from frnn.sources.tables.matrix import read_matrix
 from frnn.sources.tables.table import Header, Table, bare, find_column
@@ -115,7 +115,7 @@ def open_shot_folders(root: Path, options: ReadOptions) -> ShotFolders | None:
     return source
 
 
-_TRIALS = 8
+_FILES_TRIED = 8
 
 
 class ShotTables:
@@ -174,7 +174,7 @@ def open_lone_table(path: Path, options: ReadOptions) -> Source:
     """A long table, or one shot's, named for it as it would be in a folder of such."""
     table = load_table(path, options.decimal)
     unnumbered = not find_column(table.headers, options.columns.shot)
-    if unnumbered and has_number(path.name) and _clock_runs_once(table, options):
+    if unnumbered and has_number(path.name) and _is_monotonic(table, options):
         return _one_shot(table, shot_numbers(path.parent, [path.name])[path.name], options)
     return LongTable(table, options)
 
@@ -185,7 +185,7 @@ def _real(root: Path, name: str) -> Path:
 
 def _example(root: Path, names: Sequence[str], options: ReadOptions) -> tuple[Table, str] | None:
     """The first of these tables that can be read, and its name."""
-    for name in names[:: len(names) // _TRIALS + 1]:
+    for name in names[:: len(names) // _FILES_TRIED + 1]:
         try:
             table = load_table(root / name, options.decimal)
         except InputError:
@@ -206,7 +206,7 @@ def _is_one_shot(table: Table, name: str, options: ReadOptions) -> bool:
     return len(shots) == 1 and str(shots[0]).removesuffix(".0") in name
 
 
-def _clock_runs_once(table: Table, options: ReadOptions) -> bool:
+def _is_monotonic(table: Table, options: ReadOptions) -> bool:
     """Whether times only rise or only fall, as they do not in a table of several shots."""
     header = find_column(table.headers, options.columns.time)
     if header is None:
@@ -219,7 +219,7 @@ def _one_shot(table: Table, number: int, options: ReadOptions) -> LongTable:
     if not find_column(table.headers, options.columns.shot):
         # 2023.csv with a column of pulses would otherwise become shot 2023, its pulses merged.
         for header in filter(None, (find_column(table.headers, name) for name in SHOT_NAMES)):
-            if len(table[header].unique()) > 1 and not _clock_runs_once(table, options):
+            if len(table[header].unique()) > 1 and not _is_monotonic(table, options):
                 raise InputError(
                     f"{table.name}: is named for shot {number}, but its column {header!r} seems "
                     f"to tell several apart; set columns.shot={header}, or rename that column"

@@ -12,18 +12,26 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted, listed
 from frnn.primitives.shot import Label
 from frnn.sources.source import Columns, ReadOptions
-from frnn.sources.tables import bookkeeping as identity
-from frnn.sources.tables import limits
 from frnn.sources.tables.bookkeeping import (
     PER_SECOND,
     SUSPECT_TIME,
+    machine_names,
     merge_columns,
     seconds,
+    shot_numbers,
     stated_unit,
 )
-from frnn.sources.tables.files import load_table
 from frnn.sources.tables.layout import COMMENT, Layout, find_layout, find_numeric_layout
-from frnn.sources.tables.table import Header, Table, bare, find_column, first
+from frnn.sources.tables.load import load_table
+from frnn.sources.tables.table import (
+    MAX_SHOTS,
+    Header,
+    Table,
+    bare,
+    check_limit,
+    find_column,
+    first,
+)
 from frnn.sources.tables.values import is_text, numbers
 
 SHOT_NAMES = ("shot", "shot_id", "shot_number", "shot_no", "pulse", "discharge")
@@ -64,8 +72,8 @@ def read_list(path: Path, options: ReadOptions) -> ShotList:
         )
     if not len(table.places):
         return ShotList(path, [], [])
-    limits.check_limit(str(path), len(table.places), limits.SHOTS, "shots")
-    shots = identity.shot_numbers(table, shot)
+    check_limit(str(path), len(table.places), MAX_SHOTS, "shots")
+    shots = shot_numbers(table, shot)
     time, flags = _times(table, options), _flags(table)
     if time is None:
         _require_clean(path, table, flags, headed, options)
@@ -217,5 +225,5 @@ def _machines(table: Table, options: ReadOptions) -> Sequence[str | None]:
     header = find_column(table.headers, options.columns.machine)
     if header is None or table[header].null_count == len(table.places):
         return [None] * len(table.places)
-    codes, names = identity.machines(table, header, options.machine)
+    codes, names = machine_names(table, header, options.machine)
     return [names[code] for code in codes]

@@ -17,7 +17,7 @@ from frnn.sources.tables.bookkeeping import LABEL_ROUNDING
 from frnn.sources.tree import catalogue
 
 
-class Matcher:
+class MachineMatcher:
     def __init__(self, shots: Sequence[ShotId]) -> None:
         self._numbers: dict[str, set[int]] = {}
         for shot in shots:
@@ -76,7 +76,7 @@ _SAME_TIME = 1e-5
 """Seconds: what float32 makes of a time late in a JET shot."""
 
 
-class Labelled:
+class ListLabelled:
     """Labels are kept in arrays, in the order of the shots, so that it stays small."""
 
     def __init__(
@@ -114,7 +114,7 @@ def label_from_lists(source: Source, options: ReadOptions, found: Sequence[Path]
     """The source labelled by `options.labels`, or else by the lists that were `found` with it."""
     if not (options.labels or found):
         return source
-    matcher, held = Matcher(source.shots), set(source.shots)
+    matcher, held = MachineMatcher(source.shots), set(source.shots)
     paths = options.labels or [path for path in found if not matcher.is_foreign(path)]
     try:
         lists = [read_list(path, options) for path in paths]
@@ -138,11 +138,11 @@ def label_from_lists(source: Source, options: ReadOptions, found: Sequence[Path]
             f"The source lacks {counted(len(absent), 'listed shot')} "
             f"({kinds[True]:,} disruptive, {kinds[False]:,} clean), such as {min(absent)}."
         )
-    return Labelled(source, labels, paths, notes)
+    return ListLabelled(source, labels, paths, notes)
 
 
 def _gather(
-    lists: Sequence[ShotList], matcher: Matcher, held: Container[ShotId]
+    lists: Sequence[ShotList], matcher: MachineMatcher, held: Container[ShotId]
 ) -> tuple[dict[ShotId, tuple[Label, int]], dict[ShotId, Label]]:
     """Labels of the shots that are held, each with the list that gave it, and of the rest."""
     rows: dict[ShotId, tuple[Row, int]] = {}

@@ -12,11 +12,17 @@ from frnn.primitives.formatting import counted, listed
 from frnn.sources.combined import Combined
 from frnn.sources.label_lists import TIME_NAMES
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables import find_column, limits
 from frnn.sources.tables.bookkeeping import PER_SECOND
-from frnn.sources.tables.frame import to_arrow, typed_table
+from frnn.sources.tables.load import to_arrow, typed_table
 from frnn.sources.tables.long_table import LongTable
-from frnn.sources.tables.table import Header, bare
+from frnn.sources.tables.table import (
+    MAX_COLUMNS,
+    MAX_VALUES,
+    Header,
+    bare,
+    check_limit,
+    find_column,
+)
 
 FORMAT = "arrays"
 
@@ -43,7 +49,7 @@ def open_columns(
     coordinates: Mapping[str, np.ndarray] | None = None,
 ) -> LongTable:
     """From arrays of (rows,) or (rows, channels), and single values that hold for every row."""
-    limits.check_limit(name, len(columns), limits.COLUMNS, "columns")
+    check_limit(name, len(columns), MAX_COLUMNS, "columns")
     arrays = {header: _array(name, header, column) for header, column in columns.items()}
     lengths = {header: len(array) for header, array in arrays.items() if array.ndim}
     time = find_column(lengths, options.columns.time)
@@ -179,6 +185,6 @@ def _header(name: str, variable: Any) -> str:
 def _rows(name: str, variable: Any, sizes: dict[Any, int], extra: list[Any]) -> np.ndarray:
     """(rows,) or (rows, channels), repeated along the dimensions that the variable lacks."""
     spread = variable.set_dims(sizes | {dim: variable.sizes[dim] for dim in extra})
-    limits.check_limit(f"{NAME}, {name!r}", spread.size, limits.VALUES, "values")
+    check_limit(f"{NAME}, {name!r}", spread.size, MAX_VALUES, "values")
     values = spread.transpose(*sizes, *extra).values
     return values.reshape(int(np.prod(list(sizes.values()))), *values.shape[len(sizes) :])

@@ -51,13 +51,13 @@ class QuenchRule(Settings):
         return rule
 
 
-class Verdict(NamedTuple):
+class Ending(NamedTuple):
     label: Label
     end: float
     """Of the flat top, in seconds."""
 
 
-def judge(current: Series, rule: QuenchRule) -> Verdict | None:
+def classify(current: Series, rule: QuenchRule) -> Ending | None:
     """How a shot ended; None if it has no flat top, or its record stops too soon to tell.
 
     Samples count by the time that they cover, so the rate and its changes do not matter.
@@ -78,14 +78,14 @@ def judge(current: Series, rule: QuenchRule) -> Verdict | None:
     if len(gone) and time[gone[0]] - end <= span * _ROUNDING:
         # The current often dips and then spikes; the quench starts from the spike.
         start = float(time[np.flatnonzero(share[: gone[0]] >= rule.flat)[-1]])
-        return Verdict(Label(start, FLAT_TOP_QUENCH), start)
+        return Ending(Label(start, FLAT_TOP_QUENCH), start)
     # Clean needs proof: a sample a whole span later, or the last before the loss, with current.
     alive = time[: gone[0]] if len(gone) else time
     if alive[-1] == end or (not len(gone) and (alive[-1] - end) * _ROUNDING < span):
         return None
     midway = (rule.flat + rule.lost) / 2
     sudden = len(gone) and np.interp(time[gone[0]] - span, time, share) >= midway
-    return Verdict(Label(None, RAMP_DOWN_QUENCH if sudden else NO_QUENCH), end)
+    return Ending(Label(None, RAMP_DOWN_QUENCH if sudden else NO_QUENCH), end)
 
 
 def _share_of_level(
@@ -128,7 +128,7 @@ def until(end: float, series: Mapping[str, Series]) -> dict[str, Series]:
 
 def label_by_quench(source: Source, rule: QuenchRule) -> Source:
     """`source`, with a label from the rule for each shot that has none of its own."""
-    return _Labelled(source, rule)
+    return QuenchLabelled(source, rule)
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class _Either:
         return name in self.first or name in self.second
 
 
-class _Labelled:
+class QuenchLabelled:
     def __init__(self, source: Source, rule: QuenchRule) -> None:
         self._source, self._rule = source, rule
         self._names = (rule.signal.casefold(),) if rule.signal else CURRENTS
@@ -167,12 +167,12 @@ class _Labelled:
             return replace(raw, series=series)
         # A reader may keep a fast current back unless it is named.
         current = self._current(self._source.read(shot, self._names) if wanted is None else raw)
-        verdict = judge(current, self._rule) if current else None
-        if verdict is None:
+        ending = classify(current, self._rule) if current else None
+        if ending is None:
             return replace(raw, series=series)
-        if not verdict.label.disruptive:
-            series = until(verdict.end, series)
-        return replace(raw, label=verdict.label, series=series)
+        if not ending.label.disruptive:
+            series = until(ending.end, series)
+        return replace(raw, label=ending.label, series=series)
 
     def _current(self, raw: RawShot) -> Series | None:
         held = {name.casefold(): one for name, one in raw.series.items() if len(one.time)}

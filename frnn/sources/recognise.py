@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from frnn.primitives.errors import InputError
-from frnn.sources.archives import open_archive
+from frnn.sources.archives.recognise import open_archive
 from frnn.sources.folders import open_folder, open_lone_table
 from frnn.sources.labels import label_from_lists
 from frnn.sources.memory import open_arrays, open_dataset
 from frnn.sources.quench import label_by_quench
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables import open_frame
+from frnn.sources.tables.long_table import open_frame
 from frnn.sources.tree import open_tree
 
 

@@ -20,14 +20,14 @@ from frnn.sources.tables.matrix import read_matrix
 from frnn.sources.tables.table import bare
 
 
-class Entry(Settings):
+class CatalogueEntry(Settings):
     path: str
     unit: str = ""
 
 
 class MachineCatalogue(Settings):
     aliases: tuple[str, ...] = ()
-    signals: dict[str, Entry] = Field(default_factory=dict)
+    signals: dict[str, CatalogueEntry] = Field(default_factory=dict)
     lists: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Campaigns, each with the names of its shot lists."""
 
@@ -61,7 +61,7 @@ def catalogue() -> Catalogue:
 
 SIGNAL_DATA, SHOT_LISTS = "signal_data", "shot_lists"
 _SHOT_FILE = re.compile(rf"(0|[1-9][0-9]{{0,{SHOT_DIGITS - 1}}})\.txt")
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 def machine_folders(path: Path, machine: str | None) -> dict[str, Path]:
@@ -84,7 +84,7 @@ def signal_folders(machine: Path) -> Iterator[tuple[str, list[int]]]:
     for parts, above in waiting:
         folder = machine.joinpath(*parts)
         real = folder.resolve()
-        if real in above or len(parts) > _DEEPEST:  # links can lead in a circle
+        if real in above or len(parts) > _MAX_DEPTH:  # links can lead in a circle
             continue
         folders, files = listing(folder)
         numbers = [int(found[1]) for found in map(_SHOT_FILE.fullmatch, files) if found]

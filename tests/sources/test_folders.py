@@ -10,7 +10,8 @@ import frnn
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label
-from frnn.sources import ReadOptions, open_source
+from frnn.sources.recognise import open_source
+from frnn.sources.source import ReadOptions
 
 LIST = "shot,t_disrupt\n101,0.2\n102,-1\n"
 LAYOUTS = {

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label
-from frnn.sources import ReadOptions, open_memory
+from frnn.sources.recognise import open_memory
+from frnn.sources.source import ReadOptions
 
 SHOTS = pd.DataFrame({"shot": [101, 102, 103], "time": 0.1, "ip": 1.0})
 SAVED = {

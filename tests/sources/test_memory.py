@@ -7,7 +7,8 @@ import pytest
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import ReadOptions, open_memory
+from frnn.sources.recognise import open_memory
+from frnn.sources.source import ReadOptions
 
 NAN = np.nan
 COLUMNS = {
@@ -108,7 +109,7 @@ def test_what_cannot_be_read_is_explained(data, message):
 
 def test_arrays_need_no_xarray():
     script = (
-        "import sys; from frnn.sources import *;"
+        "import sys; from frnn.sources.recognise import ReadOptions, open_memory;"
         "open_memory({'shot': 1, 'time': [0.1]}, ReadOptions()); sys.exit('xarray' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import load_settings
 from frnn.primitives.shot import Label, RawShot, Series, ShotId
-from frnn.sources import ReadOptions, open_source
 from frnn.sources.quench import (
     FLAT_TOP_QUENCH,
     NO_QUENCH,
     RAMP_DOWN_QUENCH,
     QuenchRule,
-    judge,
+    classify,
     label_by_quench,
 )
-from frnn.sources.source import MemorySource
+from frnn.sources.recognise import open_source
+from frnn.sources.source import MemorySource, ReadOptions
 
 RULE, SHOT = QuenchRule(), ShotId("m", 1)
 # Corners of the current after a flat top that lasts from 0.1 s to 0.5 s.
@@ -42,7 +42,7 @@ def labelled(series, label=None, rule=RULE):
 @pytest.mark.parametrize("ending", ENDINGS)
 @given(step=st.floats(2e-5, 0.01), size=st.sampled_from([0.6, -600, 1.5e7]))
 def test_the_verdict_holds_at_any_rate_sign_and_unit(ending, step, size):
-    label, end = judge(current(ending, step, size), RULE)
+    label, end = classify(current(ending, step, size), RULE)
     assert label == Label(end if ending == FLAT_TOP_QUENCH else None, ending)
     assert 0.5 - step <= end <= (0.503 if label.disruptive else 0.532)
 
@@ -53,12 +53,12 @@ def test_a_glitch_gaps_and_uneven_sampling_change_nothing(ending):
     kept = (np.arange(len(fine.time)) % 50 == 0) | (fine.time > 0.49)
     time, values = fine.time[kept], fine.values[kept]
     values[[40, 50, 60]] = 1e12, np.nan, np.inf
-    assert judge(Series(time, values), RULE).label.cause == ending
+    assert classify(Series(time, values), RULE).label.cause == ending
 
 
 def test_a_step_longer_than_the_span_still_finds_the_quench():
-    assert judge(current(FLAT_TOP_QUENCH, 0.025), RULE).label.disruptive
-    assert not judge(current(NO_QUENCH, 0.025), RULE).label.disruptive
+    assert classify(current(FLAT_TOP_QUENCH, 0.025), RULE).label.disruptive
+    assert not classify(current(NO_QUENCH, 0.025), RULE).label.disruptive
 
 
 def test_no_verdict_without_evidence():
@@ -73,7 +73,7 @@ def test_no_verdict_without_evidence():
         Series(time, np.full(900, np.nan)),
         Series(time, np.random.default_rng(0).normal(size=900)),
     ):
-        assert judge(series, RULE) is None
+        assert classify(series, RULE) is None
 
 
 def test_a_clean_shot_ends_with_its_flat_top_in_every_signal():

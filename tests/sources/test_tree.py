@@ -7,7 +7,8 @@ import frnn
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import ReadOptions, open_source
+from frnn.sources.recognise import open_source
+from frnn.sources.source import ReadOptions
 
 JET, D3D = ShotId("jet", 100), ShotId("d3d", 100)
 TIME = np.arange(40_000, 40_200) / 1000

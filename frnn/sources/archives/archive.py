@@ -15,7 +15,7 @@ from frnn.sources.tables.bookkeeping import PER_SECOND
 
 
 @dataclass(frozen=True)
-class Format:
+class ArchiveFormat:
     """What each format's module provides. Every function takes the root group of one file."""
 
     name: str
@@ -30,7 +30,11 @@ class Archive:
     per_shot = True
 
     def __init__(
-        self, format: Format, files: Mapping[ShotId, Path], options: ReadOptions, notes: list[str]
+        self,
+        format: ArchiveFormat,
+        files: Mapping[ShotId, Path],
+        options: ReadOptions,
+        notes: list[str],
     ) -> None:
         self._format, self._options = format, options
         self._files = {shot: str(path) for shot, path in files.items()}  # far quicker to pickle
@@ -67,13 +71,13 @@ def number_in_name(path: Path) -> int:
     return int(max(runs, key=len))
 
 
-FASTEST = 25e3
+MAX_RATE = 25e3
 """Hz. Taken unasked, faster signals would fill memory and drag the time step down with them."""
 _NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Recording:
+class StoredSignal:
     """A signal whose values are still on disk."""
 
     name: str
@@ -87,7 +91,7 @@ class Recording:
     @property
     def fast(self) -> bool:
         steps = np.abs(np.diff(self.time[np.isfinite(self.time)][:1000]))
-        return bool(steps.any() and np.median(steps[steps > 0]) * FASTEST < 1)
+        return bool(steps.any() and np.median(steps[steps > 0]) * MAX_RATE < 1)
 
     def load(self) -> Series:
         """In order of time. Samples without a time are dropped; of repeats the last stands."""
@@ -105,9 +109,9 @@ def is_wanted(name: str, wanted: Container[str] | None) -> bool:
     return wanted is None or name.casefold() in wanted
 
 
-def load(recordings: Iterable[Recording], wanted: Container[str] | None) -> dict[str, Series]:
+def load(signals: Iterable[StoredSignal], wanted: Container[str] | None) -> dict[str, Series]:
     """All of them if they were asked for by name; otherwise those that suit a first look."""
-    chosen = list(recordings)
+    chosen = list(signals)
     if wanted is None and chosen:
         chosen = [one for one in chosen if not (one.only_if_named or one.fast)]
         if not chosen:
@@ -116,15 +120,15 @@ def load(recordings: Iterable[Recording], wanted: Container[str] | None) -> dict
     return {name: series for name, series in loaded.items() if len(series.time)}
 
 
-def passed_over(recordings: Iterable[Recording]) -> list[str]:
+def passed_over(signals: Iterable[StoredSignal]) -> list[str]:
     """Notes on what `load` takes only by name."""
     fast, wide = [], []
-    for one in recordings:
+    for one in signals:
         if one.fast:
             fast.append(one.name)
         elif one.only_if_named:
             wide.append(one.name)
-    kinds = {f"Signals faster than {FASTEST / 1e3:g} kHz": fast, "Arrays of channels": wide}
+    kinds = {f"Signals faster than {MAX_RATE / 1e3:g} kHz": fast, "Arrays of channels": wide}
     return [
         f"{kind} are read only when named: {listed(names)}."
         for kind, names in kinds.items()

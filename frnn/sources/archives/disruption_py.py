@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
-from frnn.sources.archives.archive import Format, is_wanted
+from frnn.sources.archives.archive import ArchiveFormat, is_wanted
 from frnn.sources.archives.containers import Group, Hdf5Group, Variable, text
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables import open_frame
+from frnn.sources.tables.long_table import open_frame
 
 NAME = "DisruptionPy netCDF"
 
@@ -137,4 +137,4 @@ def _column(variable: Variable, clock: Variable, bookkeeping: bool) -> Any:
     return None
 
 
-FORMAT = Format(NAME, recognises, shots, read, notes)
+FORMAT = ArchiveFormat(NAME, recognises, shots, read, notes)

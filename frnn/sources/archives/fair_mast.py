@@ -10,8 +10,8 @@ import numpy as np
 
 from frnn.primitives.shot import RawShot, ShotId
 from frnn.sources.archives.archive import (
-    Format,
-    Recording,
+    ArchiveFormat,
+    StoredSignal,
     is_wanted,
     load,
     number_in_name,
@@ -41,14 +41,14 @@ def shots(root: Group, options: ReadOptions) -> list[ShotId]:
 
 
 def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
-    return RawShot(shot, None, load(_recordings(root, wanted, options), wanted))
+    return RawShot(shot, None, load(_signals(root, wanted, options), wanted))
 
 
 def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
     unlabelled = "FAIR-MAST has no disruption labels: give `labels`, or set quench=true."
     return [
         *([] if options.labels or options.quench else [unlabelled]),
-        *passed_over(_recordings(root, None, options)),
+        *passed_over(_signals(root, None, options)),
     ]
 
 
@@ -56,9 +56,9 @@ def _is_time(dimension: str) -> bool:
     return dimension == "time" or dimension.startswith("time_")
 
 
-def _recordings(
+def _signals(
     root: Group, wanted: Container[str] | None, options: ReadOptions
-) -> Iterator[Recording]:
+) -> Iterator[StoredSignal]:
     for prefix in root.names():
         if group := root.group(prefix):
             yield from _of_group(group, prefix, wanted, options)
@@ -66,7 +66,7 @@ def _recordings(
 
 def _of_group(
     group: Group, prefix: str, wanted: Container[str] | None, options: ReadOptions
-) -> Iterator[Recording]:
+) -> Iterator[StoredSignal]:
     """Variables with a time axis, wherever it lies, and at most one other."""
     clocks: dict[str, np.ndarray] = {}
     for name in group.names():
@@ -84,7 +84,7 @@ def _of_group(
             clocks[clock] = seconds(time, options.time_unit)
         across = next((other for other in dimensions if other != clock), None)
         positions = group.variable(across) if across else None
-        yield Recording(
+        yield StoredSignal(
             f"{prefix}/{name}",
             variable,
             clocks[clock],
@@ -94,4 +94,4 @@ def _of_group(
         )
 
 
-FORMAT = Format("FAIR-MAST level 2", recognises, shots, read, notes)
+FORMAT = ArchiveFormat("FAIR-MAST level 2", recognises, shots, read, notes)

@@ -11,8 +11,8 @@ import numpy as np
 
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
 from frnn.sources.archives.archive import (
-    Format,
-    Recording,
+    ArchiveFormat,
+    StoredSignal,
     is_wanted,
     load,
     number_in_name,
@@ -48,7 +48,7 @@ def shots(root: Group, options: ReadOptions) -> list[ShotId]:
 
 
 def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
-    series = load(_recordings(root, wanted, options), wanted)
+    series = load(_signals(root, wanted, options), wanted)
     for one in series.values():
         one.values[one.values <= np.float64(_EMPTY)] = np.nan
     return RawShot(shot, _label(root, options), series, _date(root))
@@ -71,7 +71,7 @@ def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
     return [
         f"Disruptions are at summary/disruption/time, which data dictionary {version} {event}.",
         f"Shots without a disruption time are {absent[options.no_disruption_time]}.",
-        *passed_over(_recordings(root, None, options)),
+        *passed_over(_signals(root, None, options)),
     ]
 
 
@@ -111,9 +111,9 @@ def _label(root: Group, options: ReadOptions) -> Label | None:
     return Label() if options.no_disruption_time == "clean" else None
 
 
-def _recordings(
+def _signals(
     root: Group, wanted: Container[str] | None, options: ReadOptions
-) -> Iterator[Recording]:
+) -> Iterator[StoredSignal]:
     for structure in STRUCTURES:
         group = _structure(root, structure)
         if group is None:
@@ -129,7 +129,7 @@ def _recordings(
 
 def _timed(
     group: Group, name: str, variable: Variable, options: ReadOptions
-) -> Iterator[Recording]:
+) -> Iterator[StoredSignal]:
     """The variable on its time axis, which is shared or its own, if it has one."""
     dimensions = variable.dimensions
     clock = next((axis for axis in dimensions if axis.rpartition(".")[2] == "time"), "")
@@ -138,7 +138,7 @@ def _timed(
         positions = group.variable(across.removesuffix(":i"))
         radial = positions is not None and positions.numeric and positions.shape != ()
         times = seconds(time, options.time_unit)
-        yield Recording(
+        yield StoredSignal(
             name,
             variable,
             np.where(times > _EMPTY, times, np.nan),
@@ -148,4 +148,4 @@ def _timed(
         )
 
 
-FORMAT = Format("IMAS netCDF", recognises, shots, read, notes)
+FORMAT = ArchiveFormat("IMAS netCDF", recognises, shots, read, notes)

@@ -6,8 +6,8 @@ import numpy as np
 
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
 from frnn.sources.archives.archive import (
-    Format,
-    Recording,
+    ArchiveFormat,
+    StoredSignal,
     is_wanted,
     load,
     number_in_name,
@@ -37,7 +37,7 @@ def shots(root: Group, options: ReadOptions) -> list[ShotId]:
 def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
     per_second = PER_SECOND[options.time_unit or "s"]
     disrupts, down = _meta(root, "IsDisrupt"), _meta(root, "DownTime") / per_second
-    series = load(_recordings(root, wanted, per_second), wanted)
+    series = load(_signals(root, wanted, per_second), wanted)
     if np.isnan(disrupts):
         return RawShot(shot, None, series)
     if disrupts not in (0, 1):
@@ -58,7 +58,7 @@ def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
     return [
         "A shot disrupts at DownTime if IsDisrupt is true, ends there if it is false, "
         "and is unlabelled without it.",
-        *passed_over(_recordings(root, None, PER_SECOND[options.time_unit or "s"])),
+        *passed_over(_signals(root, None, PER_SECOND[options.time_unit or "s"])),
     ]
 
 
@@ -78,9 +78,9 @@ def _meta(root: Group, name: str) -> float:
         raise ValueError(f"{name} is {word!r:.40}, not a number") from None
 
 
-def _recordings(
+def _signals(
     root: Group, wanted: Container[str] | None, per_second: float
-) -> Iterator[Recording]:
+) -> Iterator[StoredSignal]:
     r"""The tag `\ip` is offered as `ip`, unless there is an `ip` too, and answers to both."""
     data = root.group("data")
     assert data is not None
@@ -92,7 +92,7 @@ def _recordings(
             if variable and variable.numeric and len(variable.shape) in (1, 2):
                 time = _times(variable, per_second)
                 if time is not None:
-                    yield Recording(name, variable, time)
+                    yield StoredSignal(name, variable, time)
 
 
 def _times(tag: Variable, per_second: float) -> np.ndarray | None:
@@ -110,4 +110,4 @@ def _times(tag: Variable, per_second: float) -> np.ndarray | None:
     return start + np.arange(tag.shape[0]) / rate
 
 
-FORMAT = Format("JDDB HDF5", recognises, shots, read, notes)
+FORMAT = ArchiveFormat("JDDB HDF5", recognises, shots, read, notes)

@@ -9,17 +9,29 @@ from pathlib import Path
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, ShotId
 from frnn.sources.archives import disruption_py, fair_mast, imas, jddb
-from frnn.sources.archives.archive import Archive, Format, listed, number_in_name
+from frnn.sources.archives.archive import Archive, ArchiveFormat, listed, number_in_name
 from frnn.sources.archives.containers import Group, is_hdf5, is_zarr, open_root
-from frnn.sources.source import ReadOptions
+from frnn.sources.source import ReadOptions, Source
 
 FORMATS = (imas.FORMAT, jddb.FORMAT, fair_mast.FORMAT, disruption_py.FORMAT)
-_GLANCE = 200
+_FILES_TRIED = 200
 """A folder with none of these formats among so many files is taken to hold something else."""
-_DEEPEST = 6
+_MAX_DEPTH = 6
 
 
-def format_of(path: Path) -> Format | None:
+def open_archive(path: Path, options: ReadOptions) -> Source | None:
+    """The shots in a file, a Zarr store or a folder of either; None if it is in another format."""
+    found = format_of(path)
+    if found is None:
+        return open_folder(path, options) if path.is_dir() else None
+    if found is disruption_py.FORMAT:
+        with open_root(path) as root:
+            if disruption_py.is_table(root):
+                return disruption_py.open_dataset(root, options)
+    return open_file(found, path, options)
+
+
+def format_of(path: Path) -> ArchiveFormat | None:
     """Raises InputError for an HDF5 file too damaged to tell."""
     if not _is_container(path):
         return None
@@ -28,7 +40,7 @@ def format_of(path: Path) -> Format | None:
         return _recognise(root)
 
 
-def open_file(format: Format, path: Path, options: ReadOptions) -> Archive:
+def open_file(format: ArchiveFormat, path: Path, options: ReadOptions) -> Archive:
     """The shots of one file."""
     with open_root(path) as root:
         shots = format.shots(root, options)
@@ -63,14 +75,14 @@ def _is_container(path: Path) -> bool:
     return is_hdf5(path) or is_zarr(path)
 
 
-def _recognise(root: Group) -> Format | None:
+def _recognise(root: Group) -> ArchiveFormat | None:
     return next((format for format in FORMATS if format.recognises(root)), None)
 
 
 def _walk(folder: Path, within: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Files and Zarr stores, nearest first. Hidden ones, such as half a download, are not shots."""
     real = folder.resolve()
-    if real in within or len(within) > _DEEPEST:
+    if real in within or len(within) > _MAX_DEPTH:
         return
     try:
         members = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -86,16 +98,16 @@ def _walk(folder: Path, within: tuple[Path, ...] = ()) -> Iterator[Path]:
         yield from _walk(path, (*within, real))
 
 
-def _first_recognised(folder: Path) -> tuple[Path, Format] | None:
+def _first_recognised(folder: Path) -> tuple[Path, ArchiveFormat] | None:
     with suppress(InputError):
-        for path in itertools.islice(_walk(folder), _GLANCE):
+        for path in itertools.islice(_walk(folder), _FILES_TRIED):
             with suppress(InputError):
                 if found := format_of(path):
                     return path, found
     return None
 
 
-def _shots_in(path: Path, format: Format, options: ReadOptions) -> list[ShotId]:
+def _shots_in(path: Path, format: ArchiveFormat, options: ReadOptions) -> list[ShotId]:
     """Nothing for a file that is damaged or in none of the formats."""
     if not _is_container(path):
         return []

@@ -48,7 +48,9 @@ def shot_numbers(table: Table, header: str) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def machines(table: Table, header: str | None, default: str | None) -> tuple[np.ndarray, list[str]]:
+def machine_names(
+    table: Table, header: str | None, default: str | None
+) -> tuple[np.ndarray, list[str]]:
     """Sorted names, one for each machine however spelt, and each row's index into them."""
     if header is None or table[header].null_count == len(table.places):
         return np.zeros(len(table.places), np.int32), [default or UNNAMED_MACHINE]
@@ -65,7 +67,7 @@ def machines(table: Table, header: str | None, default: str | None) -> tuple[np.
     return np.array([position[bare(name)] for name in written], np.int32)[codes], names
 
 
-def days(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
+def dates(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
     """(rows,) datetime64[D]; or None and a note, as only a split by date needs them."""
     codes, written = _encode(_text(table, header).fill_null(""))
     text = pd.Series(written, dtype=object).str.replace(TIME_OF_DAY, "", regex=True)

@@ -1,6 +1,9 @@
 """CSV and its relatives, read by Arrow once titles, comments and blank lines are set aside."""
 
+import gzip
+import io
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,30 +14,38 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.files import decode
 from frnn.primitives.formatting import counted
-from frnn.sources.tables import limits
 from frnn.sources.tables.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
-from frnn.sources.tables.table import Table, first
-from frnn.sources.tables.text import read_text
+from frnn.sources.tables.table import (
+    MAX_COLUMNS,
+    MAX_GZIP_EXPANSION,
+    MAX_LINE_BYTES,
+    MAX_TEXT_BYTES,
+    Table,
+    check_limit,
+    first,
+)
 from frnn.sources.tables.values import parse_cells
 
+CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
+BLOCK_BYTES = 2**24
 BLANK = r'^[\s,;|"]*$'
 QUOTED_CELL = re.compile(rb'(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?=[\n,;\t|])')
 SAMPLE_LINES = 200
 SAMPLE_BYTES = 2**18
-SCAN_BYTES = 2**24
 
 Finder = Callable[[list[str]], Layout]
 
 
 def read_delimited(path: Path, decimal: str | None, find: Finder = find_layout) -> Table:
-    lines, numbers = _split_lines(path, read_text(path))
+    lines, numbers = _split_lines(path, _plain_text(path, read_bytes(path)))
     filled, comment = _classify(lines)
     sample = _sample(lines, filled, comment)
     layout = find([lines[i].as_py().rstrip("\n") for i in sample])
     if not layout.headers:
         raise InputError(f"{path}: has no header line that names its columns")
-    limits.check_limit(str(path), layout.width, limits.COLUMNS, "columns")
+    check_limit(str(path), layout.width, MAX_COLUMNS, "columns")
 
     keep = filled & ~comment
     if layout.header_line is not None:  # files joined end to end repeat the header
@@ -84,7 +95,7 @@ def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
     lengths = np.diff(offsets)
     longest = lengths.argmax()
     place = f"{path}, line {numbers[longest]}"
-    limits.check_limit(place, lengths[longest], limits.LINE_BYTES, "bytes")
+    check_limit(place, lengths[longest], MAX_LINE_BYTES, "bytes")
     buffers = pa.py_buffer(offsets), pa.py_buffer(text)
     return pa.LargeStringArray.from_buffers(len(numbers), *buffers), numbers
 
@@ -92,8 +103,8 @@ def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
 def _positions(text: bytes, character: str) -> np.ndarray:
     codes = np.frombuffer(text, np.uint8)
     found = [
-        np.flatnonzero(codes[start : start + SCAN_BYTES] == ord(character)) + start
-        for start in range(0, len(codes), SCAN_BYTES)
+        np.flatnonzero(codes[start : start + BLOCK_BYTES] == ord(character)) + start
+        for start in range(0, len(codes), BLOCK_BYTES)
     ]
     return np.concatenate(found)
 
@@ -122,7 +133,7 @@ def _split_cells(
     try:
         cells = _arrow_csv(rows, layout)
     except pa.ArrowInvalid as error:
-        raise _misfit(path, rows, numbers, layout) from error
+        raise _wrong_width(path, rows, numbers, layout) from error
     if cells.num_rows != len(rows) or cells.columns[-1][-1].as_py() == _unclosed(rows[-1].as_py()):
         raise _open_quote(path, rows, numbers)
     return cells.columns
@@ -141,7 +152,7 @@ def _unpadded(rows: pa.Array, delimiter: str) -> pa.Array:
 
 
 def _arrow_csv(
-    rows: pa.Array, layout: Layout, on_misfit: Callable[[csv.InvalidRow], str] | None = None
+    rows: pa.Array, layout: Layout, on_wrong_width: Callable[[csv.InvalidRow], str] | None = None
 ) -> pa.Table:
     _, offsets, text = rows.buffers()
     start, stop = np.frombuffer(offsets, np.int64)[[rows.offset, rows.offset + len(rows)]]
@@ -150,11 +161,11 @@ def _arrow_csv(
         pa.BufferReader(text[start:stop]),
         csv.ReadOptions(
             column_names=names,
-            block_size=4 * limits.LINE_BYTES,
-            use_threads=on_misfit is None,  # with threads Arrow cannot number a row
+            block_size=4 * MAX_LINE_BYTES,
+            use_threads=on_wrong_width is None,  # with threads Arrow cannot number a row
         ),
         csv.ParseOptions(
-            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
+            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_wrong_width
         ),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -165,7 +176,7 @@ def _arrow_csv(
     )
 
 
-def _misfit(path: Path, rows: pa.Array, numbers: np.ndarray, layout: Layout) -> InputError:
+def _wrong_width(path: Path, rows: pa.Array, numbers: np.ndarray, layout: Layout) -> InputError:
     """Read again, slowly, to find the first row with the wrong number of cells."""
     found: list[csv.InvalidRow] = []
 
@@ -191,3 +202,40 @@ def _unclosed(line: str) -> str:
 def _open_quote(path: Path, rows: pa.Array, numbers: np.ndarray) -> InputError:
     odd = np.asarray(pc.count_substring(rows, '"')) % 2 == 1
     return InputError(f"{path}, line {numbers[first(odd)]}: has a quotation mark left open")
+
+
+def read_bytes(path: Path) -> bytes:
+    check_limit(str(path), path.stat().st_size, MAX_TEXT_BYTES, "bytes of text")
+    return path.read_bytes()
+
+
+def _plain_text(path: Path, data: bytes) -> bytes:
+    """UTF-8 in which every line ends with a line feed, whatever the compression and encoding."""
+    if data.startswith(b"\x1f\x8b"):
+        data = _decompress(path, data)
+    if not data.isascii() or b"\0" in data:  # a large table in ASCII is spared two copies
+        data = decode(data).encode()
+    if b"\0" in data or CONTROL_CHARACTER.search(data, 0, 4096):
+        raise InputError(f"{path}: is binary or damaged; tables are read from CSV or Parquet")
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+    if not data or data.isspace():
+        raise InputError(f"{path}: is empty")
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _decompress(path: Path, data: bytes) -> bytes:
+    limit = min(MAX_TEXT_BYTES, max(BLOCK_BYTES, MAX_GZIP_EXPANSION * len(data)))
+    text = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            while block := file.read(BLOCK_BYTES):
+                text.write(block)
+                if text.tell() > limit:
+                    raise InputError(
+                        f"{path}: expands past the limit of {limit:,} bytes for a file of its size"
+                    )
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}: is a truncated or damaged gzip file: {error}") from error
+    return text.getvalue()

@@ -63,8 +63,8 @@ def _reading(texts: list[str], delimiter: str) -> tuple[tuple[int, ...], Layout]
     fits = several and (width == len(headers) or may_trail or not body)
     # Commas and spaces occur within numbers and dates too, so they count for less.
     distinctive = fits and numbers > 0 and delimiter not in (",", WHITESPACE)
-    merit = (fits, distinctive, several, numbers)
-    return merit, Layout(delimiter, headers, at, first_row, max(width, len(headers)))
+    quality = (fits, distinctive, several, numbers)
+    return quality, Layout(delimiter, headers, at, first_row, max(width, len(headers)))
 
 
 def split_line(text: str, delimiter: str) -> Line:
@@ -131,7 +131,7 @@ def find_numeric_layout(texts: list[str]) -> Layout:
     Without a header the columns are called 1, 2 and so on, and `header_line` is None.
     """
     readings = {mark: [split_line(text, mark) for text in texts] for mark in DELIMITERS}
-    delimiter = max(readings, key=lambda mark: _merit(readings[mark]))
+    delimiter = max(readings, key=lambda mark: _quality(readings[mark]))
     lines = readings[delimiter]
     first_row = next((i for i, line in enumerate(lines) if _is_row(line)), len(lines))
     rows = [line for line in lines[first_row:] if not line.comment]
@@ -151,7 +151,7 @@ def find_numeric_layout(texts: list[str]) -> Layout:
     return Layout(delimiter, headers, at, first_row, width)
 
 
-def _merit(lines: list[Line]) -> tuple[int, int]:
+def _quality(lines: list[Line]) -> tuple[int, int]:
     """Rows that split into numbers alone, then numbers. A space in one suggests that it is two."""
     rows = [line for line in lines if _is_row(line) and not line.words and _filled(line) > 1]
     whole = sum(not any(" " in cell for cell in row.cells) for row in rows)

@@ -5,22 +5,33 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
 from frnn.sources.source import Columns, ReadOptions
-from frnn.sources.tables import bookkeeping as identity
-from frnn.sources.tables import limits
 from frnn.sources.tables.bookkeeping import (
     check_unit,
+    dates,
     label_from_countdown,
+    machine_names,
     merge_columns,
     merge_rows,
     seconds,
+    shot_numbers,
     stated_unit,
 )
-from frnn.sources.tables.table import Header, Table, bare, find_column, first
+from frnn.sources.tables.load import read_frame
+from frnn.sources.tables.table import (
+    MAX_SHOTS,
+    Header,
+    Table,
+    bare,
+    check_limit,
+    find_column,
+    first,
+)
 from frnn.sources.tables.values import signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
@@ -105,12 +116,19 @@ class LongTable:
         return RawShot(shot, label, series, self._dates.get(shot, ""))
 
 
+def open_frame(
+    frame: pd.DataFrame, options: ReadOptions, name: str = "the data frame"
+) -> LongTable:
+    """The shots in a long table in memory, which is neither changed nor referred to again."""
+    return LongTable(read_frame(frame, name, options.decimal), options)
+
+
 def _sort(
     table: Table, shot_header: str, time_header: str, unit: str | None, options: ReadOptions
 ) -> SortedRows:
-    number = identity.shot_numbers(table, shot_header)
+    number = shot_numbers(table, shot_header)
     machine_header = find_column(table.headers, options.columns.machine)
-    machine, names = identity.machines(table, machine_header, options.machine)
+    machine, names = machine_names(table, machine_header, options.machine)
     time = seconds(table, time_header, unit)
     if not np.isfinite(time).all():
         raise table.error(first(~np.isfinite(time)), f"column {time_header!r} has no finite time")
@@ -119,7 +137,7 @@ def _sort(
     machine, number, time = machine[order], number[order], time[order]
     new_shot = _changes(machine) | _changes(number)
     new_time = new_shot | _changes(time)
-    limits.check_limit(table.name, int(new_shot.sum()), limits.SHOTS, "shots")
+    check_limit(table.name, int(new_shot.sum()), MAX_SHOTS, "shots")
     shots = [ShotId(names[machine[row]], int(number[row])) for row in np.flatnonzero(new_shot)]
     spans = map(Span, _runs(new_shot), _runs(new_shot[new_time]))
     return SortedRows(order, time, np.flatnonzero(new_time), dict(zip(shots, spans, strict=True)))
@@ -157,7 +175,7 @@ def _unlabelled(table: Table, columns: Columns) -> str:
 def _dates(table: Table, columns: Columns, rows: SortedRows) -> tuple[dict[ShotId, str], list[str]]:
     """Each shot's earliest, since a shot may run past midnight."""
     header = find_column(table.headers, columns.date)
-    days, notes = identity.days(table, header) if header else (None, [])
+    days, notes = dates(table, header) if header else (None, [])
     if days is None:
         return {}, notes
     starts = [span.written.start for span in rows.spans.values()]

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from frnn.primitives.errors import InputError
-from frnn.sources.tables import limits
-from frnn.sources.tables.files import load_table
+from frnn.sources.tables.delimited import read_bytes
 from frnn.sources.tables.layout import find_numeric_layout
-from frnn.sources.tables.table import Table
-from frnn.sources.tables.text import read_bytes
+from frnn.sources.tables.load import load_table
+from frnn.sources.tables.table import MAX_COLUMNS, Table
 from frnn.sources.tables.values import is_text, numbers, signal
 
 # A last line that stops partway through a number, after a line that ends as 1.23456e+06 does.
@@ -73,7 +72,7 @@ def plain_numbers(data: bytes) -> np.ndarray | None:
     first_line = data[: data.find(b"\n") + 1]
     delimiter = next((mark for mark in b"\t ," if mark in first_line), ord(" "))
     width = first_line.count(delimiter) + 1
-    if not data.endswith(b"\n") or width > limits.COLUMNS:
+    if not data.endswith(b"\n") or width > MAX_COLUMNS:
         return None
     codes = np.frombuffer(data, np.uint8)
     line_ends = codes == ord("\n")

@@ -12,6 +12,20 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 
+# Sizes far above real use, past which a table is refused before it can exhaust memory.
+MAX_TEXT_BYTES = 4 * 2**30
+MAX_LINE_BYTES = 2**20
+MAX_GZIP_EXPANSION = 200
+"""Tables of measurements shrink some three to ten times."""
+MAX_COLUMNS = 10_000
+MAX_SHOTS = 1_000_000
+MAX_VALUES = 2_000_000_000
+
+
+def check_limit(name: str, found: int, limit: int, what: str) -> None:
+    if found > limit:
+        raise InputError(f"{name}: has {found:,} {what}, and the limit is {limit:,}")
+
 
 @dataclass(frozen=True)
 class Table:

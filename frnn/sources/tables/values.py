@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
-from frnn.sources.tables import limits
-from frnn.sources.tables.table import Table, first
+from frnn.sources.tables.table import MAX_VALUES, Table, check_limit, first
 
 GAPS = (
     *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?"),
@@ -43,14 +42,14 @@ def parse_cells(table: Table, decimal: str | None) -> Table:
     texts = {i: column for i, column in enumerate(table.columns) if is_text(column)}
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         plain = dict(zip(texts, pool.map(_cast, texts.values()), strict=True))
-    awkward = {i: _tidy(column) for i, column in texts.items() if plain[i] is None}
-    mark = decimal or _decimal_mark(table, list(awkward.values()))
+    irregular = {i: _tidy(column) for i, column in texts.items() if plain[i] is None}
+    mark = decimal or _decimal_mark(table, list(irregular.values()))
     columns = list(table.columns)
     for i, text in texts.items():
-        if mark == "." and i not in awkward:
+        if mark == "." and i not in irregular:
             columns[i] = plain[i]
         else:
-            columns[i] = _parse(awkward[i] if i in awkward else _tidy(text), mark)
+            columns[i] = _parse(irregular[i] if i in irregular else _tidy(text), mark)
     return replace(table, columns=columns).without_blank_rows()
 
 
@@ -104,9 +103,9 @@ def _parse(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     return text
 
 
-def _decimal_mark(table: Table, awkward: list[pa.ChunkedArray]) -> str:
+def _decimal_mark(table: Table, irregular: list[pa.ChunkedArray]) -> str:
     """The mark that some number needs, as 0,5 does a comma. 1,234 alone could have either."""
-    if not any(_matches(text, ",").any() and _mostly_numbers(text) for text in awkward):
+    if not any(_matches(text, ",").any() and _mostly_numbers(text) for text in irregular):
         return "."
     needed, doubtful = set(), []
     for text in map(_tidy, filter(is_text, table.columns)):
@@ -192,7 +191,7 @@ def _profile(table: Table, header: str) -> np.ndarray | None:
             f"where {table.place(first(filled))} has {channels}",
         )
     place = f"{table.name}, profile {header!r}"
-    limits.check_limit(place, len(column) * channels, limits.VALUES, "values")
+    check_limit(place, len(column) * channels, MAX_VALUES, "values")
     flat = floats(pc.list_flatten(column))
     profile = np.full((len(column), channels), np.nan, flat.dtype)
     profile[filled] = flat.reshape(-1, channels)

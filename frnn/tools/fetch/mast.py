@@ -26,7 +26,7 @@ SoftwareX 27 (2024) 101869, https://doi.org/10.1016/j.softx.2024.101869
 NOTICE_FILE = "FAIR-MAST-LICENCE.txt"
 MAX_SHOTS = 100_000
 _CONNECTIONS = 8
-_PATIENCE = 8
+_MAX_UNREACHABLE = 8
 """After so many shots in a row for which the server could not be reached, the rest are left."""
 
 Wanted = Mapping[str, Sequence[str]]
@@ -93,7 +93,7 @@ def fetch_shots(
                 outcome = job.result()
                 failures = failures + 1 if outcome.unreachable else 0
                 yield outcome
-                if failures >= _PATIENCE:
+                if failures >= _MAX_UNREACHABLE:
                     return
         finally:
             client.stop()

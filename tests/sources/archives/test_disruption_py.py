@@ -8,8 +8,9 @@ import xarray as xr
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import ReadOptions, open_source
-from frnn.sources.archives import open_archive
+from frnn.sources.archives.recognise import open_archive
+from frnn.sources.recognise import open_source
+from frnn.sources.source import ReadOptions
 
 CLEAN, DISRUPTIVE = 1150805013, 1150805012
 TIME = np.float32([0.1, 0.12, 0.14, 0.16])

@@ -9,8 +9,8 @@ import xarray as xr
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ShotId
-from frnn.sources import ReadOptions
-from frnn.sources.archives import open_archive
+from frnn.sources.archives.recognise import open_archive
+from frnn.sources.source import ReadOptions
 from tests.sources.archives import mast_files
 
 SHOT = ShotId("mast", 30420)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import ReadOptions
-from frnn.sources.archives import open_archive
+from frnn.sources.archives.recognise import open_archive
+from frnn.sources.source import ReadOptions
 
 TIME = np.arange(20) / 100
 IP = np.where(np.arange(20) == 3, -9e40, -1e6)

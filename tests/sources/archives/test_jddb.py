@@ -6,8 +6,8 @@ import pytest
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import ReadOptions
-from frnn.sources.archives import open_archive
+from frnn.sources.archives.recognise import open_archive
+from frnn.sources.source import ReadOptions
 from tests.sources.archives import mast_files
 
 OPTIONS = ReadOptions(machine="jtext")

@@ -10,7 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from frnn.primitives.errors import InputError
-from frnn.sources import ReadOptions, find_column, open_source, read_table
+from frnn.sources.recognise import open_source
+from frnn.sources.source import ReadOptions
+from frnn.sources.tables.load import read_table
+from frnn.sources.tables.table import find_column
 
 CLEAN = """\
 shot,time,time_until_disrupt,ip,n_e

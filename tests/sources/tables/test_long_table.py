@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import Columns, ReadOptions, open_frame, open_source
-from frnn.sources.tables import limits
+from frnn.sources.recognise import open_source
+from frnn.sources.source import Columns, ReadOptions
+from frnn.sources.tables.long_table import open_frame
 
 NAN = np.nan
 
@@ -229,10 +230,12 @@ def test_a_parquet_list_column_is_a_profile(tmp_path):
     assert_array_equal(profile.values, [[2, 2], [NAN, NAN], [5, NAN]])
 
 
-@pytest.mark.parametrize("limit", ["COLUMNS", "VALUES", "SHOTS"])
-def test_limits(tmp_path, monkeypatch, limit):
+@pytest.mark.parametrize(
+    ("module", "limit"), [("load", "COLUMNS"), ("load", "VALUES"), ("long_table", "SHOTS")]
+)
+def test_limits(tmp_path, monkeypatch, module, limit):
     table(shot=[1, 2, 3]).to_parquet(tmp_path / "shots")
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(f"frnn.sources.tables.{module}.MAX_{limit}", 2)
     with pytest.raises(InputError, match=f"{limit.lower()}, and the limit is 2"):
         open_source(tmp_path / "shots", ReadOptions())
 

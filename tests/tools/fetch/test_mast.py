@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import frnn
 from frnn.cli.fetch import app
 from frnn.primitives.errors import InputError
-from frnn.sources import ReadOptions
-from frnn.sources.archives import open_archive
+from frnn.sources.archives.recognise import open_archive
+from frnn.sources.source import ReadOptions
 from frnn.tools.fetch.client import Client, FetchError
 from frnn.tools.fetch.mast import NOTICE, NOTICE_FILE, check_address, fetch_shots, parse_shots
 from tests.primitives.full_disk import full_disk

@@ -1,4 +1,4 @@
-"""Tables whose columns already have types: pandas frames and Parquet files."""
+"""Loading a table from a data frame or a file. A file's first bytes decide its format."""
 
 from pathlib import Path
 
@@ -8,14 +8,65 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from frnn.primitives.errors import InputError
-from frnn.sources.tables import limits
-from frnn.sources.tables.table import Table
+from frnn.sources.tables.bookkeeping import merge_columns
+from frnn.sources.tables.delimited import Finder, read_delimited
+from frnn.sources.tables.layout import find_layout
+from frnn.sources.tables.table import MAX_COLUMNS, MAX_VALUES, Table, check_limit
 from frnn.sources.tables.values import parse_cells
+
+NOT_TABLES = {
+    b"\x89HDF": "an HDF5 or netCDF file",
+    b"CDF\x01": "a netCDF file",
+    b"CDF\x02": "a netCDF file",
+    b"PK\x03\x04": "a spreadsheet or a zip archive",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\x93NUMPY": "a NumPy array",
+    b"ARROW1": "an Arrow file",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"\xfd7zXZ": "xz-compressed",
+    b"\x28\xb5\x2f\xfd": "zstd-compressed",
+    b"BZh9": "bzip2-compressed",
+    b"version https://git-lfs": "a Git LFS pointer, not the data",
+}
+
+
+def read_table(path: Path, decimal: str | None = None) -> pd.DataFrame:
+    """Any table as people save it: columns of numbers as numbers, and the rest as text.
+
+    The index is named "line" (text, from 1) or "row" (Parquet, from 0), so that a message can
+    say `f"{frame.index.name} {label}"`. Headers keep their case and unit; see `find_column`.
+    """
+    table, _ = merge_columns(load_table(path, decimal))
+    return table.to_frame()
+
+
+def load_table(path: Path, decimal: str | None, find: Finder = find_layout) -> Table:
+    """`find` decides the delimiter and the header, if the file is text."""
+    try:
+        start = _first_bytes(path)
+        for signature, kind in NOT_TABLES.items():
+            if start.startswith(signature):
+                raise InputError(f"{path}: is {kind}; tables are read from CSV or Parquet")
+        if start.startswith(b"PAR1"):
+            return read_parquet(path, decimal)
+        return read_delimited(path, decimal, find)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
+
+
+def _first_bytes(path: Path) -> bytes:
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if not path.is_file():
+        raise InputError(f"{path}: is {'a folder, ' if path.is_dir() else ''}not a regular file")
+    with path.open("rb") as file:
+        return file.read(64)
 
 
 def read_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:
     """Named levels of the index count as columns, as after `set_index(["shot", "time"])`."""
-    limits.check_limit(name, frame.shape[1], limits.COLUMNS, "columns")
+    check_limit(name, frame.shape[1], MAX_COLUMNS, "columns")
     named = [
         (level, frame.index.get_level_values(i))
         for i, level in enumerate(frame.index.names)
@@ -75,8 +126,8 @@ def read_parquet(path: Path, decimal: str | None) -> Table:
     with path.open("rb") as stream:
         try:
             file = pq.ParquetFile(stream)
-            limits.check_limit(name, file.metadata.num_columns, limits.COLUMNS, "columns")
-            limits.check_limit(name, _values(file.metadata), limits.VALUES, "values")
+            check_limit(name, file.metadata.num_columns, MAX_COLUMNS, "columns")
+            check_limit(name, _values(file.metadata), MAX_VALUES, "values")
             table = file.read()
             table.validate(full=True)
             headers = table.column_names

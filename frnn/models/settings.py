@@ -5,9 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from frnn.models.lookup import built_in_names
+from frnn.models.targets import TARGETS
 from frnn.primitives.settings import Settings
 
-BASELINES = ("threshold", "svm", "forest", "boosting", "mlp", "neighbours")
+NETWORKS, BASELINES = built_in_names("networks"), built_in_names("baselines")
+BASELINES = tuple(name for name in BASELINES if name not in ("base", "fitting", "step"))
 
 
 class BaselineSettings(Settings):
@@ -27,8 +30,6 @@ class BaselineSettings(Settings):
     direction: Literal["above", "below"] | None = None
     """The dangerous side of the threshold. None chooses likewise."""
 
-
-NETWORKS = ("lstm", "gru", "tcn", "lru")
 
 _Scalar = Annotated[int | float | bool | str, Field(union_mode="left_to_right")]
 _USUAL_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
@@ -88,7 +89,7 @@ class ModelSettings(Settings):
 
 
 class TargetSettings(Settings):
-    type: Literal["binary", "hinge", "maxhinge", "ttd", "ttdinv", "ttdlinear", "hazard"] = "binary"
+    type: str = "binary"
     warning: float | None = Field(None, gt=0)
     """Steps less than this many seconds before a disruption are positive.
 
@@ -105,3 +106,10 @@ class TargetSettings(Settings):
     """Within that loss, of peaks that come too early."""
     cause_weight: float = Field(0.0, ge=0)
     """Of a second head that names the cause; zero leaves it out."""
+
+    @field_validator("type")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in TARGETS:
+            raise ValueError(f"should be one of {', '.join(TARGETS)}")
+        return name

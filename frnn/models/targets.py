@@ -1,123 +1,158 @@
-"""What a network's output is trained to mean, as functions of the lead: seconds to the disruption.
+"""What a network's output is trained to mean: one class for each `target.type`.
 
-The lead is infinite throughout a clean shot. Under every target, higher means more dangerous.
+A target is a function of the lead, the seconds to the disruption, which is infinite throughout a
+clean shot. Under every target a higher score is more dangerous.
+
+Configurations take their choices from here and must load without JAX. So this file does not import
+it: each method takes `jax.numpy` from the array that it is given.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.models.settings import TargetSettings
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from frnn.models.settings import TargetSettings
+
+TARGETS: dict[str, type[Target]] = {}
 
 UNKNOWN_CAUSE = -1
 
-_USUAL_HORIZONS = (0.25, 0.5, 2.0)
-
-# Of u, the lead as a share of the warning time and at most 1. The offsets keep them of order one.
-_REGRESSIONS = {
-    "ttd": lambda u: -jnp.log10(u + 0.01),
-    "ttdinv": lambda u: 0.25 / (u + 0.1),
-    "ttdlinear": lambda u: 1 - u,
-}
-
 
 class Truth(NamedTuple):
-    """Of a patch; each (time, batch)."""
+    """The labels of a patch. Each is (time, batch)."""
 
-    lead: jax.Array
-    first: jax.Array
-    weight: jax.Array
-    """Of each step's shot; zero where masked."""
-    cause: jax.Array
-    """int32, counting in `Objective.causes`, or UNKNOWN_CAUSE."""
+    lead: Array
+    first: Array
+    """Whether a shot begins at this time step."""
+    weight: Array
+    """The sample weight of the shot, or zero in padding."""
+    cause: Array
+    """An int32 index into `Objective.causes`, or UNKNOWN_CAUSE."""
 
 
 @dataclass(frozen=True)
-class Objective:
-    """A network's outputs are those of the target, then one for each cause."""
+class Target(ABC):
+    """A subclass with a `name` is a choice of `target.type`. It has one output for each horizon."""
 
-    target: TargetSettings
-    causes: tuple[str, ...] = ()
+    settings: TargetSettings
+
+    reads: ClassVar[tuple[str, ...]] = ()
+    """The keys of `target` that it uses, beyond those that every target does."""
+    is_probability: ClassVar[bool] = False
+    """Whether the score is the probability of a disruption within the warning time."""
+    reports_horizons: ClassVar[bool] = False
+    """Whether predictions gain a column for each horizon."""
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name:
+            TARGETS[name] = cls
 
     @property
     def warning(self) -> float:
-        assert self.target.warning is not None, "a resolved configuration has a warning time"
-        return self.target.warning
+        assert self.settings.warning is not None, "a resolved configuration has a warning time"
+        return self.settings.warning
 
     @property
     def horizons(self) -> tuple[float, ...]:
-        """The leads, in rising order, that the target tells apart."""
-        if self.target.type != "hazard":
-            return (self.warning,)
-        others = self.target.horizons or [share * self.warning for share in _USUAL_HORIZONS]
+        """The leads that it tells apart, in rising order. One of them is the warning time."""
+        return (self.warning,)
+
+    def scores(self, outputs: Array) -> Array:
+        """From the network's outputs (..., horizons) to the score at each horizon."""
+        return outputs
+
+    @abstractmethod
+    def losses(self, outputs: Array, positive: Array, truth: Truth) -> Array:
+        """From outputs (time, batch, horizons) to the loss at each time step, (time, batch).
+
+        `positive` says where the lead is under the warning time.
+        """
+
+
+class Binary(Target, name="binary"):
+    """Cross-entropy, written as a discrete-time hazard with a single horizon.
+
+    Output k is the log-odds of disrupting by horizon k, having lasted to the one before.
+    """
+
+    is_probability = True
+
+    def scores(self, outputs: Array) -> Array:
+        jnp = outputs.__array_namespace__()
+        return -jnp.expm1(-jnp.cumsum(jnp.logaddexp(outputs, 0), axis=-1))
+
+    def losses(self, outputs: Array, positive: Array, truth: Truth) -> Array:
+        jnp, lead = outputs.__array_namespace__(), truth.lead[..., None]
+        ends = jnp.array([-jnp.inf, *self.horizons])[None, None] - TIME_TOLERANCE
+        at_risk, happens = lead >= ends[..., :-1], lead < ends[..., 1:]
+        return jnp.sum(at_risk * jnp.logaddexp(jnp.where(happens, -outputs, outputs), 0), axis=-1)
+
+
+class Hazard(Binary, name="hazard"):
+    reads = ("horizons",)
+    reports_horizons = True
+
+    @property
+    def horizons(self) -> tuple[float, ...]:
+        others = self.settings.horizons or [share * self.warning for share in (0.25, 0.5, 2.0)]
         return tuple(sorted({self.warning, *others}))
 
-    @property
-    def outputs(self) -> int:
-        return len(self.horizons) + len(self.causes)
 
-    @property
-    def is_probability(self) -> bool:
-        """Whether a score is the chance of a disruption within the warning time."""
-        return self.target.type in ("binary", "hazard")
-
-    def danger(self, outputs: jax.Array) -> jax.Array:
-        """The score before it is squashed to a probability, or nearly so under the hazard."""
-        return jax.nn.logsumexp(outputs[..., : self.horizons.index(self.warning) + 1], axis=-1)
-
-    def readings(self, outputs: jax.Array) -> jax.Array:
-        """Outputs as they are shown and averaged: one for each horizon, then for each cause."""
-        risk, causes = jnp.split(outputs, [len(self.horizons)], axis=-1)
-        if self.is_probability:
-            risk = -jnp.expm1(-jnp.cumsum(jax.nn.softplus(risk), axis=-1))
-        return jnp.concatenate([risk, jax.nn.softmax(causes) if self.causes else causes], axis=-1)
-
-    def loss(self, outputs: jax.Array, truth: Truth) -> jax.Array:
-        """Summed over the steps of outputs (time, batch, outputs)."""
-        risk, causes = jnp.split(outputs, [len(self.horizons)], axis=-1)
-        positive = truth.lead < self.warning - TIME_TOLERANCE
-        losses = self._step_losses(risk, positive, truth)
-        losses *= jnp.where(positive, self.target.positive_weight, 1.0)
-        if self.causes:
-            named = jax.nn.one_hot(truth.cause, len(self.causes))  # all zero where unknown
-            surprise = -jnp.sum(named * jax.nn.log_softmax(causes), axis=-1)
-            losses += self.target.cause_weight * positive * surprise
-        counted = (truth.weight > 0) & (truth.lead >= self.target.ignore_last - TIME_TOLERANCE)
-        return jnp.sum(truth.weight * losses, where=counted)
-
-    def _step_losses(self, risk: jax.Array, positive: jax.Array, truth: Truth) -> jax.Array:
-        kind, output = self.target.type, risk[..., 0]
-        if kind in _REGRESSIONS:
-            return (output - _REGRESSIONS[kind](jnp.clip(truth.lead / self.warning, 0, 1))) ** 2
-        if self.is_probability:
-            return _hazard_losses(risk, truth.lead, self.horizons)
-        hinge = jax.nn.relu(1 - jnp.where(positive, output, -output))
-        return hinge * _peak_shares(output, truth) if kind == "maxhinge" else hinge
+class Hinge(Target, name="hinge"):
+    def losses(self, outputs: Array, positive: Array, truth: Truth) -> Array:
+        jnp, output = outputs.__array_namespace__(), outputs[..., 0]
+        shortfall = 1 - jnp.where(positive, output, -output)
+        return jnp.where(shortfall <= 0, 0, shortfall)
 
 
-def _pieces(first: jax.Array) -> jax.Array:
-    """Numbers, under `first.size`, that tell apart the shots of a patch (time, batch)."""
-    length, batch = first.shape
-    return jnp.cumsum(first.at[0].set(False), axis=0) + length * jnp.arange(batch)[None]
+class MaxHinge(Hinge, name="maxhinge"):
+    """Within a patch, the weight of all of a shot's time steps goes to its highest one."""
+
+    def losses(self, outputs: Array, positive: Array, truth: Truth) -> Array:
+        jnp, (length, batch) = outputs.__array_namespace__(), truth.first.shape
+        # Each shot of the patch gets a number under length * batch.
+        shot = jnp.cumsum(truth.first.at[0].set(False), axis=0) + length * jnp.arange(batch)[None]
+        live = truth.weight > 0
+        output = jnp.where(live, outputs[..., 0], -jnp.inf)
+        highest = live & (output == jnp.full(shot.size, -jnp.inf).at[shot].max(output)[shot])
+        steps, ties = (jnp.zeros(shot.size).at[shot].add(marks)[shot] for marks in (live, highest))
+        return super().losses(outputs, positive, truth) * (highest * steps / jnp.maximum(ties, 1))
 
 
-def _hazard_losses(logits: jax.Array, lead: jax.Array, horizons: tuple[float, ...]) -> jax.Array:
-    """Output k is the log-odds of disrupting by horizon k, having lasted to the one before.
+class Regression(Target):
+    """Least squares against a function of u, the lead over the warning time and at most 1."""
 
-    With a single horizon this is plain cross-entropy.
-    """
-    ends = jnp.array([-jnp.inf, *horizons])[None, None] - TIME_TOLERANCE
-    at_risk, happens = lead[..., None] >= ends[..., :-1], lead[..., None] < ends[..., 1:]
-    return jnp.sum(at_risk * jax.nn.softplus(jnp.where(happens, -logits, logits)), axis=-1)
+    @abstractmethod
+    def label(self, u: Array) -> Array:
+        """Falls as u rises, and is of order one."""
+
+    def losses(self, outputs: Array, positive: Array, truth: Truth) -> Array:
+        return (outputs[..., 0] - self.label((truth.lead / self.warning).clip(0, 1))) ** 2
 
 
-def _peak_shares(output: jax.Array, truth: Truth) -> jax.Array:
-    """Put the weight of all of a shot's steps in the patch on its highest one."""
-    piece, live = _pieces(truth.first), truth.weight > 0
-    output = jnp.where(live, jax.lax.stop_gradient(output), -jnp.inf)
-    highest = live & (output == jnp.full(piece.size, -jnp.inf).at[piece].max(output)[piece])
-    steps, peaks = (jnp.zeros(piece.size).at[piece].add(marks)[piece] for marks in (live, highest))
-    return highest * steps / jnp.maximum(peaks, 1)
+class Ttd(Regression, name="ttd"):
+    def label(self, u: Array) -> Array:
+        return -u.__array_namespace__().log10(u + 0.01)
+
+
+class TtdInv(Regression, name="ttdinv"):
+    def label(self, u: Array) -> Array:
+        return 0.25 / (u + 0.1)
+
+
+class TtdLinear(Regression, name="ttdlinear"):
+    def label(self, u: Array) -> Array:
+        return 1 - u
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Objective":
+        raise AttributeError(name)
+    return __import__("importlib").import_module("frnn.models.objective").Objective

@@ -171,7 +171,7 @@ def test_dropout_follows_its_key_and_is_off_without_one():
     [
         ("absent:Net", "PYTHONPATH"),
         ("os:getpid", "subclass"),
-        ("frnn.models.networks:Lsdm", "has no 'Lsdm'; did you mean 'Lstm'"),
+        ("frnn.models.networks.lstm:Lsdm", "has no 'Lsdm'; did you mean 'Lstm'"),
     ],
 )
 def test_only_a_network_can_be_plugged_in(name, cause):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from frnn.evaluate import AlarmSettings
-from frnn.models.ranking import Ranking
+from frnn.models.objective import Objective, Ranking
 from frnn.models.settings import TargetSettings
-from frnn.models.targets import UNKNOWN_CAUSE, Objective, Truth
+from frnn.models.targets import UNKNOWN_CAUSE, Truth
 
 INF = np.inf
 
@@ -16,7 +16,7 @@ def objective(kind, causes=(), **keys):
 
 
 def loss(objective, outputs, lead, first=False, weight=1.0, cause=UNKNOWN_CAUSE):
-    """Of one lane."""
+    """Of one batch row."""
     columns = (
         jnp.broadcast_to(jnp.array(part), len(lead))[:, None]
         for part in (lead, first, weight, cause)
@@ -38,7 +38,7 @@ def test_a_masked_step_counts_for_nothing_even_if_it_is_nan():
     assert loss(objective("hinge"), [0, np.nan], [INF, INF], weight=[2.0, 0]) == 2
 
 
-def test_maxhinge_judges_each_shot_in_the_patch_by_its_highest_step():
+def test_maxhinge_scores_each_shot_in_the_patch_by_its_highest_step():
     first = [True, False, False, True, False, False]
     outputs, lead = [-3, 0.5, 0, 0, 0.25, 9], [INF, INF, INF, 0.2, 0.05, 0]
     weight = [1.0] * 5 + [0]
@@ -80,7 +80,7 @@ def test_the_last_moments_can_be_ignored():
 
 
 def test_ranking_matches_a_case_worked_by_hand():
-    # One lane holds a disruptive shot and a clean one; the other, a clean one and masked rows.
+    # One batch row holds a disruptive shot and a clean one; the other, a clean one and padding.
     lead = [[0.3, 0.1, 0.01, INF], [INF, INF, 0.1, 0.1]]
     output = [[1.0, 2.0, 9.0, 0.5], [-1.0, -1.0, 9.0, 9.0]]
     first = [[True, False, False, True], [True, False, True, True]]

@@ -1,1 +1,1 @@
-"""Predictors that are no networks, to measure the networks against."""
+"""Simpler models to compare the networks with, one to a file. Files named _* are shared code."""

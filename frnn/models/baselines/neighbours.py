@@ -1,80 +1,100 @@
-"""Distance-weighted k nearest neighbours among remembered moments of the training shots."""
+"""Distance-weighted k nearest neighbours among stored time steps of the training shots.
 
-from collections.abc import Iterable, Sequence
+The weights call those time steps' scaled features `moments`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from frnn.models.baselines.base import (
-    Arrays,
-    Example,
-    Layout,
-    Task,
-    check_indices,
-    check_layout,
-    columns,
-    described,
-    map_rows,
-)
-from frnn.models.baselines.features import levels_and_changes, scaled, scaling
-from frnn.models.baselines.sample import draw
+from frnn.models.baseline import Arrays, Example, Layout, Task
+from frnn.models.baselines._features import FeatureBaseline, map_rows, scaled, scaling
+from frnn.primitives.errors import InputError
 
 _Found = tuple[jax.Array, jax.Array]
 
-_SAMPLES = 20_000
 _BLOCK = 8192
-"""Remembered moments compared at once."""
+"""How many stored time steps are compared at once."""
 _SPARE = 16
 """Candidates beyond k, since the fast distances that find them are rounded."""
-_LAYOUT: Layout = {
-    "centre": (np.float32, "columns"),
-    "gain": (np.float32, "columns"),
-    "moments": (np.float32, "moments columns"),
-    "positive": (np.bool_, "moments"),
-    "time": (np.float64, "moments"),
-    "lead": (np.float64, "moments"),  # negative in a clean shot
-    "shot": (np.int64, "moments"),
-    "machines": (np.bytes_, "shots"),
-    "numbers": (np.int64, "shots"),
-}
 
 
-def fit(task: Task, examples: Iterable[Example], seed: int) -> Arrays:
-    size = task.settings.samples or _SAMPLES
-    sample, shots = draw(task, examples, levels_and_changes, size, seed)
-    weights = scaling(sample.rows)
-    return weights | {
-        "moments": scaled(sample.rows, weights),
-        "positive": sample.positive,
-        "time": sample.time,
-        "lead": np.where(np.isfinite(sample.lead), sample.lead.clip(0), -1),
-        "shot": sample.shot,
-        "machines": np.array([shot.machine.encode() for shot in shots]),
-        "numbers": np.array([shot.number for shot in shots], np.int64),
+class Neighbours(FeatureBaseline):
+    """The score is the share of positives among the k nearest, weighted by inverse distance."""
+
+    reads = ("samples", "differences", "neighbours")
+    default_samples = 20_000
+    layout: ClassVar[Layout] = {
+        "centre": (np.float32, "columns"),
+        "gain": (np.float32, "columns"),
+        "moments": (np.float32, "moments columns"),
+        "positive": (np.bool_, "moments"),
+        "time": (np.float64, "moments"),
+        "lead": (np.float64, "moments"),  # negative in a clean shot
+        "shot": (np.int64, "moments"),
+        "machines": (np.bytes_, "shots"),
+        "numbers": (np.int64, "shots"),
     }
+    export_obstacle = (
+        "the neighbours baseline searches the training shots that it remembers, and cannot "
+        "be exported; it streams in Python, and every other model exports"
+    )
+
+    def fit(self, examples: Iterable[Example], seed: int) -> Arrays:
+        sample, shots = self.sample(examples, seed)
+        weights = scaling(sample.rows)
+        return weights | {
+            "moments": scaled(sample.rows, weights),
+            "positive": sample.positive,
+            "time": sample.time,
+            "lead": np.where(np.isfinite(sample.lead), sample.lead.clip(0), -1),
+            "shot": sample.shot,
+            "machines": np.array([shot.machine.encode() for shot in shots]),
+            "numbers": np.array([shot.number for shot in shots], np.int64),
+        }
+
+    def check(self, weights: Arrays) -> None:
+        super().check(weights)
+        self.check_indices(weights, "shot", len(weights["numbers"]))
+
+    def score_steps(
+        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
+    ) -> np.ndarray:
+        """Scaled in NumPy, as in the fit, so that a stored time step is at distance 0 exactly."""
+        rows = (scaled(piece, weights) for piece in self.feature_pieces(inputs))
+        memory = weights["moments"], weights["positive"]
+        return map_rows(_vote, memory, rows, devices, self.task.settings.neighbours)
+
+    def decide(self, weights: Arrays, rows: Any) -> jax.Array:
+        memory = jnp.asarray(weights["moments"]), jnp.asarray(weights["positive"])
+        return _vote(self.task.settings.neighbours, memory, scaled(rows, weights))
 
 
-def score(
-    task: Task, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-) -> np.ndarray:
-    """The positive share of the k nearest moments, each weighing the inverse of its distance."""
-    _check(task, weights)
-    rows = (scaled(piece, weights) for piece in described(task, levels_and_changes, inputs))
-    memory = weights["moments"], weights["positive"]
-    return map_rows(vote, memory, rows, devices, min(task.settings.neighbours, len(memory[0])))
-
-
-def nearest_shots(
-    task: Task, weights: Arrays, inputs: np.ndarray, step: int, devices: Sequence[jax.Device]
+def similar_moments(
+    task: Task,
+    weights: Mapping[str, Any],
+    inputs: np.ndarray,
+    step: int,
+    count: int,
+    devices: Sequence[jax.Device],
 ) -> pd.DataFrame:
-    """Every remembered shot at its moment most like this one, nearest first."""
-    _check(task, weights)
-    moment = scaled(levels_and_changes(task, inputs, np.array([step])), weights)
-    distance = map_rows(_distance, moment, [weights["moments"]], devices)
+    """The `count` training shots that came closest to one time step of a shot, nearest first."""
+    if task.type != "neighbours":
+        raise InputError(f"only model.type=neighbours remembers its shots, not {task.type}")
+    if not 0 <= step < len(inputs):
+        raise InputError(f"step {step} is outside the shot, which has {len(inputs)} steps")
+    if count < 1:
+        raise InputError(f"count should be at least 1, not {count}")
+    baseline = Neighbours(task)
+    weights = baseline.checked(weights)
+    row = scaled(baseline.features(inputs, np.array([step])), weights)
+    distance = map_rows(_distance, row, [weights["moments"]], devices)
     order = distance.argsort(kind="stable")
-    best = order[np.sort(np.unique(weights["shot"][order], return_index=True)[1])]
+    best = order[np.sort(np.unique(weights["shot"][order], return_index=True)[1])][:count]
     shot, lead = weights["shot"][best], weights["lead"][best]
     return pd.DataFrame(
         {
@@ -87,13 +107,9 @@ def nearest_shots(
     )
 
 
-def _check(task: Task, weights: Arrays) -> None:
-    check_layout(task, weights, _LAYOUT, columns=columns(task, levels_and_changes))
-    check_indices(task, weights, "shot", len(weights["numbers"]))
-
-
-def vote(memory: tuple[jax.Array, jax.Array], rows: jax.Array, k: int) -> jax.Array:
+def _vote(k: int, memory: tuple[jax.Array, jax.Array], rows: jax.Array) -> jax.Array:
     moments, positive = memory
+    k = min(k, len(moments))
     candidates = _search(moments, rows, min(k + _SPARE, len(moments)))
     closeness, places = jax.lax.top_k(-_distance(rows[:, None], moments[candidates]), k)
     votes = positive[jnp.take_along_axis(candidates, places, axis=1)]

@@ -3,20 +3,15 @@
 import importlib
 from typing import TypeGuard
 
+from frnn.models.lookup import built_in_class
 from frnn.models.network import Network
-from frnn.models.networks.gru import Gru
-from frnn.models.networks.lru import Lru
-from frnn.models.networks.lstm import Lstm
-from frnn.models.networks.tcn import Tcn
 from frnn.primitives.errors import InputError, suggest
-
-_OURS: dict[str, type[Network]] = {"lstm": Lstm, "gru": Gru, "tcn": Tcn, "lru": Lru}
 
 
 def network_class(name: str) -> type[Network]:
     """One of ours, or a user's as `module:Class`."""
-    if name in _OURS:
-        return _OURS[name]
+    if ":" not in name:
+        return built_in_class("networks", name)
     module, _, attribute = name.partition(":")
     try:
         loaded = importlib.import_module(module)

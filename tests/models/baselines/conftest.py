@@ -4,8 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from frnn.models.baselines.base import Example, Task
-from frnn.models.baselines.fitting import fit_baseline
+from frnn.models.baseline import Example, Task, make_baseline
 from frnn.models.settings import BaselineSettings
 from frnn.primitives.hdf5 import read_arrays, write_arrays
 from frnn.primitives.shot import ShotId, Signal
@@ -38,22 +37,22 @@ def unseen():
 
 
 @pytest.fixture(scope="session")
-def make_task():
-    def make(kind, warning=0.12, **keys):
+def baseline_of():
+    def make(kind, warning=0.12, signals=SIGNALS, dt=DT, **keys):
         settings = BaselineSettings(**{"trees": 20, "neighbours": 7} | keys)
-        return Task(kind, settings, SIGNALS, DT, warning, min_warning=0.03)
+        return make_baseline(Task(kind, settings, signals, dt, warning, min_warning=0.03))
 
     return make
 
 
 @pytest.fixture(scope="session")
-def fitted(make_task, training, tmp_path_factory):
-    """The task and the weights of each kind of baseline, as read back from a file."""
+def fitted(baseline_of, training, tmp_path_factory):
+    """Each kind of baseline with its weights, as read back from a file."""
 
     @functools.cache
     def fit(kind):
         with h5py.File(tmp_path_factory.mktemp(kind) / "weights.h5", "w") as file:
-            write_arrays(file, fit_baseline(make_task(kind), iter(training), seed=0))
-            return make_task(kind), read_arrays(file)
+            write_arrays(file, baseline_of(kind).fit(iter(training), seed=0))
+            return baseline_of(kind), read_arrays(file)
 
     return fit

@@ -4,7 +4,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import frnn
-from frnn.models.baselines.fitting import fit_baseline, score_baseline
 from frnn.models.settings import BASELINES
 from frnn.primitives.errors import InputError
 from tests import synthetic
@@ -12,8 +11,8 @@ from tests import synthetic
 each_baseline = pytest.mark.parametrize("kind", BASELINES)
 
 
-def scores(task, weights, shots):
-    return score_baseline(task, weights, shots, jax.devices())
+def scores(baseline, weights, shots):
+    return [score[:, 0] for score in baseline.score(weights, shots, jax.devices())]
 
 
 @each_baseline
@@ -33,6 +32,19 @@ def test_neither_later_steps_nor_other_shots_change_a_score(kind, fitted, unseen
     assert scores(*fitted(kind), []) == []
 
 
+@each_baseline
+def test_a_time_step_at_a_time_gives_the_scores_of_whole_shots(kind, fitted, unseen):
+    baseline, weights = fitted(kind)
+    shots, stage = [shot.inputs for shot in unseen[:2]], baseline.stage(weights)
+    first = np.concatenate([np.arange(len(shot)) == 0 for shot in shots])
+    with jax.default_matmul_precision("highest"):
+        _, stepped = jax.lax.scan(
+            lambda state, now: stage.advance(state, *now), stage.state, (np.vstack(shots), first)
+        )
+    whole = np.vstack(baseline.score(weights, shots, jax.devices()))
+    np.testing.assert_allclose(stepped, whole, atol=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["boosting", "neighbours"])
 def test_a_run_predicts_from_its_folder_what_it_scored_in_training(kind, shots_csv, tmp_path):
     keys = {"model.type": kind, "model.baseline.trees": 10, "model.baseline.samples": 300}
@@ -44,15 +56,15 @@ def test_a_run_predicts_from_its_folder_what_it_scored_in_training(kind, shots_c
 
 @pytest.mark.parametrize("kind", ["forest", "boosting", "mlp"])
 def test_the_seed_decides_the_fit(kind, fitted, training):
-    task, weights = fitted(kind)
-    np.testing.assert_equal(fit_baseline(task, training, seed=0), weights)
-    other = fit_baseline(task, training, seed=1)
+    baseline, weights = fitted(kind)
+    np.testing.assert_equal(baseline.fit(training, seed=0), weights)
+    other = baseline.fit(training, seed=1)
     assert not all(np.array_equal(other[name], weights[name]) for name in weights)
 
 
 @each_baseline
 def test_damaged_and_foreign_weights_are_refused(kind, fitted, unseen):
-    task, weights = fitted(kind)
+    baseline, weights = fitted(kind)
     damaged = [fitted("mlp" if kind == "svm" else "svm")[1]]
     for name, array in weights.items():
         damaged.append({key: weights[key] for key in weights.keys() - {name}})
@@ -65,32 +77,32 @@ def test_damaged_and_foreign_weights_are_refused(kind, fitted, unseen):
             damaged.append(weights | {name: array[:-1]})
     for wrong in damaged:
         with pytest.raises(InputError, match=f"damaged, or is no {kind}"):
-            scores(task, wrong, [unseen[0].inputs])
+            scores(baseline, wrong, [unseen[0].inputs])
 
 
 def test_a_tree_with_a_loop_is_refused(fitted, unseen):
-    task, weights = fitted("forest")
+    baseline, weights = fitted("forest")
     children = weights["children"].copy()
     children[1] = 0
     with pytest.raises(InputError, match="loop"):
-        scores(task, weights | {"children": children}, [unseen[0].inputs])
+        scores(baseline, weights | {"children": children}, [unseen[0].inputs])
 
 
 @each_baseline
-def test_clean_shots_alone_are_refused(kind, make_task, training):
+def test_clean_shots_alone_are_refused(kind, baseline_of, training):
     with pytest.raises(InputError, match="disrupt"):
-        fit_baseline(make_task(kind), training[::2], seed=0)
+        baseline_of(kind).fit(training[::2], seed=0)
 
 
-def test_the_svm_needs_shots_to_hold_out(make_task, training):
+def test_the_svm_needs_shots_to_hold_out(baseline_of, training):
     with pytest.raises(InputError, match="more training shots"):
-        fit_baseline(make_task("svm"), training[:2], seed=0)
+        baseline_of("svm").fit(training[:2], seed=0)
 
 
-def test_the_threshold_chooses_only_what_is_left_open(make_task, training):
+def test_the_threshold_chooses_only_what_is_left_open(baseline_of, training):
     def watched(**keys):
-        task = make_task("threshold", **keys)
-        return scores(task, fit_baseline(task, training, seed=0), [inputs])[0]
+        baseline = baseline_of("threshold", **keys)
+        return scores(baseline, baseline.fit(training, seed=0), [inputs])[0]
 
     inputs = training[1].inputs
     np.testing.assert_array_equal(watched(), -inputs[:, 15])

@@ -2,15 +2,19 @@ import jax
 import numpy as np
 import pytest
 
-from frnn.models.baselines.features import levels_and_changes, scaled
-from frnn.models.baselines.fitting import similar_moments
+from frnn.models.baselines._features import scaled
+from frnn.models.baselines.neighbours import similar_moments
 from frnn.primitives.errors import InputError
+
+
+def similar(baseline, weights, inputs, step, count):
+    return similar_moments(baseline.task, weights, inputs, step, count, jax.devices())
 
 
 @pytest.mark.parametrize("index", [4, 5])
 def test_a_remembered_moment_finds_itself_first(index, fitted, training):
     shot = training[index]
-    table = similar_moments(*fitted("neighbours"), shot.inputs, 20, 3, jax.devices())
+    table = similar(*fitted("neighbours"), shot.inputs, 20, 3)
     assert list(table) == ["machine", "shot", "time", "time_until_disrupt", "distance"]
     assert len(table) == 3
     lead = shot.lead[20] if index % 2 else np.nan
@@ -18,13 +22,13 @@ def test_a_remembered_moment_finds_itself_first(index, fitted, training):
 
 
 def test_each_shot_appears_once_at_its_nearest_moment(fitted, training, unseen):
-    task, weights = fitted("neighbours")
-    moment = scaled(levels_and_changes(task, unseen[1].inputs, np.array([25])), weights)
+    baseline, weights = fitted("neighbours")
+    moment = scaled(baseline.features(unseen[1].inputs, np.array([25])), weights)
     nearest = {}
     for shot in training:
-        rows = levels_and_changes(task, shot.inputs, np.flatnonzero(shot.lead > 0.029))
+        rows = baseline.features(shot.inputs, np.flatnonzero(shot.lead > 0.029))
         nearest[shot.id.number] = np.linalg.norm(scaled(rows, weights) - moment, axis=1).min()
-    table = similar_moments(task, weights, unseen[1].inputs, 25, 1000, jax.devices())
+    table = similar(baseline, weights, unseen[1].inputs, 25, 1000)
     assert list(table.shot) == sorted(nearest, key=nearest.get)
     np.testing.assert_allclose(table.distance, sorted(nearest.values()), rtol=1e-5)
 
@@ -40,4 +44,4 @@ def test_each_shot_appears_once_at_its_nearest_moment(fitted, training, unseen):
 )
 def test_a_question_without_an_answer_is_refused(kind, step, count, message, fitted, unseen):
     with pytest.raises(InputError, match=message):
-        similar_moments(*fitted(kind), unseen[0].inputs, step, count, jax.devices())
+        similar(*fitted(kind), unseen[0].inputs, step, count)

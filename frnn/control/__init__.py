@@ -1,1 +1,1 @@
-"""Closing the loop on the simulated tokamak. To follow a job through the code, start at job.py."""
+"""Closed-loop control of the simulated tokamak. To follow a job, start at job.py."""

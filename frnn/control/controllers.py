@@ -1,4 +1,4 @@
-"""The learnt policy, and the reference controllers that it is compared with.
+"""The learnt policy, the reference controllers that it is compared with, and their tuning.
 
 Each is a pytree with the policy's `reset` and `act`, and is bound by the same actuators.
 """
@@ -11,13 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from frnn.control.observation import View, features
+from frnn.control.environment import Environment, Seeds
+from frnn.control.observation import Observation, features
+from frnn.control.rollouts import Controllers, roll_out
+from frnn.control.settings import TuningSettings
 from frnn.control.system import System
 
 Layers = Mapping[str, Array]
-"""Of a perceptron: "0.weight", "0.bias", "1.weight" and so on. Folders store these names."""
+"""A perceptron's arrays: "0.weight", "0.bias", "1.weight" and so on. Files store these names."""
 
 
 class Policy(NamedTuple):
@@ -25,19 +29,22 @@ class Policy(NamedTuple):
     sees_predictor: Array | bool = True
 
     def reset(self) -> None:
-        """Its only memory is the view's averages."""
+        """The policy has no memory but the observation's moving averages."""
 
-    def act(self, system: System, memory: None, view: View) -> tuple[None, Array]:
-        return None, perceptron(self.layers, inputs(system, view, self.sees_predictor))
+    def act(self, system: System, memory: None, observation: Observation) -> tuple[None, Array]:
+        return None, perceptron(self.layers, inputs(system, observation, self.sees_predictor))
 
 
-def inputs(system: System, view: View, sees_predictor: Array | bool) -> Array:
-    score, alarm = jnp.where(sees_predictor, view.score, 0), view.alarm & sees_predictor
-    return features(system.machine, view._replace(score=score, alarm=alarm))
+def inputs(system: System, observation: Observation, sees_predictor: Array | bool) -> Array:
+    score, alarm = (
+        jnp.where(sees_predictor, observation.score, 0),
+        observation.alarm & sees_predictor,
+    )
+    return features(system.machine, observation._replace(score=score, alarm=alarm))
 
 
 def perceptron(layers: Layers, x: Array) -> Array:
-    """Of one row of inputs."""
+    """Apply the layers to one row of inputs."""
     for k in range(len(layers) // 2):
         x = (jax.nn.relu(x) if k else x) @ layers[f"{k}.weight"] + layers[f"{k}.bias"]
     return x
@@ -54,12 +61,12 @@ def draw_layers(key: Array, widths: list[int]) -> Layers:
 
 
 class NoAction(NamedTuple):
-    """Follows the programme, come what may."""
+    """Always follows the programme."""
 
     def reset(self) -> None:
         return None
 
-    def act(self, system: System, memory: None, view: View) -> tuple[None, Array]:
+    def act(self, system: System, memory: None, observation: Observation) -> tuple[None, Array]:
         return None, jnp.zeros(3)
 
 
@@ -69,7 +76,7 @@ class RampDown(NamedTuple):
     at_once: ArrayLike
     """The action taken at the alarm, from which the ramp starts."""
     log_time: ArrayLike
-    """Of the seconds in which the action then falls by 1."""
+    """The logarithm of the seconds in which the action then falls by 1."""
 
     @classmethod
     def guess(cls) -> tuple["RampDown", "RampDown"]:
@@ -81,9 +88,9 @@ class RampDown(NamedTuple):
         """Seconds since the alarm."""
         return jnp.zeros(())
 
-    def act(self, system: System, since: Array, view: View) -> tuple[Array, Array]:
-        ramping = view.alarm | (since > 0)
-        # Held to a ramp: however it is tuned, every actuator is on its way down.
+    def act(self, system: System, since: Array, observation: Observation) -> tuple[Array, Array]:
+        ramping = observation.alarm | (since > 0)
+        # Whatever the tuned values, every actuator must be on its way down.
         action = jnp.minimum(self.at_once, 1) - since / jnp.minimum(jnp.exp(self.log_time), 2)
         return since + system.period * ramping, jnp.where(ramping, action, 0)
 
@@ -97,12 +104,12 @@ class Rule(NamedTuple):
     level: ArrayLike
     """Where the response to a gauge begins."""
     log_width: ArrayLike
-    """Of how much further it is complete."""
+    """The logarithm of the further rise at which the response is complete."""
     quick_lead: ArrayLike
     slow_lead: ArrayLike
     """The weights of the gauge's rise above its two averages, which look ahead."""
     log_hold: ArrayLike
-    """Of the seconds over which a response fades."""
+    """The logarithm of the seconds over which a response fades."""
     response: ArrayLike
     """(4, 3) the action that answers each limit."""
     standing: ArrayLike
@@ -126,8 +133,8 @@ class Rule(NamedTuple):
         """How fully each limit is being answered, from 0 to 1."""
         return jnp.zeros(4)
 
-    def act(self, system: System, urgency: Array, view: View) -> tuple[Array, Array]:
-        now, quick, slow = view.gauges[:4], view.quick[:4], view.slow[:4]
+    def act(self, system: System, urgency: Array, observation: Observation) -> tuple[Array, Array]:
+        now, quick, slow = observation.gauges[:4], observation.quick[:4], observation.slow[:4]
         ahead = quick + self.quick_lead * (now - quick) + self.slow_lead * (quick - slow)
         excess = jnp.clip((ahead - self.level) / jnp.exp(self.log_width), 0, 1)
         urgency = jnp.maximum(excess, urgency * jnp.exp(-system.period / jnp.exp(self.log_hold)))
@@ -135,3 +142,33 @@ class Rule(NamedTuple):
 
 
 TUNED: Mapping[str, Any] = {"ramp_down": RampDown, "rule": Rule}
+
+_ELITE = 0.25
+"""The share of the candidates from which the next round is drawn."""
+_PERSISTENCE = 0.7
+"""The share of its spread that the search keeps each round, lest a few noisy shots collapse it."""
+
+
+def tune(
+    environment: Environment,
+    controllers: Controllers,
+    name: str,
+    settings: TuningSettings,
+    seed: int,
+) -> Any:
+    """Tune the named reference controller by the cross-entropy method, on tuning shots alone."""
+    (centre, rebuild), (spread, _) = map(ravel_pytree, TUNED[name].guess())
+    rng = np.random.default_rng(seed)
+    # A search in few dimensions needs few candidates.
+    pairs = max(min(settings.candidates // 2, len(centre)), 2)
+    for done in range(settings.rounds):
+        keys = Seeds.TUNING.keys(seed, done * settings.shots + np.arange(settings.shots))
+        # In mirrored pairs, so that a parameter of no consequence does not drift.
+        half = rng.standard_normal((pairs, len(centre)))
+        candidates = np.asarray(centre) + np.asarray(spread) * np.concatenate([half, -half])
+        choices = (controllers.with_member(name, rebuild(row)) for row in candidates)
+        rewards = [roll_out(environment, each, keys).reward.mean() for each in choices]
+        elite = candidates[np.argsort(rewards)[-max(round(_ELITE * len(candidates)), 2) :]]
+        spread = _PERSISTENCE * spread + (1 - _PERSISTENCE) * elite.std(axis=0, ddof=1)
+        centre = elite.mean(axis=0)
+    return jax.device_get(rebuild(centre))

@@ -1,6 +1,6 @@
-"""One shot in closed loop, as pure functions that training, judging and Gymnasium share.
+"""One shot in closed loop, as pure functions that training, evaluation and Gymnasium share.
 
-A shot's key fixes its physics, its programme and every throw of the dice, whatever is done to it,
+A shot's key fixes its physics, its programme and every random event, whatever is done to it,
 so controllers can be compared shot by shot.
 """
 
@@ -17,14 +17,14 @@ import numpy as np
 from jax import Array
 
 from frnn import plant
-from frnn.control.observation import Cue, View
+from frnn.control.observation import Cue, Observation
 from frnn.control.settings import ControlConfig, Reward
 from frnn.control.system import Memory, OnlinePredictor, System
 from frnn.plant import MACHINES, TICK, Action, Machine, Parameters, Programme, State
-from frnn.plant.power import confinement_time
+from frnn.plant.equilibrium import confinement_time
 from frnn.plant.programme import LONGEST_SHOT
 
-USUAL_PERIOD = 0.01
+DEFAULT_PERIOD = 0.01
 LANDING = 0.3
 """The share of its flat-top current at which a programme ends. A plasma brought there is safe."""
 
@@ -46,7 +46,7 @@ class Seeds(IntEnum):
 
 
 class Episode(NamedTuple):
-    """Of all this, a controller is shown only `view`."""
+    """The state of one shot. A controller is shown only its `observation`."""
 
     params: Parameters
     programme: Programme
@@ -60,7 +60,7 @@ class Episode(NamedTuple):
     over: Array
 
     @property
-    def view(self) -> View:
+    def observation(self) -> Observation:
         return self.memory.view
 
 
@@ -71,14 +71,16 @@ class Environment:
 
     @classmethod
     def of(cls, config: ControlConfig, predictor: Path | None) -> "Environment":
-        """With the predictor in a predictor.h5, whose time step sets the period."""
-        lookout = OnlinePredictor(predictor, config.machine) if predictor else None
-        period = lookout.period if lookout else USUAL_PERIOD
-        return cls(System(MACHINES[config.machine], config.limits, period, lookout), config.reward)
+        """`predictor` is a predictor.h5, whose time step becomes the control period."""
+        predictor = OnlinePredictor(predictor, config.machine) if predictor else None
+        period = predictor.period if predictor else DEFAULT_PERIOD
+        return cls(
+            System(MACHINES[config.machine], config.limits, period, predictor), config.reward
+        )
 
     @property
     def delay(self) -> int:
-        """In periods."""
+        """The periods that a command takes to arrive."""
         return _whole(self.system.limits.delay, self.system.period)
 
     @property
@@ -86,9 +88,9 @@ class Environment:
         return _whole(LONGEST_SHOT, self.system.period)
 
     def begin(self, key: Array, shift: Factors | None = None) -> Episode:
-        physics, plan, noise, key = jax.random.split(key, 4)
+        physics, programming, noise, key = jax.random.split(key, 4)
         params = plant.draw_parameters(self.system.machine, physics)
-        programme = plant.draw_programme(params, plan)
+        programme = plant.draw_programme(params, programming)
         params = jax.tree.map(jnp.float32, _shifted(params, shift or {}))
         first = plant.programmed_action(programme, jnp.zeros(()))
         plasma = plant.initial_state(params, first)
@@ -98,9 +100,9 @@ class Environment:
         return self._sensed(episode, plasma, noise)
 
     def advance(self, episode: Episode, action: Array) -> tuple[Episode, Array]:
-        """A period later, and its reward. Once a shot is over its plasma stays as it was."""
+        """Give the episode a period later, and the reward. A finished shot's plasma stays put."""
         period, programme = self.system.period, episode.programme
-        memory, command = self.system.obey(episode.memory, action)
+        memory, command = self.system.actuate(episode.memory, action)
         queue = jax.tree.map(jnp.append, episode.in_transit, command)
         arrived = Action(*(commands[0] for commands in queue))
         ticks = _whole(period, TICK)
@@ -133,7 +135,7 @@ class Environment:
     def _sensed(self, episode: Episode, plasma: State, key: Array) -> Episode:
         """The sensors lag by a step of the physics, as they do in `simulate`."""
         system, programme = self.system, episode.programme
-        points = system.lookout.profile_points if system.lookout else 0
+        points = system.predictor.profile_points if system.predictor else 0
         signals = plant.measure(episode.params, plasma, key, points)
         time = system.period * episode.steps
         demand = plant.programmed_action(programme, time)
@@ -141,14 +143,14 @@ class Environment:
         return episode._replace(signals=signals, memory=system.sense(episode.memory, signals, cue))
 
     def _reward(self, before: Episode, command: Action, plasma: State) -> Array:
-        extra = jnp.maximum(command.heating - before.view.cue.demand.heating, 0)
+        extra = jnp.maximum(command.heating - before.observation.cue.demand.heating, 0)
         charge = self.reward.extra_heating * extra / before.programme.flat_top.heating
         earned = self.system.period * (plasma.energy / planned_energy(before) - charge)
         return earned - self.reward.disruption * plasma.disrupted
 
 
 def planned_energy(episode: Episode) -> Array:
-    """In J, by the scaling. Rewards are shares of it, so small shots count as much as large."""
+    """The flat top's energy in J, by the scaling law. Rewards are relative to it."""
     params, (current, gas, heating) = episode.params, episode.programme.flat_top
     density = gas * params.machine.particle_time / params.machine.volume
     return heating * confinement_time(params, current, density, heating)
@@ -165,5 +167,5 @@ def _shifted(params: Parameters, shift: Factors) -> Parameters:
 
 
 def _whole(seconds: float, step: float) -> int:
-    """The steps that cover a time."""
+    """The number of steps that covers a time."""
     return math.ceil(seconds / step - 1e-6)

@@ -56,7 +56,7 @@ def _step(system: System, policy: Policy, about: tuple[str, ...]) -> Step:
         demand = Action(*(given["programme"] * units))
         cue = Cue(given["time"], given["time_left"], given["field"], demand)
         memory = system.sense(Memory(**state), signals, cue)
-        memory, command = system.obey(memory, policy.act(system, None, memory.view)[1])
+        memory, command = system.actuate(memory, policy.act(system, None, memory.view)[1])
         outputs = {"score": memory.view.score, "alarm": memory.view.alarm}
         return memory._asdict(), outputs | {"command": jnp.array(command) / units}
 
@@ -88,14 +88,14 @@ def _step(system: System, policy: Policy, about: tuple[str, ...]) -> Step:
 
 
 def reference_episodes(folder: ControlFolder) -> list[Episode]:
-    """As the closed loop ran them: the tuning shots with the two lowest and highest peak scores."""
+    """Rollouts of the tuning shots with the two lowest and the two highest peak scores."""
     config = folder.read_record().config
     environment, episodes = Environment.of(config, folder.predictor), []
     system, keys = environment.system, Seeds.TUNING.keys(config.seed, np.arange(BATCH))
-    flown = trace(environment, folder.read_policy(), keys)
-    ranked = np.argsort(np.max(flown.score, axis=1, where=flown.live, initial=-np.inf))
+    traces = trace(environment, folder.read_policy(), keys)
+    ranked = np.argsort(np.max(traces.score, axis=1, where=traces.live, initial=-np.inf))
     for shot in ranked[[0, 1, -2, -1]]:
-        own = jax.tree.map(itemgetter((shot, flown.live[shot])), flown)
+        own = jax.tree.map(itemgetter((shot, traces.live[shot])), traces)
         inputs = {
             "time": own.cue.time,
             "time_left": own.cue.time_left,
@@ -112,10 +112,10 @@ def reference_episodes(folder: ControlFolder) -> list[Episode]:
 
 def _channels(system: System) -> dict[str, int]:
     """The signals of a sample, in its order."""
-    assert system.lookout
-    return {name: system.lookout.channels(name) for name in [*SIGNALS, *system.lookout.signals]}
+    assert system.predictor
+    return {name: system.predictor.channels(name) for name in [*SIGNALS, *system.predictor.signals]}
 
 
 def _units(system: System) -> np.ndarray:
-    """Of the programme and the commands, chosen so that a tolerance of 1e-4 means something."""
+    """The units of the programme and the commands, in which a tolerance of 1e-4 is meaningful."""
     return np.array([1e6, 100, system.machine.max_heating], np.float32)

@@ -43,7 +43,9 @@ class _Tokamak(gymnasium.Env):
         self.observation_space = gymnasium.spaces.Box(-BOUND, BOUND, (FEATURES,))
         self.action_space = gymnasium.spaces.Box(-1, 1, (3,))
         self._begin, self._advance = jax.jit(environment.begin), jax.jit(environment.advance)
-        self._features = jax.jit(lambda view: features(environment.system.machine, view))
+        self._features = jax.jit(
+            lambda observation: features(environment.system.machine, observation)
+        )
         self._seed, self._episode = settings.seed, None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -65,8 +67,8 @@ class _Tokamak(gymnasium.Env):
     def _show(self, episode: Any) -> tuple[np.ndarray, Info]:
         self._episode = episode
         signals = {name: np.array(value) for name, value in episode.signals.items()}
-        time, cause = float(episode.view.cue.time), CAUSES[episode.plasma.cause]
-        return np.array(self._features(episode.view)), {
+        time, cause = float(episode.observation.cue.time), CAUSES[episode.plasma.cause]
+        return np.array(self._features(episode.observation)), {
             "time": time,
             "cause": cause,
             "signals": signals,

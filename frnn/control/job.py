@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 
 from frnn.config import load_config
-from frnn.control.controllers import TUNED, NoAction
-from frnn.control.environment import USUAL_PERIOD, Environment, Seeds
+from frnn.control.controllers import TUNED, NoAction, tune
+from frnn.control.environment import DEFAULT_PERIOD, Environment, Seeds
 from frnn.control.folder import ControlFolder, ControlRecord
-from frnn.control.metrics import CAUTION, TITLES, figures
-from frnn.control.ppo import Trainer
+from frnn.control.metrics import CAUTION, TITLES, summarise
+from frnn.control.ppo import Trainer, train_policy
 from frnn.control.report import write_report
-from frnn.control.rollouts import Controller, Controllers, Outcomes, fly
+from frnn.control.rollouts import Controller, Controllers, Outcomes, roll_out
 from frnn.control.settings import ControlConfig
 from frnn.control.system import OnlinePredictor, predictor_of
-from frnn.control.training import train_policy, tune
 from frnn.hardware.world import World
 from frnn.plant import CAUSES, simulate
 from frnn.predictor.folder import RunFolder
@@ -66,11 +65,11 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
         ready: dict[str, Controller] = {"policy": folder.read_policy(), "none": NoAction()}
         if not folder.references.exists():
             guesses = {name: kind.guess()[0] for name, kind in TUNED.items()}
-            panel = Controllers(ready | guesses)
+            controllers = Controllers(ready | guesses)
             folder.write_references(
-                {name: _tuned(name, environment, panel, config) for name in TUNED}
+                {name: _tuned(name, environment, controllers, config) for name in TUNED}
             )
-        _conclude(environment, Controllers(ready | folder.read_references()), config, folder)
+        _evaluate(environment, Controllers(ready | folder.read_references()), config, folder)
         return folder.read_metrics()
 
 
@@ -117,47 +116,49 @@ def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _train_predictor(config: ControlConfig, run: Path) -> Path:
-    """An ordinary run, on shots that are left to their programme."""
+    """Train an ordinary run on uncontrolled shots, and give the path of its predictor."""
     store, shots = run / "simulated.h5", config.predictor_shots
     if not store.exists():
         log.info("no predictor is named; simulating %s to train one", counted(shots, "shot"))
-        raw = simulate(shots, config.machine, config.seed, dt=USUAL_PERIOD, profile_points=0)
+        raw = simulate(shots, config.machine, config.seed, dt=DEFAULT_PERIOD, profile_points=0)
         source = f"the {config.machine} simulated machine, seed {config.seed}"
-        from_simulation(raw, USUAL_PERIOD, source).save(store)
+        from_simulation(raw, DEFAULT_PERIOD, source).save(store)
     own = {"data.source": store, "out": run, "seed": config.seed}
     run_job(load_config(_OWN_PREDICTOR, own), World())
     return RunFolder(run).predictor
 
 
 def _tuned(
-    name: str, environment: Environment, panel: Controllers, config: ControlConfig
+    name: str, environment: Environment, controllers: Controllers, config: ControlConfig
 ) -> Controller:
     log.info("tuning the %s", TITLES[name])
-    return tune(environment, panel, name, config.tuning, config.seed)
+    return tune(environment, controllers, name, config.tuning, config.seed)
 
 
-def _conclude(
-    environment: Environment, panel: Controllers, config: ControlConfig, folder: ControlFolder
+def _evaluate(
+    environment: Environment, members: Controllers, config: ControlConfig, folder: ControlFolder
 ) -> None:
-    """The only use of the test shots, once every controller is fixed."""
+    """Write the results. This is the only use of the test shots, once every controller is fixed."""
     test = config.test
     keys = Seeds.TEST.keys(config.seed, np.arange(test.shots))
-    controllers = {name: panel.choose(name) for name in TITLES}
-    blinded = panel.seat("policy", folder.read_policy()._replace(sees_predictor=False))
-    log.info("judging on %s", counted(test.shots, "test shot"))
-    outcomes = {name: fly(environment, each, keys) for name, each in controllers.items()}
-    outcomes["policy_blinded"] = fly(environment, blinded, keys)
+    controllers = {name: members.choose(name) for name in TITLES}
+    without_predictor = members.with_member(
+        "policy", folder.read_policy()._replace(sees_predictor=False)
+    )
+    log.info("evaluating on %s", counted(test.shots, "test shot"))
+    outcomes = {name: roll_out(environment, each, keys) for name, each in controllers.items()}
+    outcomes["policy_blinded"] = roll_out(environment, without_predictor, keys)
     shifted = {}
     for title, shift in test.shifts.items():
-        log.info("judging on shifted physics: %s", title)
-        own = {name: fly(environment, each, keys, shift) for name, each in controllers.items()}
-        shifted[title] = {"factors": shift.changes} | figures(own)
+        log.info("evaluating on shifted physics: %s", title)
+        own = {name: roll_out(environment, each, keys, shift) for name, each in controllers.items()}
+        shifted[title] = {"factors": shift.changes} | summarise(own)
     about = {"machine": config.machine, "shots": test.shots, "period": environment.system.period}
     metrics = {
         "simulated": True,
         "caution": CAUTION,
         **about,
-        **figures(outcomes),
+        **summarise(outcomes),
         "shifted": shifted,
     }
     write_table(folder.shots, _table(outcomes))

@@ -14,11 +14,11 @@ from frnn.primitives.formatting import counted, percent, shortened
 _MEANS = ("disruption_rate", "performance", "heating", "reward")
 
 
-def figures(outcomes: Mapping[str, Outcomes]) -> dict[str, Any]:
-    """Each controller's figures by its name, and under `policy_minus` the paired differences.
+def summarise(outcomes: Mapping[str, Outcomes]) -> dict[str, Any]:
+    """Each controller's metrics by its name, and under `policy_minus` the paired differences.
 
     Intervals are 95%: Wilson's on a rate, and otherwise a bootstrap that draws the same shots for
-    every controller. It is the classical one: the Bayesian would call a lead of one shot certain.
+    every controller. It is not Bayesian, since that would call a lead of one shot certain.
     """
     means = {name: _replicated_means(own) for name, own in outcomes.items()}
     result = {name: _with_intervals(means[name]) | _counts(own) for name, own in outcomes.items()}
@@ -33,8 +33,8 @@ def figures(outcomes: Mapping[str, Outcomes]) -> dict[str, Any]:
 def _replicated_means(outcomes: Outcomes) -> np.ndarray:
     """(1 + REPLICATES, 4) the means and then their replicates, drawn alike at every call."""
     columns = [outcomes.cause > 0, outcomes.performance, outcomes.heating, outcomes.reward]
-    table, dice = np.column_stack(columns).astype(np.float64), np.random.default_rng(0)
-    draws = (dice.integers(len(table), size=len(table)) for _ in range(REPLICATES))
+    table, rng = np.column_stack(columns).astype(np.float64), np.random.default_rng(0)
+    draws = (rng.integers(len(table), size=len(table)) for _ in range(REPLICATES))
     return np.array([table.mean(axis=0), *(table[drawn].mean(axis=0) for drawn in draws)])
 
 
@@ -94,16 +94,16 @@ def describe(metrics: Metrics) -> str:
     for name, title in TITLES.items():
         own = metrics[name]
         rate, energy = (
-            ranged(own, "disruption_rate", "{:.1%}"),
-            ranged(own, "performance", "{:.2f}"),
+            with_interval(own, "disruption_rate", "{:.1%}"),
+            with_interval(own, "performance", "{:.2f}"),
         )
-        ends = (percent(own[f"ended_{how}"]) for how in ("early", "unstable"))
+        ends = (percent(own[f"ended_{end}"]) for end in ("early", "unstable"))
         rows.append([title, rate, energy, f"{own['heating']:.1f}", *ends])
     for name in list(TITLES)[1:]:
         lead = metrics["policy_minus"][name]
         rate, energy = (
-            ranged(lead, "disruption_rate", "{:+.1%}"),
-            ranged(lead, "performance", "{:+.2f}"),
+            with_interval(lead, "disruption_rate", "{:+.1%}"),
+            with_interval(lead, "performance", "{:+.2f}"),
         )
         rows.append([f"policy minus {name}", rate, energy, f"{lead['heating']:+.1f}", "", ""])
     parts = [
@@ -120,8 +120,8 @@ def describe(metrics: Metrics) -> str:
     return "\n\n".join([*parts, CAUTION])
 
 
-def ranged(figures: Metrics, key: str, form: str) -> str:
-    value, low, high = map(form.format, [figures[key], *figures[f"{key}_interval"]])
+def with_interval(metrics: Metrics, key: str, form: str) -> str:
+    value, low, high = map(form.format, [metrics[key], *metrics[f"{key}_interval"]])
     return f"{value} ({low} to {high})"
 
 

@@ -12,8 +12,12 @@ import numpy as np
 from jax import Array
 
 from frnn.plant import Action, Machine, Parameters, State
-from frnn.plant.equilibrium import greenwald_density, normalised_beta, poloidal_field
-from frnn.plant.power import confinement_time
+from frnn.plant.equilibrium import (
+    confinement_time,
+    greenwald_density,
+    normalised_beta,
+    poloidal_field,
+)
 from frnn.plant.state import DENSITY_UNIT
 
 SIGNALS = ("ip", "lm", "dens", "pradtot", "pin", "energy", "energydt", "li", "q95")
@@ -28,16 +32,16 @@ GAUGES: Mapping[str, tuple[float, float]] = {
     "energydt over full heating": (0.0, 0.1),
     "pin over full heating": (0.5, 0.3),
 }
-"""Figures without dimension, each with a typical value and spread that bring it near unit size."""
+"""Dimensionless ratios of the signals, each with the typical value and spread that scale it."""
 
 SMOOTHING = (0.03, 0.2)
-"""Seconds over which the quick and the slow average of a gauge forget."""
+"""The time constants, in seconds, of each gauge's quick and slow moving averages."""
 BOUND = 8.0
 FEATURES = 3 * len(GAUGES) + 11
 
 
 class Cue(NamedTuple):
-    """What the programme says at one moment."""
+    """The programme's setpoints and timing at one moment."""
 
     time: Array
     time_left: Array
@@ -46,7 +50,9 @@ class Cue(NamedTuple):
     demand: Action
 
 
-class View(NamedTuple):
+class Observation(NamedTuple):
+    """What a controller is given each period. Checkpoints and exports store these field names."""
+
     gauges: Array
     """(gauges,) from the newest sample, in spreads from the typical value."""
     quick: Array
@@ -57,35 +63,39 @@ class View(NamedTuple):
     trim: Array
 
 
-def blank_view() -> View:
-    """Before a shot's first sample."""
+def blank_observation() -> Observation:
+    """The observation before a shot's first sample."""
     zero, gauges = jnp.zeros(()), jnp.zeros(len(GAUGES))
     cue = Cue(zero, zero, zero, Action(zero, zero, zero))
-    return View(gauges, gauges, gauges, zero, zero > 0, cue, jnp.zeros(3))
+    return Observation(gauges, gauges, gauges, zero, zero > 0, cue, jnp.zeros(3))
 
 
 def with_sample(
-    view: View, machine: Machine, period: float, signals: Mapping[str, Array], cue: Cue
-) -> View:
-    """A gauge that a missing signal spoils keeps its last value."""
+    observation: Observation,
+    machine: Machine,
+    period: float,
+    signals: Mapping[str, Array],
+    cue: Cue,
+) -> Observation:
+    """Update the observation. A gauge whose signal is missing keeps its last value."""
     typical, spread = np.array(list(GAUGES.values()), np.float32).T
     signals = {name: jnp.where(jnp.isinf(signals[name]), np.nan, signals[name]) for name in SIGNALS}
     gauges = (_gauges(machine, cue.field, signals) - typical) / spread
-    gauges = jnp.where(jnp.isfinite(gauges), jnp.clip(gauges, -BOUND, BOUND), view.gauges)
+    gauges = jnp.where(jnp.isfinite(gauges), jnp.clip(gauges, -BOUND, BOUND), observation.gauges)
     quick, slow = (
         gauges + math.exp(-period / time) * (average - gauges)
-        for time, average in zip(SMOOTHING, (view.quick, view.slow), strict=True)
+        for time, average in zip(SMOOTHING, (observation.quick, observation.slow), strict=True)
     )
-    return view._replace(gauges=gauges, quick=quick, slow=slow, cue=cue)
+    return observation._replace(gauges=gauges, quick=quick, slow=slow, cue=cue)
 
 
-def features(machine: Machine, view: View) -> Array:
+def features(machine: Machine, observation: Observation) -> Array:
     """(FEATURES,) a network's inputs, of about unit size and within BOUND."""
-    cue, demand = view.cue, view.cue.demand
+    cue, demand = observation.cue, observation.cue.demand
     fuelled = demand.gas * machine.particle_time / machine.volume
     others = [
-        3 * jnp.clip(view.score, -1, 1),
-        view.alarm,
+        3 * jnp.clip(observation.score, -1, 1),
+        observation.alarm,
         2 * jnp.minimum(cue.time, 1) - 1,
         2 * jnp.minimum(cue.time_left, 1.5) - 2,
         5 * cue.field / machine.max_field - 4,
@@ -93,8 +103,11 @@ def features(machine: Machine, view: View) -> Array:
         5 * fuelled / greenwald_density(machine, demand.current) - 3,
         4 * demand.heating / machine.max_heating - 2,
     ]
-    trends = [3 * (view.gauges - view.quick), 2 * (view.quick - view.slow)]
-    joined = jnp.concatenate([view.gauges, *trends, jnp.array(others), 2 * view.trim])
+    trends = [
+        3 * (observation.gauges - observation.quick),
+        2 * (observation.quick - observation.slow),
+    ]
+    joined = jnp.concatenate([observation.gauges, *trends, jnp.array(others), 2 * observation.trim])
     return jnp.clip(joined, -BOUND, BOUND)
 
 
@@ -119,5 +132,5 @@ def _gauges(machine: Machine, field: Array, signals: Mapping[str, Array]) -> Arr
 
 
 def _only(kind: Any, **known: Any) -> Any:
-    """For the plant's textbook formulae. One that needed a hidden value would fail on its None."""
+    """A state or parameters with only these fields, so that a formula cannot use a hidden one."""
     return kind(**dict.fromkeys(kind._fields) | known)

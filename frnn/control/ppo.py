@@ -4,21 +4,32 @@ The actor sees only what a control system would. The critic, which serves traini
 never exported, also sees the plant's hidden state: it can then tell a good action from good luck.
 """
 
+import logging
+import time
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+import pandas as pd
 from jax import Array
 
-from frnn.control.controllers import Layers, draw_layers, inputs, perceptron
+from frnn.control.controllers import Layers, Policy, draw_layers, inputs, perceptron
 from frnn.control.environment import Environment, Episode, Seeds, planned_energy
+from frnn.control.folder import CHECKPOINT, ControlFolder
 from frnn.control.observation import FEATURES
 from frnn.control.settings import PolicySettings
 from frnn.plant import proximity
 from frnn.plant.machines import RANGES
+from frnn.primitives.formatting import counted, percent
+from frnn.primitives.hdf5 import read_arrays, write_arrays
+from frnn.primitives.interruption import Stopped, stop_when_ready
+from frnn.primitives.tables import write_table
+
+log = logging.getLogger(__name__)
 
 ROLLOUT = 32
 """Periods that each plant runs between updates."""
@@ -39,13 +50,13 @@ class Networks(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """Everything that training carries from one update to the next."""
+    """What training carries from one update to the next. Checkpoints store these field names."""
 
     networks: Networks
     moments: Any
     episodes: Episode
     shots: Array
-    """Begun so far, which is also the number of the next."""
+    """The count of shots begun so far, which is also the number of the next."""
     updates: Array
 
 
@@ -55,11 +66,11 @@ class Experience(NamedTuple):
     seen: Array
     hidden: Array
     action: Array
-    log_chance: Array
+    log_probability: Array
     live: Array
     advantage: Array
-    worth: Array
-    """The discounted reward to come, as the critic should have put it."""
+    returns: Array
+    """The discounted reward to come, which is the critic's target."""
 
 
 @dataclass(frozen=True)
@@ -74,43 +85,43 @@ class Trainer:
         episodes = self._shots(jnp.arange(plants))
         hidden = jax.vmap(_hidden)(episodes).shape[1]
         actor, critic = jax.random.split(self._key(0))
-        # Leaning upwards at first, or the noise alone would keep cutting the current.
-        leaning = {"2.bias": jnp.array([0.5, 0, 0])}
+        # The current's action starts high, or the noise alone would keep cutting the current.
+        bias = {"2.bias": jnp.array([0.5, 0, 0])}
         networks = Networks(
-            {**draw_layers(actor, [FEATURES, width, width, 3]), **leaning},
+            {**draw_layers(actor, [FEATURES, width, width, 3]), **bias},
             draw_layers(critic, [FEATURES + hidden, width, width, 1]),
         )
         moments = self._optimiser.init(networks)
         return TrainState(networks, moments, episodes, jnp.int32(plants), jnp.int32(0))
 
     @partial(jax.jit, static_argnums=0)
-    def update(self, learner: TrainState) -> tuple[TrainState, dict[str, Array]]:
+    def update(self, state: TrainState) -> tuple[TrainState, dict[str, Array]]:
         """Explore, learn, and replace the shots that ended. Also gives totals for the history."""
-        exploring, shuffling = jax.random.split(self._key(1 + learner.updates))
-        progress = learner.updates / self.settings.updates
+        exploring, shuffling = jax.random.split(self._key(1 + state.updates))
+        progress = state.updates / self.settings.updates
         noise = FIRST_NOISE * (LAST_NOISE / FIRST_NOISE) ** progress
-        episodes, experience, reward = self._explore(learner, noise, exploring)
-        networks, moments = self._learn(learner, experience, noise, shuffling)
+        episodes, experience, reward = self._explore(state, noise, exploring)
+        networks, moments = self._learn(state, experience, noise, shuffling)
         over = episodes.over
-        fresh = self._shots(learner.shots + jnp.cumsum(over) - 1)
+        fresh = self._shots(state.shots + jnp.cumsum(over) - 1)
         renewed = jax.tree.map(partial(jax.vmap(jnp.where), over), fresh, episodes)
         totals = {
             "shots": over.sum(),
             "disrupted": episodes.plasma.disrupted.sum(),
             "reward": reward,
         }
-        shots = learner.shots + over.sum()
-        return TrainState(networks, moments, renewed, shots, learner.updates + 1), totals
+        shots = state.shots + over.sum()
+        return TrainState(networks, moments, renewed, shots, state.updates + 1), totals
 
     def _explore(
-        self, learner: TrainState, noise: Array, key: Array
+        self, state: TrainState, noise: Array, key: Array
     ) -> tuple[Episode, Experience, Array]:
-        actor, critic = learner.networks
+        actor, critic = state.networks
         system = self.environment.system
 
         def look(episode: Episode) -> tuple[Array, Array, Array]:
             seen, hidden = (
-                inputs(system, episode.view, self.settings.sees_predictor),
+                inputs(system, episode.observation, self.settings.sees_predictor),
                 _hidden(episode),
             )
             return seen, hidden, jnp.where(episode.over, 0, _value(critic, seen, hidden))
@@ -119,26 +130,36 @@ class Trainer:
             seen, hidden, value = look(episode)
             action = perceptron(actor, seen) + noise * draw
             moved, reward = self.environment.advance(episode, action)
-            return moved, (seen, hidden, action, _log_chance(draw), ~episode.over, value, reward)
+            return moved, (
+                seen,
+                hidden,
+                action,
+                _log_probability(draw),
+                ~episode.over,
+                value,
+                reward,
+            )
 
         draws = jax.random.normal(key, (ROLLOUT // NOISE_HELD, self.settings.plants, 3))
         draws = draws.repeat(NOISE_HELD, axis=0)
-        episodes, steps = jax.lax.scan(jax.vmap(period), learner.episodes, draws)
-        seen, hidden, action, log_chance, live, value, reward = steps
+        episodes, steps = jax.lax.scan(jax.vmap(period), state.episodes, draws)
+        seen, hidden, action, log_probability, live, value, reward = steps
         last = jax.vmap(look)(episodes)[2]
         advantage = advantages(reward, value, last, system.period)
-        gained = Experience(seen, hidden, action, log_chance, live, advantage, value + advantage)
+        gained = Experience(
+            seen, hidden, action, log_probability, live, advantage, value + advantage
+        )
         return episodes, gained, reward.sum()
 
     def _learn(
-        self, learner: TrainState, experience: Experience, noise: Array, key: Array
+        self, state: TrainState, experience: Experience, noise: Array, key: Array
     ) -> tuple[Networks, Any]:
         advantage, live = experience.advantage, experience.live
         advantage = (advantage - advantage.mean(where=live)) / (advantage.std(where=live) + 1e-8)
         experience = experience._replace(advantage=advantage)
 
-        def descend(learnt: tuple[Networks, Any], periods: Array) -> tuple[Any, None]:
-            networks, moments = learnt
+        def descend(carried: tuple[Networks, Any], periods: Array) -> tuple[Any, None]:
+            networks, moments = carried
             batch = jax.tree.map(lambda x: x[periods].reshape(-1, *x.shape[2:]), experience)
             gradient = jax.grad(_loss)(networks, batch, noise)
             change, moments = self._optimiser.update(gradient, moments)
@@ -146,7 +167,7 @@ class Trainer:
 
         orders = jax.vmap(jax.random.permutation, (0, None))(jax.random.split(key, EPOCHS), ROLLOUT)
         batches = orders.reshape(EPOCHS * MINIBATCHES, -1)
-        return jax.lax.scan(descend, (learner.networks, learner.moments), batches)[0]
+        return jax.lax.scan(descend, (state.networks, state.moments), batches)[0]
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
@@ -158,7 +179,7 @@ class Trainer:
         return jax.vmap(self.environment.begin)(Seeds.TRAINING.keys(self.seed, numbers))
 
     def _key(self, number: Array | int) -> Array:
-        """For the learner's own dice, in a stream beyond those of the shots."""
+        """A key for the algorithm's own randomness, from a stream that no shot uses."""
         stream = jax.random.fold_in(jax.random.PRNGKey(self.seed), len(Seeds))
         return jax.random.fold_in(stream, number)
 
@@ -166,30 +187,31 @@ class Trainer:
 def advantages(reward: Array, value: Array, last: Array, period: float) -> Array:
     """Generalised advantage estimates (periods, plants). Values are zero once a shot is over."""
     discount, credit = jnp.exp(-period / HORIZON), jnp.exp(-period / CREDIT)
-    surprise = reward + discount * jnp.concatenate([value[1:], last[None]]) - value
+    td_error = reward + discount * jnp.concatenate([value[1:], last[None]]) - value
 
     def back(later: Array, now: Array) -> tuple[Array, Array]:
-        return (now + discount * credit * later,) * 2
+        advantage = now + discount * credit * later
+        return advantage, advantage
 
-    return jax.lax.scan(back, jnp.zeros_like(last), surprise, reverse=True)[1]
+    return jax.lax.scan(back, jnp.zeros_like(last), td_error, reverse=True)[1]
 
 
 def _loss(networks: Networks, batch: Experience, noise: Array) -> Array:
     def one(step: Experience) -> Array:
         mean = perceptron(networks.actor, step.seen)
-        ratio = jnp.exp(_log_chance((step.action - mean) / noise) - step.log_chance)
+        ratio = jnp.exp(_log_probability((step.action - mean) / noise) - step.log_probability)
         clipped = jnp.clip(ratio, 1 - CLIP, 1 + CLIP)
         gain = jnp.minimum(ratio * step.advantage, clipped * step.advantage)
-        error = _value(networks.critic, step.seen, step.hidden) - step.worth
+        error = _value(networks.critic, step.seen, step.hidden) - step.returns
         # Far beyond its range an action has no effect, and so no gradient to bring it back.
-        astray = jnp.sum(jax.nn.relu(jnp.abs(mean) - 1.2) ** 2)
-        return jnp.where(step.live, 0.5 * error**2 - gain + 0.01 * astray, 0)
+        excess = jnp.sum(jax.nn.relu(jnp.abs(mean) - 1.2) ** 2)
+        return jnp.where(step.live, 0.5 * error**2 - gain + 0.01 * excess, 0)
 
     return jax.vmap(one)(batch).mean()
 
 
-def _log_chance(draw: Array) -> Array:
-    """Of a standard normal draw, but for a constant."""
+def _log_probability(draw: Array) -> Array:
+    """The log density of a standard normal draw, up to a constant."""
     return -0.5 * jnp.sum(draw**2)
 
 
@@ -212,6 +234,65 @@ def _hidden(episode: Episode) -> Array:
         2 * jnp.tanh(upsets.sawtooth),
         2 * upsets.barrier,
         3 * plasma.energy / planned_energy(episode) - 2,
-        episode.view.cue.time_left - 1.5,
+        episode.observation.cue.time_left - 1.5,
     ]
     return jnp.concatenate([jnp.array(physics + state), 4 * proximity(params, plasma)])
+
+
+_CHECKPOINT_SECONDS = 30
+_LOG_LINES = 10
+_COLUMNS = ["shots", "disrupted", "reward"]
+
+
+def train_policy(trainer: Trainer, folder: ControlFolder) -> None:
+    """Train or resume, and save the policy and its history. Interruptions change neither."""
+    updates, state = trainer.settings.updates, trainer.begin()
+    rows: list[list[float]] = []
+    if folder.checkpoint.exists():
+        state, rows = _restore(folder, state)
+        log.info("resuming after update %d", len(rows))
+    saved, stride = time.monotonic(), max(updates // _LOG_LINES, 1)
+    with stop_when_ready() as asked:
+        while len(rows) < updates:
+            state, totals = trainer.update(state)
+            rows.append([float(totals[name]) for name in _COLUMNS])
+            if not len(rows) % stride:
+                log.info("update %d of %d: %s", len(rows), updates, _describe(rows[-stride:]))
+            if (stop := asked()) or time.monotonic() > saved + _CHECKPOINT_SECONDS:
+                _save(folder, state, rows)
+                saved = time.monotonic()
+            if stop:
+                log.info("stopped after update %d; run the same command to resume", len(rows))
+                raise Stopped
+        history = pd.DataFrame(rows, columns=_COLUMNS).astype({"shots": int, "disrupted": int})
+        history.insert(0, "update", history.index + 1)
+        write_table(folder.history, history)
+        folder.write_policy(Policy(state.networks.actor, trainer.settings.sees_predictor))
+        folder.checkpoint.unlink(missing_ok=True)
+
+
+def _describe(rows: list[list[float]]) -> str:
+    shots, disrupted, reward = np.sum(rows, axis=0)
+    if not shots:
+        return "no shot has ended"
+    return (
+        f"{percent(disrupted / shots)} of {counted(int(shots), 'training shot')} disrupted, "
+        f"reward {reward / shots:.2f}"
+    )
+
+
+def _save(folder: ControlFolder, state: TrainState, rows: list[list[float]]) -> None:
+    arrays = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+    with CHECKPOINT.create(folder.checkpoint, in_memory=True) as file:
+        write_arrays(file, arrays | {"history": rows})
+
+
+def _restore(folder: ControlFolder, like: TrainState) -> tuple[TrainState, list[list[float]]]:
+    with CHECKPOINT.read(folder.checkpoint) as file:
+        arrays = read_arrays(file)
+        state = jax.tree.map_with_path(lambda path, _: arrays[_name(path)], like)
+        return state, arrays["history"].tolist()
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -41,7 +41,7 @@ _LEARNING_POINTS = 40
 
 
 def trade_off_figure(metrics: Mapping[str, Any]) -> Figure:
-    figure, axes = style.panel("Shots disrupted", "Stored energy, MJ s", 3.8)
+    figure, axes = style.controllers("Shots disrupted", "Stored energy, MJ s", 3.8)
     for name, title in TITLES.items():
         own = metrics[name]
         x, y = own["disruption_rate"], own["performance"]
@@ -55,7 +55,7 @@ def trade_off_figure(metrics: Mapping[str, Any]) -> Figure:
 
 
 def learning_figure(history: pd.DataFrame) -> Figure:
-    figure, axes = style.panel("Update", "Training shots disrupted", 3.8)
+    figure, axes = style.controllers("Update", "Training shots disrupted", 3.8)
     groups = history.groupby(history.index * _LEARNING_POINTS // len(history))
     rate = groups.disrupted.sum() / groups.shots.sum()
     axes.plot(groups["update"].mean(), rate, color=style.BLUE, marker=".")
@@ -98,11 +98,9 @@ def write_report(
     outcomes: Mapping[str, Outcomes],
 ) -> None:
     system, examples = environment.system, _examples(outcomes)
-    assert system.lookout
-    predictor, keys = (
-        system.lookout.predictor,
-        Seeds.TEST.keys(config.seed, np.array([*examples.values()])),
-    )
+    assert system.predictor
+    predictor = system.predictor.predictor
+    keys = Seeds.TEST.keys(config.seed, np.array([*examples.values()]))
     traces = {name: trace(environment, each, keys) for name, each in controllers.items()}
     # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
     with matplotlib.style.context("default"):

@@ -1,5 +1,6 @@
-"""Running whole shots under a controller, and what came of each by the plant's own account."""
+"""Rollouts: running whole shots under a controller, and recording how each one ended."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from frnn.control.environment import Environment, Episode, Factors
-from frnn.control.observation import Cue, View
+from frnn.control.observation import Cue, Observation
 from frnn.control.settings import Shift
 from frnn.control.system import System, commands
 from frnn.plant import Action, proximity
@@ -22,11 +23,11 @@ _EARLY = 0.1
 
 
 class Controller(Protocol):
-    """A pytree of parameters. Its memory is another, and its action (3,), as `actuators` says."""
+    """A pytree of parameters. Its memory is a pytree too, and system.py describes its action."""
 
     def reset(self) -> Any: ...
 
-    def act(self, system: System, memory: Any, view: View) -> tuple[Any, Array]: ...
+    def act(self, system: System, memory: Any, observation: Observation) -> tuple[Any, Array]: ...
 
 
 class Controllers(NamedTuple):
@@ -34,20 +35,22 @@ class Controllers(NamedTuple):
 
     members: Mapping[str, Controller]
     chosen: int = 0
-    """In the order of their names."""
+    """An index into the sorted names."""
 
     def choose(self, name: str) -> "Controllers":
         return self._replace(chosen=sorted(self.members).index(name))
 
-    def seat(self, name: str, member: Controller) -> "Controllers":
-        """With this one in the place of its namesake, and chosen."""
+    def with_member(self, name: str, member: Controller) -> "Controllers":
+        """Replace the member of this name, and choose it."""
         return Controllers({**self.members, name: member}).choose(name)
 
     def reset(self) -> Any:
         return {name: member.reset() for name, member in self.members.items()}
 
-    def act(self, system: System, memory: Any, view: View) -> tuple[Any, Array]:
-        acts = {name: own.act(system, memory[name], view) for name, own in self.members.items()}
+    def act(self, system: System, memory: Any, observation: Observation) -> tuple[Any, Array]:
+        acts = {
+            name: own.act(system, memory[name], observation) for name, own in self.members.items()
+        }
         actions = jnp.stack([acts[name][1] for name in sorted(acts)])
         return {name: act[0] for name, act in acts.items()}, actions[self.chosen]
 
@@ -55,19 +58,19 @@ class Controllers(NamedTuple):
 class Trace(NamedTuple):
     """Each (shots, periods, ...). SI units, and densities in 1e20 m^-3."""
 
-    live: np.ndarray
+    live: Array
     """Whether the period was part of the shot."""
     cue: Cue
-    signals: dict[str, np.ndarray]
-    score: np.ndarray
-    alarm: np.ndarray
+    signals: dict[str, Array]
+    score: Array
+    alarm: Array
     command: Action
-    """These five are of the period's start. The rest are the plant's true values at its end."""
-    current: np.ndarray
-    density: np.ndarray
-    heating: np.ndarray
-    energy: np.ndarray
-    proximity: np.ndarray
+    """Fields so far are taken at a period's start. The rest are true values at its end."""
+    current: Array
+    density: Array
+    heating: Array
+    energy: Array
+    proximity: Array
 
 
 class Outcomes(NamedTuple):
@@ -88,18 +91,22 @@ class Outcomes(NamedTuple):
     """(shots, 3) the mean over the shot."""
 
 
-def fly(
+def roll_out(
     environment: Environment, controller: Controller, keys: Array, shift: Shift | None = None
 ) -> Outcomes:
-    return _in_batches(lambda batch: _fly(environment, controller, batch, _factors(shift))[0], keys)
+    return _in_batches(
+        lambda batch: _roll_out(environment, controller, batch, _factors(shift))[0], keys
+    )
 
 
 def trace(environment: Environment, controller: Controller, keys: Array) -> Trace:
-    return _in_batches(lambda batch: _fly(environment, controller, batch, _factors(None))[1], keys)
+    return _in_batches(
+        lambda batch: _roll_out(environment, controller, batch, _factors(None))[1], keys
+    )
 
 
 def _in_batches(run: Callable[[np.ndarray], Any], keys: Array) -> Any:
-    batches = np.resize(keys, (-(-len(keys) // BATCH), BATCH, 2))
+    batches = np.resize(keys, (math.ceil(len(keys) / BATCH), BATCH, 2))
     parts = [jax.device_get(run(batch)) for batch in batches]
     return jax.tree.map(lambda *each: np.concatenate(each)[: len(keys)], *parts)
 
@@ -110,27 +117,35 @@ def _factors(shift: Shift | None) -> Factors:
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0, None))
-def _fly(
+def _roll_out(
     environment: Environment, controller: Controller, key: Array, shift: Factors
 ) -> tuple[Outcomes, Trace]:
     system = environment.system
 
     def period(carried: tuple[Episode, Any], _: None) -> tuple[Any, Any]:
-        (before, memory), view = carried, carried[0].view
-        memory, action = controller.act(system, memory, view)
+        before, memory = carried
+        observation = before.observation
+        memory, action = controller.act(system, memory, observation)
         after, reward = environment.advance(before, action)
-        plasma, trim = after.plasma, after.view.trim
-        row = (
-            *(~before.over, view.cue, before.signals, view.score, view.alarm),
-            commands(system.machine, view.cue.demand, trim),
-            *(plasma.current, plasma.density, plasma.heating, plasma.energy),
-            proximity(after.params, plasma).max(),
+        plasma, trim = after.plasma, after.observation.trim
+        row = Trace(
+            live=~before.over,
+            cue=observation.cue,
+            signals=before.signals,
+            score=observation.score,
+            alarm=observation.alarm,
+            command=commands(system.machine, observation.cue.demand, trim),
+            current=plasma.current,
+            density=plasma.density,
+            heating=plasma.heating,
+            energy=plasma.energy,
+            proximity=proximity(after.params, plasma).max(),
         )
         return (after, memory), (reward, trim, row)
 
     start = environment.begin(key, shift), controller.reset()
-    (last, _), (reward, trim, rows) = jax.lax.scan(period, start, length=environment.most_steps)
-    traces, seconds = Trace(*rows), system.period * last.steps
+    (last, _), (reward, trim, traces) = jax.lax.scan(period, start, length=environment.most_steps)
+    seconds = system.period * last.steps
     outcomes: Any = (
         last.plasma.cause,
         system.period * jnp.sum(traces.energy / 1e6, where=traces.live),

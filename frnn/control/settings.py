@@ -60,7 +60,7 @@ class TuningSettings(Settings):
     rounds: int = Field(12, ge=1, le=1000)
     candidates: int = Field(24, ge=4, le=1000)
     shots: int = Field(256, ge=1, le=65536)
-    """Fresh in each round, and shared by its candidates."""
+    """The shots are new in each round, and shared by its candidates."""
 
 
 class Shift(Settings):
@@ -85,7 +85,7 @@ class Shift(Settings):
         return {name: factor for name, factor in self if factor != 1}
 
 
-class JudgingSettings(Settings):
+class EvaluationSettings(Settings):
     shots: int = Field(2000, ge=2, le=100_000)
     shifts: dict[str, Shift] = Field(default_factory=dict)
 
@@ -101,7 +101,7 @@ class ControlConfig(Settings):
     reward: Reward = Reward()
     policy: PolicySettings = PolicySettings()
     tuning: TuningSettings = TuningSettings()
-    test: JudgingSettings = JudgingSettings()
+    test: EvaluationSettings = EvaluationSettings()
 
     @field_validator("machine")
     @classmethod

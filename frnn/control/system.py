@@ -1,4 +1,4 @@
-"""The control system, from raw sample to commands. Simulation and the exported C run this alone.
+"""The control system, from raw sample to commands. The simulation and the export both run it.
 
 An action is (3,) for current, gas and heating: -1 asks for the least allowed, 0 for the programme
 and 1 for the most. A trim is (3,) too: how far the commands now lie from the programme, in the
@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from frnn.control.observation import Cue, View, blank_view, with_sample
+from frnn.control.observation import Cue, Observation, blank_observation, with_sample
 from frnn.control.settings import Limits
 from frnn.plant import UNITS, Action, Machine
 from frnn.predictor.folder import RunFolder
@@ -31,9 +31,9 @@ DEEPEST_CURRENT_CUT = 0.8
 def next_trim(
     limits: Limits, machine: Machine, period: float, demand: Action, trim: Array, action: Array
 ) -> Array:
-    """A period nearer to what the action asks for, as fast as the rate limits let it.
+    """Move the trim for one period towards what the action asks for, within the rate limits.
 
-    An action that is no number asks for the programme, and under such a programme nothing moves.
+    A NaN action asks for the programme. If the programme itself is NaN, the trim is held.
     """
     action = jnp.where(jnp.isnan(action), 0, action)
     heating = demand.heating / machine.max_heating
@@ -57,17 +57,19 @@ _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.001, 0.05
 
 
 class OnlinePredictor:
+    """A trained predictor that is fed the plant's signals one time step at a time."""
+
     def __init__(self, path: Path, machine: str) -> None:
-        """Of a predictor.h5. Raises InputError if the plant cannot feed it."""
+        """Load a predictor.h5. Raises InputError if the plant cannot feed it."""
         self.predictor = Predictor.load(path)
         recipe = self.predictor.design.recipe
-        wiring = StepSpec(self.predictor, recipe, f"simulated-{machine}", delay=True)
-        self.period, self.signals = recipe.dt, list(wiring.measured)
-        self.profile_points = max(how.channels or 0 for how in wiring.measured.values())
+        spec = StepSpec(self.predictor, recipe, f"simulated-{machine}", delay=True)
+        self.period, self.signals = recipe.dt, list(spec.measured)
+        self.profile_points = max(signal.channels or 0 for signal in spec.measured.values())
         self.profile_points *= any(map(is_profile, self.signals))
-        if problem := self._misfit(wiring):
+        if problem := self._mismatch(spec):
             raise InputError(f"{path}: {problem}; train one on shots from `frnn simulate`")
-        self._step = predictor_step(wiring)
+        self._step = predictor_step(spec)
 
     def reset(self) -> Any:
         return jax.tree.map(jnp.asarray, self._step.state)
@@ -75,7 +77,7 @@ class OnlinePredictor:
     def step(
         self, state: Any, time: Array, signals: Mapping[str, Array]
     ) -> tuple[Any, Array, Array]:
-        """The state, the score and the alarm, which stays on once it has sounded."""
+        """Give the new state, the score and the alarm, which stays on once it has sounded."""
         sample = jnp.concatenate([jnp.atleast_1d(signals[name]) for name in self.signals])
         inputs = {"time": time, "sample": sample, "age": jnp.zeros(len(self.signals))}
         with warnings.catch_warnings():
@@ -84,18 +86,22 @@ class OnlinePredictor:
             state, outputs = self._step.function(state, inputs)
         return state, outputs["score"], outputs["alarm"]
 
-    def _misfit(self, wiring: StepSpec) -> str | None:
+    def _mismatch(self, spec: StepSpec) -> str | None:
         if not _SHORTEST_PERIOD <= self.period <= _LONGEST_PERIOD:
             return (
                 f"steps every {milliseconds(self.period)}, and the control period must be from "
                 f"{milliseconds(_SHORTEST_PERIOD)} to {milliseconds(_LONGEST_PERIOD)}"
             )
-        for name, how in wiring.measured.items():
+        for name, signal in spec.measured.items():
             if name not in UNITS:
                 return f"needs the signal '{name}', which the plant does not measure"
-            if unit_fed(how) not in ("", UNITS[name]):
-                return f"takes {name} in {unit_fed(how)}, which is not the plant's unit"
-            if how.channel is not None or how.grid or (how.channels or 1) != self.channels(name):
+            if unit_fed(signal) not in ("", UNITS[name]):
+                return f"takes {name} in {unit_fed(signal)}, which is not the plant's unit"
+            if (
+                signal.channel is not None
+                or signal.grid
+                or (signal.channels or 1) != self.channels(name)
+            ):
                 return f"takes other channels of {name} than the plant measures"
         return None
 
@@ -117,31 +123,35 @@ def is_profile(name: str) -> bool:
 
 
 class Memory(NamedTuple):
-    view: View
+    """The control system's state. Checkpoints and exports store these field names."""
+
+    view: Observation
     predictor: Any
 
 
 @dataclass(frozen=True)
 class System:
-    """Each period it calls `sense`, lets a controller turn the view into an action, and `obey`s."""
+    """Each period: `sense`, let a controller turn the observation into an action, and `actuate`."""
 
     machine: Machine
     limits: Limits
     period: float
-    lookout: OnlinePredictor | None
+    predictor: OnlinePredictor | None
     """Without one the score is zero, and no alarm sounds."""
 
     def reset(self) -> Memory:
-        return Memory(blank_view(), self.lookout and self.lookout.reset())
+        return Memory(blank_observation(), self.predictor and self.predictor.reset())
 
     def sense(self, memory: Memory, signals: Mapping[str, Array], cue: Cue) -> Memory:
-        view = with_sample(memory.view, self.machine, self.period, signals, cue)
-        if self.lookout is None:
-            return Memory(view, None)
-        predictor, score, alarm = self.lookout.step(memory.predictor, cue.time, signals)
-        return Memory(view._replace(score=score, alarm=alarm), predictor)
+        observation = with_sample(memory.view, self.machine, self.period, signals, cue)
+        if self.predictor is None:
+            return Memory(observation, None)
+        predictor, score, alarm = self.predictor.step(memory.predictor, cue.time, signals)
+        return Memory(observation._replace(score=score, alarm=alarm), predictor)
 
-    def obey(self, memory: Memory, action: Array) -> tuple[Memory, Action]:
-        view, demand = memory.view, memory.view.cue.demand
-        trim = next_trim(self.limits, self.machine, self.period, demand, view.trim, action)
-        return memory._replace(view=view._replace(trim=trim)), commands(self.machine, demand, trim)
+    def actuate(self, memory: Memory, action: Array) -> tuple[Memory, Action]:
+        observation, demand = memory.view, memory.view.cue.demand
+        trim = next_trim(self.limits, self.machine, self.period, demand, observation.trim, action)
+        return memory._replace(view=observation._replace(trim=trim)), commands(
+            self.machine, demand, trim
+        )

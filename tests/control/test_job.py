@@ -66,11 +66,11 @@ def finished(tmp_path_factory, predictor):
 
 def test_the_loop_scores_as_predict_does(predictor):
     environment = Environment.of(ControlConfig(), predictor.path / "predictor.h5")
-    flown = trace(environment, NoAction(), Seeds.TRAINING.keys(0, np.arange(1)))
-    signals = {name: list(values[flown.live]) for name, values in flown.signals.items()}
-    time = 0.005 * np.arange(flown.live.sum())
+    traces = trace(environment, NoAction(), Seeds.TRAINING.keys(0, np.arange(1)))
+    signals = {name: list(values[traces.live]) for name, values in traces.signals.items()}
+    time = 0.005 * np.arange(traces.live.sum())
     table = pd.DataFrame({"machine": "simulated-large", "shot": 1, "time": time} | signals)
-    np.testing.assert_allclose(flown.score[flown.live], predictor.predict(table).score, atol=1e-4)
+    np.testing.assert_allclose(traces.score[traces.live], predictor.predict(table).score, atol=1e-4)
 
 
 def test_the_metrics_are_those_of_the_shots(finished):
@@ -127,9 +127,9 @@ def test_the_export_does_what_the_loop_did(command, finished, tmp_path):
 def test_the_c_holds_its_commands_finite_over_gaps(finished, tmp_path):
     folder = ControlFolder(finished)
     step, inputs = controller_step(folder), reference_episodes(folder)[0].inputs
-    dice = np.random.default_rng(0)
-    gaps = dice.random(inputs["sample"].shape) < 0.1
-    inputs["sample"][gaps] = dice.choice([np.nan, np.inf, -np.inf, 0], gaps.sum())
+    rng = np.random.default_rng(0)
+    gaps = rng.random(inputs["sample"].shape) < 0.1
+    inputs["sample"][gaps] = rng.choice([np.nan, np.inf, -np.inf, 0], gaps.sum())
     expected = jax.lax.scan(step.function, step.state, inputs)[1]
     assert np.isfinite(expected["command"]).all()
     write_export(tmp_path, c_files(step, [Episode(inputs, expected)], "frnn"))

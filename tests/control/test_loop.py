@@ -8,27 +8,26 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from frnn.control.controllers import Rule
+from frnn.control.controllers import Rule, tune
 from frnn.control.environment import Seeds
-from frnn.control.rollouts import Controllers, fly, trace
+from frnn.control.rollouts import Controllers, roll_out, trace
 from frnn.control.settings import Shift, TuningSettings
-from frnn.control.training import tune
 from frnn.primitives.errors import InputError
 
 GUESS = Rule.guess()[0]
 
 
-def seated(rule):
+def only(rule):
     return Controllers({"rule": rule})
 
 
 def always(*action):
-    return seated(GUESS._replace(response=np.zeros((4, 3)), standing=np.array(action, float)))
+    return only(GUESS._replace(response=np.zeros((4, 3)), standing=np.array(action, float)))
 
 
 @pytest.fixture(scope="module")
 def alone(bare, keys):
-    return fly(bare, always(0, 0, 0), keys)
+    return roll_out(bare, always(0, 0, 0), keys)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +43,7 @@ def test_left_alone_shots_end_as_the_simulator_s_do(alone):
 
 
 def test_a_shot_does_not_depend_on_the_others(bare, keys, alone):
-    few = fly(bare, always(0, 0, 0), keys[::-1][:7])
+    few = roll_out(bare, always(0, 0, 0), keys[::-1][:7])
     np.testing.assert_array_equal(few.performance, alone.performance[::-1][:7])
 
 
@@ -56,7 +55,9 @@ def test_a_command_changes_nothing_until_its_delay_is_over(bare, keys):
 
 
 def test_neither_giving_up_nor_more_heating_pays(bare, keys, alone):
-    landed, heated = (fly(bare, each, keys) for each in (always(-1, -1, -1), always(0, 0, 0.3)))
+    landed, heated = (
+        roll_out(bare, each, keys) for each in (always(-1, -1, -1), always(0, 0, 0.3))
+    )
     assert landed.ended_early[landed.cause == 0].all()
     assert landed.performance.mean() < 0.05 * alone.performance.mean()
     clean = (alone.cause == 0) & (heated.cause == 0)
@@ -65,21 +66,21 @@ def test_neither_giving_up_nor_more_heating_pays(bare, keys, alone):
 
 
 def test_a_shift_reaches_the_plant(bare, keys, alone):
-    shifted = fly(bare, always(0, 0, 0), keys, Shift(beta_limit=0.7, wall_time=0.5))
+    shifted = roll_out(bare, always(0, 0, 0), keys, Shift(beta_limit=0.7, wall_time=0.5))
     assert np.sum(shifted.cause == 3) > 2 * np.sum(alone.cause == 3)
 
 
 def test_the_rule_avoids_disruptions(bare, keys, alone):
-    ruled = fly(bare, seated(GUESS), keys)
+    ruled = roll_out(bare, only(GUESS), keys)
     assert np.sum(ruled.cause > 0) < 0.6 * np.sum(alone.cause > 0)
     assert ruled.performance.mean() > alone.performance.mean()
 
 
 @pytest.mark.slow
 def test_tuning_improves_on_the_guess(bare):
-    tuned = tune(bare, seated(GUESS), "rule", TuningSettings(rounds=5), seed=0)
+    tuned = tune(bare, only(GUESS), "rule", TuningSettings(rounds=5), seed=0)
     unseen = Seeds.TRAINING.keys(0, np.arange(1024))
-    before, after = (fly(bare, seated(rule), unseen).reward.mean() for rule in (GUESS, tuned))
+    before, after = (roll_out(bare, only(rule), unseen).reward.mean() for rule in (GUESS, tuned))
     assert after > before + 0.05
 
 
@@ -92,16 +93,16 @@ def test_gymnasium_accepts_the_environment(gym):
 def test_gymnasium_steps_as_training_does(bare, gym):
     action, number = (-0.1, -0.3, 0.2), np.random.default_rng(5).integers(2**31, size=1)
     key = Seeds.TRAINING.keys(0, number)
-    flown, outcome = (run(bare, always(*action), key) for run in (trace, fly))
+    traces, outcome = (run(bare, always(*action), key) for run in (trace, roll_out))
     infos, total, over = [gym.reset(seed=5)[1]], 0, False
     while not over:
         _, reward, over, _, info = gym.step(action)
         infos.append(info)
         total += reward
-    assert len(infos) - 1 == flown.live.sum()
+    assert len(infos) - 1 == traces.live.sum()
     signals = jax.tree.map(lambda *each: np.array(each), *(info["signals"] for info in infos[:-1]))
     for name in ("ip", "dens", "energy", "lm"):
-        np.testing.assert_allclose(signals[name], flown.signals[name][flown.live], rtol=1e-3)
+        np.testing.assert_allclose(signals[name], traces.signals[name][traces.live], rtol=1e-3)
     assert total == pytest.approx(outcome.reward[0], abs=1e-3)
     assert gym.step(action)[1:3] == (0, True)
 

@@ -9,8 +9,8 @@ from frnn import plant
 from frnn.control import ppo
 from frnn.control.controllers import RampDown
 from frnn.control.environment import Seeds
-from frnn.control.metrics import figures
-from frnn.control.observation import FEATURES, GAUGES, Cue, blank_view, features, with_sample
+from frnn.control.metrics import summarise
+from frnn.control.observation import FEATURES, GAUGES, Cue, blank_observation, features, with_sample
 from frnn.control.rollouts import Outcomes
 from frnn.control.settings import Limits
 from frnn.control.system import commands, next_trim
@@ -38,15 +38,17 @@ def test_no_action_gets_past_the_limits(extra):
 
 
 def test_a_gauge_keeps_its_value_over_a_gap():
-    sense = jax.jit(lambda view, signals: with_sample(view, MACHINE, 0.01, signals, CUE))
-    before = sense(blank_view(), SAMPLE)
+    sense = jax.jit(
+        lambda observation, signals: with_sample(observation, MACHINE, 0.01, signals, CUE)
+    )
+    before = sense(blank_observation(), SAMPLE)
     typical, spread = GAUGES["Greenwald fraction"]
     assert typical + spread * before.gauges[0] == pytest.approx(0.4 / (2 / np.pi / 0.95**2))
     for name in SAMPLE:
         for gap in (np.nan, np.inf, -np.inf):
             after = sense(before, SAMPLE | {name: gap})
             np.testing.assert_allclose(after.gauges, before.gauges, atol=1e-6, err_msg=name)
-    seen = jax.jit(lambda view: features(MACHINE, view))(after._replace(score=-3e38))
+    seen = jax.jit(lambda observation: features(MACHINE, observation))(after._replace(score=-3e38))
     assert seen.shape == (FEATURES,)
     assert np.isfinite(seen).all()
 
@@ -60,7 +62,7 @@ def test_a_ramp_down_waits_for_the_alarm_and_then_never_turns_back(bare):
     ramp, alarms = RampDown.guess()[0], np.arange(150) == 20
 
     def period(since, alarm):
-        return ramp.act(bare.system, since, blank_view()._replace(alarm=alarm))
+        return ramp.act(bare.system, since, blank_observation()._replace(alarm=alarm))
 
     actions = np.asarray(jax.lax.scan(period, ramp.reset(), alarms)[1])
     assert not actions[:20].any()
@@ -71,8 +73,8 @@ def test_a_ramp_down_waits_for_the_alarm_and_then_never_turns_back(bare):
 def test_advantages_are_discounted_sums_of_surprises():
     reward, value = np.random.default_rng(0).normal(size=(2, 6, 1))
     discount, credit = np.exp(-0.05 / ppo.HORIZON), np.exp(-0.05 / ppo.CREDIT)
-    surprise = reward[:, 0] + discount * np.append(value[1:], 2.0) - value[:, 0]
-    expected = [surprise[t:] @ (discount * credit) ** np.arange(6 - t) for t in range(6)]
+    td_error = reward[:, 0] + discount * np.append(value[1:], 2.0) - value[:, 0]
+    expected = [td_error[t:] @ (discount * credit) ** np.arange(6 - t) for t in range(6)]
     found = ppo.advantages(reward, value, np.array([2.0]), 0.05)
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-5)
 
@@ -84,16 +86,16 @@ def outcomes(cause, performance):
 
 def test_a_lead_of_one_shot_proves_nothing():
     cause, size = np.arange(100) // 99, np.ones(100)
-    result = figures({"policy": outcomes(0 * cause, size), "none": outcomes(cause, size)})
+    result = summarise({"policy": outcomes(0 * cause, size), "none": outcomes(cause, size)})
     assert result["policy_minus"]["none"]["disruption_rate_interval"][1] == 0
 
 
 def test_differences_are_paired():
-    dice = np.random.default_rng(0)
-    size, cause = dice.exponential(10, 400), 2 * (np.arange(400) < 160)
-    result = figures(
+    rng = np.random.default_rng(0)
+    size, cause = rng.exponential(10, 400), 2 * (np.arange(400) < 160)
+    result = summarise(
         {
-            "policy": outcomes(cause * (np.arange(400) < 40), size + dice.normal(0.1, 0.2, 400)),
+            "policy": outcomes(cause * (np.arange(400) < 40), size + rng.normal(0.1, 0.2, 400)),
             "none": outcomes(cause, size),
             "rule": outcomes(0 * cause, size),
         }

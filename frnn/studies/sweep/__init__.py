@@ -1,1 +1,1 @@
-"""Hyperparameter search. To follow a sweep through the code, start at `job.py`."""
+"""Hyperparameter search. To follow a sweep through the code, start at worker.py's `work_on`."""

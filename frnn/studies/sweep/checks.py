@@ -13,11 +13,11 @@ from frnn.studies.sweep.settings import Dimension, Point, Sweep
 
 _RECIPE = ("data.dt", "data.signals", "data.adjust")
 _INPUTS = (*_RECIPE, "data.profiles", "data.normaliser")
-_MOST_COMPANIONS = 64
+_MOST_OTHER_POINTS = 64
 
 
 def checked(sweep: Sweep) -> Sweep:
-    """With the type of every range filled in."""
+    """Refuse a sweep that cannot work. Gives it with the type of every range filled in."""
     for key in sweep.search.space:
         if reason := _why_fixed(key):
             raise _refusal(sweep, key, f"cannot be swept, since {reason}")
@@ -27,8 +27,8 @@ def checked(sweep: Sweep) -> Sweep:
     for key, dimension in space.items():
         if sweep.search.sampler == "grid" and not dimension.finite:
             raise _refusal(sweep, key, "a grid needs choices, or a range with `points`")
-        for held in _telling(dimension):
-            config = _possible(sweep, key, held)
+        for value in _values_to_check(dimension):
+            config = _config_with(sweep, key, value)
             if sweep.search.metric == "loss":
                 _check_loss(sweep, key, config)
     return sweep
@@ -42,14 +42,12 @@ def sweeps_recipe(sweep: Sweep) -> bool:
 def _why_fixed(key: str) -> str | None:
     data = (f"data.{name}" for name in DataSettings.model_fields)
     tuning = ("tune", "false_alarms", "detection", "confidence", "miss_cost")
+    irrelevant = ["out", "parallel", "data.workers", "data.staged", "training.device"]
+    irrelevant += ["training.checkpoint_seconds", *(f"alarm.{name}" for name in tuning)]
     reasons = {
-        "trials would be judged by different rules": ["alarm.min_warning", "alarm.max_warning"],
-        "it changes no trial's result": [
-            *("out", "parallel", "data.workers", "data.staged", "training.device"),
-            "training.checkpoint_seconds",
-            *(f"alarm.{name}" for name in tuning),
-        ],
-        "trials would be judged on different shots or labels": set(data) - set(_INPUTS),
+        "trials would be evaluated by different rules": ["alarm.min_warning", "alarm.max_warning"],
+        "it changes no trial's result": irrelevant,
+        "trials would be evaluated on different shots or labels": set(data) - set(_INPUTS),
     }
     fixed = (why for why, keys in reasons.items() if any(_overlap(key, other) for other in keys))
     return next(fixed, None)
@@ -60,10 +58,10 @@ def _overlap(key: str, other: str) -> bool:
 
 
 def _check_spelling(sweep: Sweep) -> None:
-    """First, since a misspelt key makes every point impossible."""
+    """This comes first, since a misspelt key makes every point impossible."""
     for key, dimension in sweep.search.space.items():
         try:
-            sweep.config_at({key: _telling(dimension)[0]})
+            sweep.config_at({key: _values_to_check(dimension)[0]})
         except InputError as error:
             if "is not a key" in str(error):
                 raise
@@ -73,7 +71,7 @@ def _typed(sweep: Sweep, key: str) -> Dimension:
     dimension = sweep.search.space[key]
     if dimension.choices or dimension.type:
         return dimension
-    ends = [_read(_possible(sweep, key, end), key) for end in dimension.ends]
+    ends = [_read(_config_with(sweep, key, end), key) for end in dimension.ends]
     return dimension.but(type="int" if all(type(end) is int for end in ends) else "float")
 
 
@@ -84,34 +82,38 @@ def _read(config: Config, key: str) -> Any:
     return value
 
 
-def _telling(dimension: Dimension) -> list[Any]:
-    """Every choice; of a range its ends, and a fraction if it is to hold any."""
+def _values_to_check(dimension: Dimension) -> list[Any]:
+    """Every choice, or a range's ends and, if it is of floats, a fraction between them."""
     if dimension.choices:
         return dimension.finite or []
     low, high = dimension.ends
-    return [low, high, *[low + (high - low) / math.pi] * (dimension.type == "float")]
+    return [low, high, low + (high - low) / math.pi] if dimension.type == "float" else [low, high]
 
 
-def _possible(sweep: Sweep, key: str, held: Any) -> Config:
-    """A configuration with this value. One that fails only in some company fails as a trial."""
+def _config_with(sweep: Sweep, key: str, value: Any) -> Config:
+    """Find a valid configuration with this value. Invalid combinations fail later, as trials."""
     errors = []
-    for others in itertools.chain([{}], _companions(sweep, key)):
+    for others in itertools.chain([{}], _other_points(sweep, key)):
         try:
-            return sweep.config_at(others | {key: held})
+            return sweep.config_at(others | {key: value})
         except InputError as error:
             errors.append(str(error))
     if f"{key}: " in errors[0]:
         raise InputError(errors[0])
-    raise _refusal(sweep, key, f"no trial can have {held}: {errors[0]}")
+    raise _refusal(sweep, key, f"no trial can have {value}: {errors[0]}")
 
 
-def _companions(sweep: Sweep, key: str) -> Iterator[Point]:
-    others = {name: _telling(how) for name, how in sweep.search.space.items() if name != key}
-    if math.prod(map(len, others.values())) <= _MOST_COMPANIONS:
+def _other_points(sweep: Sweep, key: str) -> Iterator[Point]:
+    others = {
+        name: _values_to_check(dimension)
+        for name, dimension in sweep.search.space.items()
+        if name != key
+    }
+    if math.prod(map(len, others.values())) <= _MOST_OTHER_POINTS:
         rows: Any = itertools.product(*others.values())
     else:
         rng = random.Random(0)
-        rows = (map(rng.choice, others.values()) for _ in range(_MOST_COMPANIONS))
+        rows = (map(rng.choice, others.values()) for _ in range(_MOST_OTHER_POINTS))
     return (dict(zip(others, row, strict=True)) for row in rows)
 
 

@@ -42,7 +42,7 @@ def direction(search: Search) -> Literal["minimize", "maximize"]:
 
 
 def next_point(search: Search, trials: Sequence[FrozenTrial]) -> Point:
-    """One not yet tried: always if the points can be listed, and otherwise unless few are left.
+    """Choose an untried point. Only a space too large to list may ever repeat one.
 
     A grid and a random search give the same points in the same order, whichever worker asks.
     """
@@ -55,22 +55,22 @@ def next_point(search: Search, trials: Sequence[FrozenTrial]) -> Point:
             # In shuffled order, so that a part of it is a fair sample.
             point = dict(zip(keys, map(rng.choice, grid), strict=True))
         else:
-            guides = trials if search.sampler == "tpe" and not draws else ()
-            point = _sample(search, guides, rng.getrandbits(32))
+            past = trials if search.sampler == "tpe" and not draws else ()
+            point = _sample(search, past, rng.getrandbits(32))
         draws += 1
         is_new = tuple(point[key] for key in keys) not in tried
         if is_new or (draws > _MOST_REDRAWS and not some_left):
             return point
 
 
-def _sample(search: Search, guides: Sequence[FrozenTrial], seed: int) -> Point:
-    """In a study in memory, so that the journal gets the whole trial in one line."""
+def _sample(search: Search, past: Sequence[FrozenTrial], seed: int) -> Point:
+    """Draw a point in a study in memory, so that the journal gets the trial in one line."""
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        sampler = optuna.samplers.TPESampler(  # which is random without guides
+        sampler = optuna.samplers.TPESampler(  # which is random without past trials
             seed=seed, n_startup_trials=_RANDOM_START, multivariate=True, constant_liar=True
         )
         study = optuna.create_study(sampler=sampler, direction=direction(search))
-        study.add_trials(map(_as_guide, guides))
+        study.add_trials(map(_for_sampler, past))
         drawn = study.ask(dict(sorted(distributions(search).items()))).params
     space = search.space
     return {
@@ -78,8 +78,8 @@ def _sample(search: Search, guides: Sequence[FrozenTrial], seed: int) -> Point:
     }
 
 
-def _as_guide(trial: FrozenTrial) -> FrozenTrial:
-    """TPE would overlook a failure and return to it; pruned before any epoch, it ranks last."""
+def _for_sampler(trial: FrozenTrial) -> FrozenTrial:
+    """TPE ignores failures and would draw them again. Marked as pruned, they rank last."""
     if trial.state != TrialState.FAIL:
         return trial
     return optuna.trial.create_trial(
@@ -98,9 +98,9 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 STUDY = "frnn"
 MOST_CRASHES = 2
-"""Of a trial's own process, with no epoch finished in between."""
+"""A trial fails once its process has crashed this often without finishing an epoch."""
 MOST_DEATHS = 10
-"""Of whole workers likewise. Those are seldom the trial's fault, so it gets more chances."""
+"""Likewise for the deaths of its worker, which are seldom the trial's fault."""
 
 _FINISHED_BEFORE_PRUNING = 4
 
@@ -124,13 +124,13 @@ class Journal:
         with self._study() as study:
             return study.get_trials(deepcopy=False)
 
-    def sound_point(self) -> Point | None:
-        """That of a trial which has been seen to train."""
-        sound = (t for t in self.trials() if t.intermediate_values or t.value is not None)
-        return next((trial.params for trial in sound), None)
+    def trained_point(self) -> Point | None:
+        """The point of a trial that has trained successfully, if there is one."""
+        trained = (t for t in self.trials() if t.intermediate_values or t.value is not None)
+        return next((trial.params for trial in trained), None)
 
     def take(self, total: int) -> Claim | None:
-        """A trial that its worker left unfinished, or else a new one if there are too few."""
+        """Claim a trial that its worker left unfinished, or else a new one if there are too few."""
         with self._study() as study:
             trials = study.get_trials(deepcopy=False)
             for trial in trials:
@@ -150,7 +150,7 @@ class Journal:
             return Claim(number, point, False, held)
 
     def report(self, claim: Claim, values: Sequence[float]) -> bool:
-        """Note the metric at each epoch so far, and say whether the trial lags behind."""
+        """Record the objective at each epoch so far, and say whether to prune the trial."""
         with self._study() as study:
             trial = self._trial(claim.number)
             for epoch, value in enumerate(values, start=1):
@@ -169,7 +169,7 @@ class Journal:
             claim.held.close()
 
     def crashed(self, claim: Claim, cause: str) -> bool:
-        """Whether that was its last chance. If not, any worker may take it again."""
+        """Record a crash, and say whether the trial has failed. If not, any worker may retry it."""
         with self._study():
             crashes = self._trial(claim.number).user_attrs.get("crashes", 0) + 1
             self._note(claim.number, crashes=crashes)
@@ -179,7 +179,7 @@ class Journal:
         return crashes >= MOST_CRASHES
 
     def leave(self, claim: Claim) -> None:
-        """Unfinished through no fault of its own."""
+        """Give back a trial that is unfinished through no fault of its own."""
         with claim.held, self._study():
             if not self._trial(claim.number).state.is_finished():
                 self._note(claim.number, starts=0)
@@ -200,7 +200,7 @@ class Journal:
         self._note(number, **notes)
         values = None if value is None else [value]
         self._storage.set_trial_state_values(self._id(number), state, values)
-        self._lock(number).unlink(missing_ok=True)  # nobody asks for a finished trial's
+        self._lock(number).unlink(missing_ok=True)  # a finished trial is never claimed again
 
     def _note(self, number: int, **notes: Any) -> None:
         known = self._trial(number).user_attrs
@@ -229,7 +229,7 @@ class Journal:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
             with lock(self._folder.lock("journal")):
-                _mend(path)
+                _drop_partial_line(path)
                 self._open = self._open or self._load(path)
                 yield self._open[1]
         finally:
@@ -250,7 +250,7 @@ class Journal:
 
 
 class _AlreadyHeld:
-    """In place of Optuna's lock, a marker file that outlives a killed process."""
+    """Stands in for Optuna's lock, which is a marker file that outlives a killed process."""
 
     def acquire(self) -> bool:
         return True
@@ -259,7 +259,7 @@ class _AlreadyHeld:
         pass
 
 
-def _mend(path: Path) -> None:
+def _drop_partial_line(path: Path) -> None:
     with path.open("a+b") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
         if file.read(1) not in (b"", b"\n"):

@@ -1,4 +1,4 @@
-"""Figures of a sweep, from its ranked table."""
+"""The plots of a sweep, drawn from its ranked table."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,14 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from frnn.evaluate import style
 from frnn.primitives.formatting import shortened
-from frnn.studies.sweep.results import NAMES
+from frnn.studies.sweep.results import OBJECTIVE_NAMES
 from frnn.studies.sweep.settings import Dimension, Search
 
 _HEIGHT, _MOST_COLUMNS = 3.6, 3
 
 
 def history(table: pd.DataFrame, search: Search) -> Figure:
-    """Each trial in turn, and the best so far."""
+    """Plot each trial's objective in turn, and the best so far."""
     figure, axes = style.panel("trial", _label(search), _HEIGHT)
     values = table[table.state == "complete"].set_index("trial").value.sort_index()
     best = values.cummin() if search.metric == "loss" else values.cummax()
@@ -31,7 +31,7 @@ def history(table: pd.DataFrame, search: Search) -> Figure:
 
 
 def parameters(table: pd.DataFrame, search: Search) -> Figure:
-    """The metric against each swept key, while the others vary too."""
+    """Plot the objective against each swept key, while the others vary too."""
     rows = math.ceil(len(search.space) / _MOST_COLUMNS)
     columns = math.ceil(len(search.space) / rows)
     size = (max(style.WIDTH, 3.2 * columns), 2.8 * rows + 0.5)
@@ -52,7 +52,7 @@ def parameters(table: pd.DataFrame, search: Search) -> Figure:
 
 
 def curves(table: pd.DataFrame, search: Search, values: Sequence[Mapping[int, float]]) -> Figure:
-    """`values` has each trial's metric by epoch. A baseline is a point."""
+    """Plot `values`, each trial's objective by epoch. A trial without epochs is one point."""
     figure, axes = style.panel("epoch", _label(search), _HEIGHT)
     looks = {"complete": (style.BLUE, 0.5), "pruned": (style.MUTED, 0.5)}
     named = set()
@@ -70,7 +70,7 @@ def curves(table: pd.DataFrame, search: Search, values: Sequence[Mapping[int, fl
 
 
 def _label(search: Search) -> str:
-    return f"validation {NAMES[search.metric]}"
+    return f"validation {OBJECTIVE_NAMES[search.metric]}"
 
 
 def _mark_trials(axes: Axes, table: pd.DataFrame, x: pd.Series) -> None:
@@ -89,7 +89,7 @@ def _mark_trials(axes: Axes, table: pd.DataFrame, x: pd.Series) -> None:
 
 
 def _positions(axes: Axes, held: pd.Series, dimension: Dimension) -> pd.Series:
-    """Also scales and labels the axis. Choices are evenly spaced, in the order given."""
+    """Place a key's values on the axis, which is also labelled. Choices are evenly spaced."""
     if dimension.choices:
         labels = dimension.finite or []
         names = [shortened(text, 18) for text in labels]

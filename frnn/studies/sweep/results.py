@@ -20,7 +20,7 @@ from frnn.studies.sweep.setup import SweepSpec
 from frnn.studies.sweep.validation_set import reading, with_data
 from frnn.train.stopping import History, best_epoch, is_over
 
-NAMES = {
+OBJECTIVE_NAMES = {
     "both": "mean of auc and strict_auc",
     "auc": "auc",
     "strict_auc": "strict_auc",
@@ -28,7 +28,8 @@ NAMES = {
 }
 
 
-def merit(row: Mapping[str, float], metric: str) -> float:
+def objective(row: Mapping[str, float], metric: str) -> float:
+    """The value by which trials are ranked, at one epoch of a history."""
     if metric == "both":
         return (row["validation_auc"] + row["validation_strict_auc"]) / 2
     return row[f"validation_{metric}"]
@@ -40,12 +41,12 @@ def is_complete(history: History, config: Config) -> bool:
     return is_over(len(history), best_epoch(history, config.training), config.training)
 
 
-def figures(history: History, config: Config, metric: str) -> dict[str, Any]:
+def trial_metrics(history: History, config: Config, metric: str) -> dict[str, Any]:
     """A trial's columns in the table. A baseline has no epochs."""
     kept = 1 if config.model.is_baseline else best_epoch(history, config.training)
     row = history[kept - 1]
     found = {
-        "value": merit(row, metric),
+        "value": objective(row, metric),
         "auc": row["validation_auc"],
         "strict_auc": row["validation_strict_auc"],
     }
@@ -64,17 +65,17 @@ _STATES = {
 _COUNTS = ("rank", "best_epoch", "epochs")
 
 
-def write_standings(plan: SweepSpec, journal: Journal, at_end: bool = False) -> pd.DataFrame:
-    """The table and best.yaml as of now. At a job's end, the plots too."""
-    folder = plan.folder
+def write_results(spec: SweepSpec, journal: Journal, at_end: bool = False) -> pd.DataFrame:
+    """Write the table and best.yaml as they stand, and at a job's end the plots too."""
+    folder = spec.folder
     with lock(folder.lock("folder")):  # or an older view could overwrite a newer
         trials = journal.trials()
-        table = ranked(trials, plan.sweep.search)
+        table = ranked(trials, spec.sweep.search)
         write_table(folder.table, table)
         if (table.state == "complete").any():
-            write_text(folder.best, _best_yaml(plan, trials[table.trial[0]], len(trials)))
+            write_text(folder.best, _best_yaml(spec, trials[table.trial[0]], len(trials)))
             if at_end:
-                _write_plots(plan, table, trials)
+                _write_plots(spec, table, trials)
         for trial in trials if at_end else ():
             if trial.state.is_finished():
                 folder.slim(trial.number)  # in case its worker was killed before it could
@@ -105,15 +106,15 @@ def ranked(trials: Sequence[FrozenTrial], search: Search) -> pd.DataFrame:
     return table.astype(dict.fromkeys(_COUNTS, "Int64"))
 
 
-def _best_yaml(plan: SweepSpec, trial: FrozenTrial, trials: int) -> str:
+def _best_yaml(spec: SweepSpec, trial: FrozenTrial, trials: int) -> str:
     """The winner, on the user's own source, and split so that the test shots are still unseen."""
-    base, folder = plan.record.config, plan.folder
+    base, folder = spec.record.config, spec.folder
     config = load_config(parse_yaml(trial.user_attrs["config"], str(folder.journal)).values)
     split = base.data.split
-    if sweeps_recipe(plan.sweep):  # it may keep other shots, which would be dealt out differently
+    if sweeps_recipe(spec.sweep):  # it may keep other shots, which would be dealt out differently
         split = config.data.split.but(file=folder.splits)
-    else:  # a trial spells out only its inputs, and signals that it passed over chose shots too
-        config = reading(config, base.data, plan.store)
+    else:  # a trial lists only its inputs, but the other signals also decided which shots stay
+        config = reading(config, base.data, spec.store)
         split = split.but(seed=base.seed if split.seed is None else split.seed)
     keys = {"source": base.data.source, "others": base.data.others, "split": split}
     config = with_data(config, **keys, staged=None, workers=None).but(
@@ -121,40 +122,41 @@ def _best_yaml(plan: SweepSpec, trial: FrozenTrial, trials: int) -> str:
     )
     return (
         f"# Trial {trial.number}, the best of {trials}. Its validation "
-        f"{NAMES[plan.sweep.search.metric]}, {trial.value:.3f}, is optimistic:\n"
-        "# train this for a figure on test shots. The sweep rewrites this file, so edit a copy.\n"
+        f"{OBJECTIVE_NAMES[spec.sweep.search.metric]}, {trial.value:.3f}, is optimistic:\n"
+        "# train this for metrics on test shots. The sweep rewrites this file, so edit a copy.\n"
         f"{config.as_yaml()}"
     )
 
 
-def _write_plots(plan: SweepSpec, table: pd.DataFrame, trials: Sequence[FrozenTrial]) -> None:
+def _write_plots(spec: SweepSpec, table: pd.DataFrame, trials: Sequence[FrozenTrial]) -> None:
     from frnn.studies.outputs import mark_simulated
     from frnn.studies.sweep import plots
 
-    search = plan.sweep.search
+    search = spec.sweep.search
     drawn = {
         "history": plots.history(table, search),
         "parameters": plots.parameters(table, search),
         "curves": plots.curves(table, search, [trial.intermediate_values for trial in trials]),
     }
     for name, figure in drawn.items():
-        with atomic(plan.folder.figures[name]) as scratch:
-            mark_simulated(figure, plan.record.simulated).savefig(scratch, format="png", dpi=150)
+        with atomic(spec.folder.figures[name]) as scratch:
+            mark_simulated(figure, spec.record.simulated).savefig(scratch, format="png", dpi=150)
 
 
 _MOST_ROWS, _MOST_CAUSES = 20, 5
 
 
-def describe(plan: SweepSpec, table: pd.DataFrame) -> str:
-    folder, metric = SweepFolder(plan.sweep.out), NAMES[plan.sweep.search.metric]
+def describe(spec: SweepSpec, table: pd.DataFrame) -> str:
+    folder, metric = SweepFolder(spec.sweep.out), OBJECTIVE_NAMES[spec.sweep.search.metric]
     states = table.state.value_counts(sort=False)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
-    shots = "simulated validation shots" if plan.record.simulated else "validation shots"
+    shots = "simulated validation shots" if spec.record.simulated else "validation shots"
     lines = [f"{counted(len(table), 'trial')}: {counts}", f"value: {metric} on {shots}", ""]
-    lines += [_top(table, list(plan.sweep.search.space)), ""]
+    lines += [_top(table, list(spec.sweep.search.space)), ""]
     causes = table[table.state == "failed"].groupby("cause", sort=False).trial.agg(list)
     for cause, trials in causes[:_MOST_CAUSES].items():
-        lines.append(f"trial{'s' * (len(trials) > 1)} {listed(trials)} failed: {cause}")
+        noun = "trials" if len(trials) > 1 else "trial"
+        lines.append(f"{noun} {listed(trials)} failed: {cause}")
     if "unfinished" in states:
         lines.append("Other jobs hold the unfinished trials, so the ranking may change.")
     lines.append(f"table: {folder.table}")
@@ -163,7 +165,7 @@ def describe(plan: SweepSpec, table: pd.DataFrame) -> str:
             f"plots: {', '.join(map(str, folder.figures.values()))}",
             f"The best value, {table.value[0]:.3f}, is optimistic: these shots chose both the "
             "trial and its epoch.",
-            f"For a figure on test shots: frnn train {shlex.quote(str(folder.best))}",
+            f"For metrics on test shots: frnn train {shlex.quote(str(folder.best))}",
         ]
     return "\n".join(lines)
 
@@ -180,5 +182,6 @@ def _top(table: pd.DataFrame, keys: list[str]) -> str:
     columns = [[name, *(cell(name, value) for value in table[name][:_MOST_ROWS])] for name in names]
     padded = [[text.rjust(max(map(len, column))) for text in column] for column in columns]
     lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-    more = len(table) - _MOST_ROWS
-    return "\n".join(lines + [f"and {more:,} more"] * (more > 0))
+    if len(table) > _MOST_ROWS:
+        lines.append(f"and {len(table) - _MOST_ROWS:,} more")
+    return "\n".join(lines)

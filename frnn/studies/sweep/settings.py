@@ -29,9 +29,9 @@ class Dimension(Settings):
     high: float | None = None
     log: bool = False
     type: Literal["int", "float"] | None = None
-    """None takes the key's own."""
+    """None takes the type of the swept key."""
     points: int | None = Field(None, ge=2, le=_MOST_POINTS)
-    """Only so many evenly spaced values of the range, both ends among them."""
+    """Use only this many evenly spaced values of the range, including both ends."""
 
     @model_validator(mode="before")
     @classmethod
@@ -62,7 +62,6 @@ class Dimension(Settings):
 
     @property
     def ends(self) -> tuple[float, float]:
-        """Of a range."""
         assert self.low is not None
         assert self.high is not None
         return _plain(self.low), _plain(self.high)
@@ -80,7 +79,7 @@ class Dimension(Settings):
         return list(range(int(low), int(high) + 1)) if whole else None
 
     def rounded(self, number: float) -> float:
-        """So that the table shows the very value that was trained."""
+        """Round a drawn value, so that the table shows exactly the value that was trained."""
         low, high = self.ends
         if self.type == "int":
             return round(number)
@@ -88,7 +87,7 @@ class Dimension(Settings):
         return float(min(max(round(float(number), 4 - int(np.floor(np.log10(unit)))), low), high))
 
     def value(self, held: Any) -> Any:
-        """For the configuration, from what a point holds."""
+        """Turn what a point holds, a number or a choice's label, into the configuration's value."""
         return {label(choice): choice for choice in self.choices}[held] if self.choices else held
 
 
@@ -115,7 +114,7 @@ def _plain(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
-_USUAL_TRIALS = 20
+_DEFAULT_TRIALS = 20
 
 
 class Search(Settings):
@@ -125,9 +124,9 @@ class Search(Settings):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     metric: Literal["both", "auc", "strict_auc", "loss"] = "both"
     prune_after: int | None = Field(3, ge=1)
-    """Epochs before a trial that lags may be given up; None gives up none."""
+    """The epochs after which a trial that lags may be pruned. None prunes no trial."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Of the sampler. The trials train with the base's."""
+    """The sampler's seed. Trials train with that of the base configuration."""
 
 
 class _Keys(Search):
@@ -157,8 +156,8 @@ class Sweep:
 
     @property
     def trials(self) -> int:
-        """No more than the space has points, since a repeat would train to the same figure."""
-        usual = self.grid_size if self.search.sampler == "grid" else _USUAL_TRIALS
+        """The number of trials. A repeated point would give the same result, so none is made."""
+        usual = self.grid_size if self.search.sampler == "grid" else _DEFAULT_TRIALS
         finite = all(key.finite for key in self.search.space.values())
         return min(self.asked or usual, self.grid_size) if finite else self.asked or usual
 
@@ -183,7 +182,7 @@ class Sweep:
 
 
 def given_keys(config: Config) -> dict[str, Any]:
-    """As JSON that makes the same configuration again. A recipe heeds only keys that were given."""
+    """The keys that were set, as JSON. Defaults stay out, or they would override a recipe."""
     keys = config.model_dump(mode="json", exclude_unset=True)
     if config.data.staged:  # which no dump holds
         keys["data"]["staged"] = str(config.data.staged)
@@ -228,7 +227,7 @@ def load_sweep(config: str | PathLike[str] | Mapping[str, Any], overrides: Overr
 
 
 def _override(keys: dict[str, Any], key: str, value: Any) -> str:
-    """Gives the key's full name."""
+    """Apply one override to the sweep's keys, and give the key's full name."""
     head, _, rest = key.partition(".")
     if head == "space" and rest:
         space, (owner, _, part) = keys["space"], rest.rpartition(".")

@@ -50,15 +50,15 @@ def joined(sweep: Sweep) -> Iterator[SweepSpec]:
     folder = SweepFolder(sweep.out.resolve())
     folder.read_record()  # to leave not even a lock in a folder that is not ours
     with lock(folder.lock("folder")):
-        plan = _plan(sweep, folder)
+        spec = _set_up(sweep, folder)
         member = lock(folder.lock("members"), shared=True)
     if option := local_locking(folder.path):
         log.warning("%s is mounted with %s: work on it from one host at a time", sweep.out, option)
     with member:
-        yield plan
+        yield spec
 
 
-def _plan(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
+def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
     """Nothing in the folder changes until the job has proved to be the same sweep, or a new one."""
     earlier, base = folder.read_record(), with_absolute_paths(sweep.base_config())
     recipe, files, draft = expand(base.data), files_digest(base), folder.path / ".candidate.h5"
@@ -124,7 +124,7 @@ def _require_unbegun(folder: SweepFolder, earlier: SweepRecord, differences: lis
     """A sweep that came to nothing, and that nobody works on, makes way for its correction."""
     if alone := try_lock(folder.lock("members")):
         alone.close()
-    if not alone or Journal(folder, earlier.search).sound_point() is not None:
+    if not alone or Journal(folder, earlier.search).trained_point() is not None:
         raise InputError(
             f"{folder.path}: holds another sweep: {'; '.join(differences[:5])}. "
             "Choose another out, or remove the folder"

@@ -1,4 +1,4 @@
-"""The process that trains a worker's trials, so that no crash or leak of theirs reaches it."""
+"""The process that trains a worker's trials, so that their crashes and leaks spare the worker."""
 
 import ctypes
 import errno
@@ -38,30 +38,30 @@ def receive(connection: Connection) -> Message:
 
 
 def serve(worker: Connection) -> None:
-    """Each order is answered with the `history` after every epoch, then with how it ended."""
+    """Train each trial that is requested. Send its history after every epoch, then its result."""
 
     def watch(history: Any) -> bool:
         send(worker, event="epoch", history=history)
-        return receive(worker)["enough"]
+        return receive(worker)["prune"]
 
     while True:
-        order = receive(worker)
-        log = Path(order["log"])
+        request = receive(worker)
+        log = Path(request["log"])
         # A killed worker's process may take a moment longer to die.
         with lock(log.with_name(".training")), log.open("ab") as file:
             for stream in (1, 2):
                 os.dup2(file.fileno(), stream)
-            ending = _attempt(order, watch)
+            ending = _attempt(request, watch)
         send(worker, **ending)
         if jax := sys.modules.get("jax"):
             jax.clear_caches()
         gc.collect()
 
 
-def _attempt(order: Message, watch: Callable[[Any], bool]) -> Message:
-    config = Config.model_validate(order["config"])
+def _attempt(request: Message, watch: Callable[[Any], bool]) -> Message:
+    config = Config.model_validate(request["config"])
     try:
-        history = _train(config, order, watch)
+        history = _train(config, request, watch)
         spelt_out = RunFolder(config.out).config.read_text(encoding="utf-8")
         return {"event": "done", "history": history, "config": spelt_out}
     except Exception as error:
@@ -69,31 +69,31 @@ def _attempt(order: Message, watch: Callable[[Any], bool]) -> Message:
         for source in (error, error.__cause__):
             if isinstance(source, OSError) and source.errno in (errno.ENOSPC, errno.EDQUOT):
                 return {"event": "full", "cause": f"{config.out}: {source.strerror}"}
-    own = cause.startswith(_OWN_FAULTS) or any(key in cause for key in order["swept"])
-    doomed = not own and _control_fails(order) == cause
-    return {"event": "doomed" if doomed else "failed", "cause": cause}
+    own = cause.startswith(_OWN_FAULTS) or any(key in cause for key in request["swept"])
+    fatal = not own and _error_of_known_good(request) == cause
+    return {"event": "fatal" if fatal else "failed", "cause": cause}
 
 
-def _control_fails(order: Message) -> str | None:
-    """An error that a sound configuration meets too is no fault of the trial's."""
-    print("trying an epoch of a control, to see whose fault that was", file=sys.stderr)
-    config = Config.model_validate(order["control"])
+def _error_of_known_good(request: Message) -> str | None:
+    """Try a configuration that should work. An error that it meets too is not the trial's."""
+    print("trying an epoch of a known good configuration, to find the cause", file=sys.stderr)
+    config = Config.model_validate(request["known_good"])
     try:
-        _train(config, order, lambda _: True)
+        _train(config, request, lambda _: True)
     except Exception as error:
         return _cause(error, config)
     return None
 
 
-def _train(config: Config, order: Message, watch: Callable[[Any], bool]) -> Any:
+def _train(config: Config, request: Message, watch: Callable[[Any], bool]) -> Any:
     from frnn.train.job import try_config
 
-    config = on_the_sweeps_shots(config, order["data"], order["validation"])
+    config = on_the_sweeps_shots(config, request["data"], request["validation"])
     return try_config(config, World(), watch)
 
 
 def _cause(error: Exception, config: Config) -> str:
-    """One line. The trial's log gets the rest."""
+    """Describe the error in one line. The trial's log gets the rest."""
     text = " ".join(str(error).replace(f"{config.out}{os.sep}", "").split())[:400]
     if isinstance(error, InputError):
         print(f"error: {error}", file=sys.stderr)

@@ -24,7 +24,7 @@ from frnn.primitives.formatting import counted
 from frnn.primitives.interruption import Stopped, stop_at_once, stop_when_ready
 from frnn.studies.sweep.checks import sweeps_recipe
 from frnn.studies.sweep.journal import Claim, Journal
-from frnn.studies.sweep.results import figures, is_complete, merit, write_standings
+from frnn.studies.sweep.results import is_complete, objective, trial_metrics, write_results
 from frnn.studies.sweep.settings import Sweep, given_keys
 from frnn.studies.sweep.setup import SweepSpec, joined
 from frnn.studies.sweep.trial import Message, receive, send
@@ -40,19 +40,15 @@ _MOST_CPU_WORKERS = 4
 
 
 class TrialProcess:
+    """A child process that trains the trials that it is sent. trial.py is its program."""
+
     def __init__(self, environment: Environment) -> None:
         self.connection, theirs = Pipe()
-        self.orders = 0
+        self.requests = 0
         with theirs:
-            module = [
-                "-P",
-                "-m",
-                "frnn.studies.sweep.trial",
-                str(theirs.fileno()),
-                str(os.getpid()),
-            ]
+            arguments = [str(theirs.fileno()), str(os.getpid())]
             self._process = subprocess.Popen(
-                [sys.executable, *module],
+                [sys.executable, "-P", "-m", "frnn.studies.sweep.trial", *arguments],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -64,7 +60,7 @@ class TrialProcess:
             send(self.connection, **message)
 
     @property
-    def has_news(self) -> bool:
+    def has_message(self) -> bool:
         return self.connection.poll() or self._process.poll() is not None
 
     def receive(self) -> Message:
@@ -74,7 +70,7 @@ class TrialProcess:
         status = self._process.wait()
         if status >= 0:
             return {"event": "died", "cause": f"its process ended with status {status}"}
-        hint = ", perhaps for want of memory" * (status == -signal.SIGKILL)
+        hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
         return {"event": "died", "cause": f"its process died: {signal.strsignal(-status)}{hint}"}
 
     def ask_to_stop(self) -> None:
@@ -87,7 +83,7 @@ class TrialProcess:
 
 
 def environments(world: World, workers: int | None, use_gpus: bool) -> list[Environment]:
-    """One for each trial that this rank is to train at a time. All ranks call this."""
+    """The environment of each trial process that this rank runs. All ranks call this."""
     from frnn.hardware.binding import own_cores, own_gpus
     from frnn.hardware.gpus import named_slices
 
@@ -105,7 +101,7 @@ def environments(world: World, workers: int | None, use_gpus: bool) -> list[Envi
 def divide(
     inherited: Mapping[str, str], workers: int, gpus: Sequence[str], threads: int, crowded: bool
 ) -> list[Environment]:
-    """One GPU a trial even if some are then idle, since more would mean a larger batch."""
+    """Give each trial one GPU even if some stay idle, since more would mean a larger batch."""
     common = {"PJRT_NPROC": str(max(1, threads // workers))}
     if gpus and (crowded or workers > len(gpus)):
         common["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -117,12 +113,14 @@ def divide(
     return [common | {"CUDA_VISIBLE_DEVICES": gpus[k % len(gpus)]} for k in range(workers)]
 
 
-_TRIALS_A_PROCESS = 8  # few enough to bound what JAX never frees, yet it seldom loads again
-_PATIENCE = 0.5  # seconds between looks for a signal
+_TRIALS_PER_PROCESS = 8  # JAX never frees some memory, but is slow to load
+_POLL_SECONDS = 0.5
 
 
 @dataclass
-class _Seat:
+class _Slot:
+    """The place of one trial among those that a worker trains at a time."""
+
     environment: Environment
     process: TrialProcess | None = None
     claim: Claim | None = None
@@ -135,91 +133,93 @@ class _Seat:
 
 class Worker:
     def __init__(
-        self, plan: SweepSpec, journal: Journal, asked_to_stop: Callable[[], bool]
+        self, spec: SweepSpec, journal: Journal, asked_to_stop: Callable[[], bool]
     ) -> None:
-        self._plan, self._journal, self._asked = plan, journal, asked_to_stop
-        self._search = plan.sweep.search
+        self._spec, self._journal, self._asked = spec, journal, asked_to_stop
+        self._search = spec.sweep.search
 
     def work(self, environments: Sequence[Environment]) -> None:
-        """Until no trial is left to take or, once asked, until those in hand have stopped."""
-        seats = list(map(_Seat, environments))
+        """Train until no trial is left or, after a signal, until the running ones have stopped."""
+        slots = list(map(_Slot, environments))
         with ExitStack() as stack:
-            for seat in seats:
-                stack.callback(self._vacate, seat)
-            self._fill(seats)
-            while busy := [(s, s.process, s.claim) for s in seats if s.process and s.claim]:
-                wait([process.connection for _, process, _ in busy], _PATIENCE)
-                for seat, process, claim in busy:
-                    if process.has_news:
-                        self._hear(seat, process, claim)
+            for slot in slots:
+                stack.callback(self._release, slot)
+            self._fill(slots)
+            while busy := [(s, s.process, s.claim) for s in slots if s.process and s.claim]:
+                wait([process.connection for _, process, _ in busy], _POLL_SECONDS)
+                for slot, process, claim in busy:
+                    if process.has_message:
+                        self._handle_message(slot, process, claim)
                     elif self._asked():
                         process.ask_to_stop()
-                if not all(seat.claim for seat, _, _ in busy):
-                    self._fill(seats)
+                if not all(slot.claim for slot, _, _ in busy):
+                    self._fill(slots)
 
-    def _fill(self, seats: Sequence[_Seat]) -> None:
-        for seat in seats:
-            while not seat.claim and not self._asked():
-                seat.claim = self._journal.take(self._plan.sweep.trials)
-                if not seat.claim:
+    def _fill(self, slots: Sequence[_Slot]) -> None:
+        for slot in slots:
+            while not slot.claim and not self._asked():
+                slot.claim = self._journal.take(self._spec.sweep.trials)
+                if not slot.claim:
                     break
-                self._start(seat, seat.claim)
-            if not seat.claim:
-                seat.end_process()
+                self._start(slot, slot.claim)
+            if not slot.claim:
+                slot.end_process()
 
-    def _start(self, seat: _Seat, claim: Claim) -> None:
-        plan = self._plan
+    def _start(self, slot: _Slot, claim: Claim) -> None:
+        spec = self._spec
         point = " ".join(f"{key}={claim.point[key]}" for key in self._search.space)
         log.info("trial %d %s: %s", claim.number, "resumes" if claim.resumed else "starts", point)
         try:
             config = self._config(claim)
         except InputError as error:
-            self._fail(seat, claim, " ".join(str(error).split()))
+            self._fail(slot, claim, " ".join(str(error).split()))
             return
-        control = plan.trial_config(self._journal.sound_point() or {}, config.out / "control")
-        if seat.process and (seat.process.orders >= _TRIALS_A_PROCESS or seat.process.has_news):
-            seat.end_process()
-        seat.process = seat.process or TrialProcess(seat.environment)
-        seat.process.orders += 1
-        seat.process.send(
+        known_good = spec.trial_config(self._journal.trained_point() or {}, config.out / "check")
+        if slot.process and (
+            slot.process.requests >= _TRIALS_PER_PROCESS or slot.process.has_message
+        ):
+            slot.end_process()
+        slot.process = slot.process or TrialProcess(slot.environment)
+        slot.process.requests += 1
+        slot.process.send(
             config=given_keys(config),
-            control=given_keys(control),
-            data=None if sweeps_recipe(plan.sweep) else plan.record.data,
-            validation=plan.record.validation,
+            known_good=given_keys(known_good),
+            data=None if sweeps_recipe(spec.sweep) else spec.record.data,
+            validation=spec.record.validation,
             swept=list(self._search.space),
-            log=str(plan.folder.log(claim.number)),
+            log=str(spec.folder.log(claim.number)),
         )
 
-    def _hear(self, seat: _Seat, process: TrialProcess, claim: Claim) -> None:
+    def _handle_message(self, slot: _Slot, process: TrialProcess, claim: Claim) -> None:
         message = process.receive()
         match message["event"]:
             case "epoch":
                 lags = self._report(claim, message)
                 if self._asked() and not lags:
                     process.ask_to_stop()
-                process.send(enough=lags)
+                process.send(prune=lags)
             case "done":
-                self._conclude(seat, claim, message)
+                self._finalise(slot, claim, message)
             case "failed":
-                seat.end_process()  # a GPU may be of no more use to it
-                self._fail(seat, claim, message["cause"])
+                slot.end_process()  # an error may have left its GPU unusable
+                self._fail(slot, claim, message["cause"])
             case "died":
-                self._bury(seat, claim, message["cause"])
+                self._handle_crash(slot, claim, message["cause"])
             case "full":
                 raise OSError(message["cause"])
             case _:
                 raise InputError(f"no trial can train: {message['cause']}")
 
     def _report(self, claim: Claim, message: Message) -> bool:
-        values = [merit(row, self._search.metric) for row in message["history"]]
+        values = [objective(row, self._search.metric) for row in message["history"]]
         return self._journal.report(claim, values)
 
-    def _conclude(self, seat: _Seat, claim: Claim, message: Message) -> None:
+    def _finalise(self, slot: _Slot, claim: Claim, message: Message) -> None:
         history, config = message["history"], self._config(claim)
         if not config.model.is_baseline:
             self._report(claim, message)  # a kill may have come between checkpoint and report
         found, complete = (
-            figures(history, config, self._search.metric),
+            trial_metrics(history, config, self._search.metric),
             is_complete(history, config),
         )
         if complete:
@@ -227,60 +227,60 @@ class Worker:
             self._journal.finish(claim, TrialState.COMPLETE, found["value"], **notes)
         else:
             self._journal.finish(claim, TrialState.PRUNED, found["value"], figures=found)
-        how = "complete" if complete else f"pruned after {counted(len(history), 'epoch')}"
-        log.info("trial %d is %s: %.3f", claim.number, how, found["value"])
-        self._tidy(seat, claim)
+        state = "complete" if complete else f"pruned after {counted(len(history), 'epoch')}"
+        log.info("trial %d is %s: %.3f", claim.number, state, found["value"])
+        self._clean_up(slot, claim)
 
-    def _fail(self, seat: _Seat, claim: Claim, cause: str) -> None:
+    def _fail(self, slot: _Slot, claim: Claim, cause: str) -> None:
         self._journal.finish(claim, TrialState.FAIL, None, cause=cause)
         log.warning("trial %d failed: %s", claim.number, cause)
-        self._tidy(seat, claim)
+        self._clean_up(slot, claim)
 
-    def _bury(self, seat: _Seat, claim: Claim, cause: str) -> None:
-        seat.end_process()
+    def _handle_crash(self, slot: _Slot, claim: Claim, cause: str) -> None:
+        slot.end_process()
         if not self._asked():
-            time.sleep(_PATIENCE)  # a scheduler's signal may reach the trial first
+            time.sleep(_POLL_SECONDS)  # a scheduler's signal may reach the trial first
         if self._asked():
-            self._vacate(seat)
+            self._release(slot)
         elif self._journal.crashed(claim, cause):
             log.warning("trial %d failed: %s", claim.number, cause)
-            self._tidy(seat, claim)
+            self._clean_up(slot, claim)
         else:
             log.warning("trial %d gets another chance: %s", claim.number, cause)
-            seat.claim = None
+            slot.claim = None
 
-    def _tidy(self, seat: _Seat, claim: Claim) -> None:
-        seat.claim = None
-        self._plan.folder.slim(claim.number)
-        write_standings(self._plan, self._journal)
+    def _clean_up(self, slot: _Slot, claim: Claim) -> None:
+        slot.claim = None
+        self._spec.folder.slim(claim.number)
+        write_results(self._spec, self._journal)
 
-    def _vacate(self, seat: _Seat) -> None:
-        seat.end_process()
-        claim, seat.claim = seat.claim, None
+    def _release(self, slot: _Slot) -> None:
+        slot.end_process()
+        claim, slot.claim = slot.claim, None
         if claim:
             self._journal.leave(claim)
 
     def _config(self, claim: Claim) -> Config:
-        return self._plan.trial_config(claim.point, self._plan.folder.trial(claim.number).path)
+        return self._spec.trial_config(claim.point, self._spec.folder.trial(claim.number).path)
 
 
 def work_on(sweep: Sweep, world: World) -> tuple[SweepSpec, pd.DataFrame]:
     """Train trials until none is left to take, and give the table. All ranks call this."""
     with ExitStack() as stack:
         stack.enter_context(stop_at_once())
-        plan = world.on_root(lambda: stack.enter_context(joined(sweep)))
-        journal = Journal(plan.folder, sweep.search)
-        seats = environments(world, sweep.workers, plan.record.config.training.device != "cpu")
-        at_once = sum(world.allgather(len(seats)))
+        spec = world.on_root(lambda: stack.enter_context(joined(sweep)))
+        journal = Journal(spec.folder, sweep.search)
+        slots = environments(world, sweep.workers, spec.record.config.training.device != "cpu")
+        at_once = sum(world.allgather(len(slots)))
         if world.is_root:
             _announce(sweep, at_once)
         with stop_when_ready() as asked:
-            Worker(plan, journal, asked).work(seats)
+            Worker(spec, journal, asked).work(slots)
             if any(world.allgather(asked())):
                 if world.is_root:
                     log.info("stopped when asked; the same command carries on")
                 raise Stopped(together=True)
-            return plan, world.on_root(lambda: _conclude(plan, journal))
+            return spec, world.on_root(lambda: _finalise(spec, journal))
 
 
 def _announce(sweep: Sweep, at_once: int) -> None:
@@ -289,8 +289,8 @@ def _announce(sweep: Sweep, at_once: int) -> None:
     log.info("sweep: %s from %s, up to %d at a time", counted(sweep.trials, "trial"), kind, at_once)
 
 
-def _conclude(plan: SweepSpec, journal: Journal) -> pd.DataFrame:
-    table = write_standings(plan, journal, at_end=True)
+def _finalise(spec: SweepSpec, journal: Journal) -> pd.DataFrame:
+    table = write_results(spec, journal, at_end=True)
     if (table.state == "failed").all():
-        raise InputError(f"{plan.folder.table}: every trial failed: {table.cause.mode()[0]}")
+        raise InputError(f"{spec.folder.table}: every trial failed: {table.cause.mode()[0]}")
     return table

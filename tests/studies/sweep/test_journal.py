@@ -58,8 +58,8 @@ def test_no_sampler_repeats_a_point_of_a_small_space(folder, sampler):
 
 def test_raising_trials_continues_the_same_random_sequence(tmp_path):
     def points(name, *totals, seed=0):
-        how = search(RATE, sampler="random", seed=seed)
-        journal = Journal(SweepFolder(tmp_path / name), how)
+        settings = search(RATE, sampler="random", seed=seed)
+        journal = Journal(SweepFolder(tmp_path / name), settings)
         return [claim.point for total in totals for claim in drain(journal, total)]
 
     assert points("twice", 2, 4) == points("once", 4) != points("other", 4, seed=1)
@@ -75,8 +75,8 @@ def test_a_trial_is_taken_over_only_once_its_worker_is_gone(folder):
 
 
 def test_a_journal_cut_anywhere_carries_on(tmp_path):
-    whole, how = SweepFolder(tmp_path / "whole"), search()
-    points = [claim.point for claim in drain(Journal(whole, how), 2)]
+    whole, settings = SweepFolder(tmp_path / "whole"), search()
+    points = [claim.point for claim in drain(Journal(whole, settings), 2)]
     content = whole.journal.read_bytes()
     ends = list(itertools.accumulate(map(len, content.splitlines(keepends=True))))
     for cut in {end - back for end in ends for back in (0, 1, 20)}:
@@ -84,8 +84,8 @@ def test_a_journal_cut_anywhere_carries_on(tmp_path):
         folder.path.mkdir()
         folder.journal.write_bytes(content[:cut])
         (folder.path / "journal.log.lock").symlink_to(folder.journal)  # as Optuna's would be left
-        drain(Journal(folder, how), 2)
-        trials = Journal(folder, how).trials()
+        drain(Journal(folder, settings), 2)
+        trials = Journal(folder, settings).trials()
         assert [(t.params, t.state) for t in trials] == [(p, TrialState.COMPLETE) for p in points]
 
 
@@ -139,12 +139,14 @@ def test_a_trial_behind_the_median_is_pruned(folder, keys, values, pruned):
 
 def test_tpe_closes_in_on_the_best_and_shuns_failures():
     def late_rates(sampler):
-        how, trials = search(RATE, sampler=sampler), []
+        settings, trials = search(RATE, sampler=sampler), []
         for _ in range(40):
-            point = next_point(how, trials)
+            point = next_point(settings, trials)
             power = math.log10(point["optimiser.learning_rate"])
             end = {"state": TrialState.FAIL} if power > -1.5 else {"value": -abs(power + 3)}
-            trials += [optuna.create_trial(params=point, distributions=distributions(how), **end)]
+            trials += [
+                optuna.create_trial(params=point, distributions=distributions(settings), **end)
+            ]
         return [math.log10(trial.params["optimiser.learning_rate"]) for trial in trials[20:]]
 
     guided, blind = late_rates("tpe"), late_rates("random")

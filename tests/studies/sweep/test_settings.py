@@ -127,12 +127,24 @@ def test_a_bad_file_is_explained(tmp_path, lines, message):
 @pytest.mark.parametrize(
     "key",
     [
-        *("data.split.seed", "data.split", "data.source", "data.labels", "data.quench.signal"),
-        *("data.window.threshold", "data.min_duration", "data.max_missing", "data.recipe", "data"),
-        *("alarm.min_warning", "alarm.max_warning", "alarm", "alarm.false_alarms", "out"),
+        "data.split.seed",
+        "data.split",
+        "data.source",
+        "data.labels",
+        "data.quench.signal",
+        "data.window.threshold",
+        "data.min_duration",
+        "data.max_missing",
+        "data.recipe",
+        "data",
+        "alarm.min_warning",
+        "alarm.max_warning",
+        "alarm",
+        "alarm.false_alarms",
+        "out",
     ],
 )
-def test_the_yardstick_cannot_be_swept(key):
+def test_the_validation_set_cannot_be_swept(key):
     with pytest.raises(InputError, match=f"{key}: cannot be swept"):
         sweep_of({key: [1, 2]})
 

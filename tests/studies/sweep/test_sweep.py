@@ -49,7 +49,7 @@ def test_a_sweep_ranks_what_trained_and_records_what_did_not(finished):
     assert [path.name for path in result.path.rglob("*.h5")] == ["store.h5"]
 
 
-def test_best_yaml_trains_from_anywhere_to_the_winners_figure(finished, tmp_path, monkeypatch):
+def test_best_yaml_trains_from_anywhere_to_the_winners_metrics(finished, tmp_path, monkeypatch):
     _, result = finished
     monkeypatch.chdir(tmp_path)
     run = frnn.fit(shutil.copy(result.best, "winner.yaml"), quiet=True)
@@ -145,7 +145,7 @@ def test_without_optuna_the_extra_is_named(monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_error_that_dooms_all_trials_costs_none_of_them(conf, command):
+def test_an_error_that_all_trials_meet_costs_none_of_them(conf, command):
     file = conf({"model.width": [4, 8]}, workers=2)
     status, _, errors = command("sweep", file, "target.cause_weight=1")
     assert (status, errors.count("several causes")) == (2, 1)

@@ -13,7 +13,7 @@ import frnn
 from frnn.config import load_config
 from frnn.studies.sweep.checks import checked
 from frnn.studies.sweep.journal import Journal
-from frnn.studies.sweep.results import write_standings
+from frnn.studies.sweep.results import write_results
 from frnn.studies.sweep.settings import load_sweep
 from frnn.studies.sweep.setup import joined
 
@@ -31,8 +31,8 @@ def before(request, tmp_path, monkeypatch):
 
 
 def test_a_sweep_opens_where_it_has_moved_to(before, tmp_path):
-    with joined(checked(load_sweep("sweep.yaml"))) as plan:
-        write_standings(plan, Journal(plan.folder, plan.sweep.search))
+    with joined(checked(load_sweep("sweep.yaml"))) as spec:
+        write_results(spec, Journal(spec.folder, spec.sweep.search))
     assert set(before.state) == {"complete", "failed", "unfinished"}
     pd.testing.assert_frame_equal(pd.read_csv("sweep/trials.csv")[before.columns], before)
     assert load_config("sweep/best.yaml").data.source == tmp_path / "shots.h5"

@@ -152,9 +152,8 @@ def _across_machines(
     held_out = sorted(
         (entry for entry in entries if entry not in names), key=lambda entry: entry.id
     )
-    return names | {
-        e: "train" if k < settings.few_shots else "test" for k, e in enumerate(held_out)
-    }
+    names |= dict.fromkeys(held_out, "test")
+    return names | dict.fromkeys(held_out[: settings.few_shots], "train")
 
 
 def _divide(

@@ -40,9 +40,8 @@ def listing(folder: Path) -> Listing:
         with os.scandir(folder) as entries:
             for entry in entries:
                 name = entry.name.casefold()
-                if not (
-                    name.startswith((".", "~$")) or name.endswith("~") or name in _SYSTEM_FILES
-                ):
+                hidden = name.startswith((".", "~$")) or name.endswith("~")
+                if not hidden and name not in _SYSTEM_FILES:
                     (found.folders if entry.is_dir() else found.files).append(entry.name)
     except OSError as error:
         raise InputError(f"{folder}: cannot be read: {error.strerror}") from error

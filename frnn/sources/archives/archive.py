@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import listed
 from frnn.primitives.shot import RawShot, Series, ShotId
 from frnn.sources.archives.containers import Group, Variable, open_root
 from frnn.sources.source import ReadOptions
@@ -34,9 +35,11 @@ class Archive:
         format: ArchiveFormat,
         files: Mapping[ShotId, Path],
         options: ReadOptions,
-        notes: list[str],
+        notes: Sequence[str] = (),
+        doubtful: Container[ShotId] = (),
     ) -> None:
-        self._format, self._options = format, options
+        """`doubtful` shots are in files that could not be recognised, and are checked when read."""
+        self._format, self._options, self._doubtful = format, options, doubtful
         self._files = {shot: str(path) for shot, path in files.items()}  # far quicker to pickle
         self.format = format.name
         self.shots: Sequence[ShotId] = sorted(files)
@@ -46,7 +49,7 @@ class Archive:
         if shot not in self._files:
             raise InputError(f"no {self.format} file holds {shot}")
         with open_root(Path(self._files[shot])) as root:
-            if not self._format.recognises(root):
+            if shot in self._doubtful and not self._format.recognises(root):
                 raise InputError(f"{root.path}: is not laid out as {self.format}")
             return self._format.read(root, shot, wanted, self._options)
 
@@ -73,7 +76,6 @@ def number_in_name(path: Path) -> int:
 
 MAX_RATE = 25e3
 """Hz. Taken unasked, faster signals would fill memory and drag the time step down with them."""
-_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -130,15 +132,10 @@ def passed_over(signals: Iterable[StoredSignal]) -> list[str]:
             wide.append(one.name)
     kinds = {f"Signals faster than {MAX_RATE / 1e3:g} kHz": fast, "Arrays of channels": wide}
     return [
-        f"{kind} are read only when named: {listed(names)}."
+        f"{kind} are read only when named: {listed(names, 8)}."
         for kind, names in kinds.items()
         if names
     ]
-
-
-def listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def seconds(time: Variable, declared: str | None) -> np.ndarray:

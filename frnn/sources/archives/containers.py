@@ -7,9 +7,9 @@ quick. That is why this is not xarray, which decodes every variable of a group o
 import base64
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +40,8 @@ def text(value: Any) -> str:
 class Variable:
     """An array in an HDF5 or netCDF file."""
 
-    def __init__(self, name: str, array: Any) -> None:
-        self.name, self._array = name, array
+    def __init__(self, name: str, array: Any, scale_name: Callable[[Any], str] = str) -> None:
+        self.name, self._array, self._scale_name = name, array, scale_name
         self.attrs: Mapping[str, Any] = array.attrs
         self.shape: tuple[int, ...] = array.shape if array.shape is not None else (0,)
         self.numeric: bool = array.dtype.kind in "biuf"
@@ -54,7 +54,7 @@ class Variable:
     def dimensions(self) -> tuple[str, ...]:
         if self._array.is_scale:
             return (self.name,)
-        return tuple(axis[0].name.rpartition("/")[2] if axis else "" for axis in self._array.dims)
+        return tuple(self._scale_name(axis[0]) if axis else "" for axis in self._array.dims)
 
     def stored(self) -> np.ndarray:
         size = math.prod(self.shape)
@@ -108,9 +108,14 @@ class Hdf5Group:
     def __init__(self, path: Path, group: h5py.Group) -> None:
         self.path, self._group = path, group
         self.attrs: Mapping[str, Any] = group.attrs
+        # To name a variable's dimension scale, HDF5 searches the whole file.
+        self._scale_name = cache(lambda scale: scale.name.rpartition("/")[2])
 
     def names(self) -> list[str]:
-        return sorted(self._group)
+        # Iterating over an h5py group would walk its links anew for each name.
+        names: list[bytes] = []
+        self._group.id.links.iterate(names.append)
+        return sorted(name.decode(errors="surrogateescape") for name in names)
 
     def group(self, name: str) -> "Hdf5Group | None":
         found = self._member(name)
@@ -121,7 +126,7 @@ class Hdf5Group:
         if not isinstance(found, h5py.Dataset):
             return None
         bare = found.is_scale and text(found.attrs.get("NAME")).startswith(_BARE_DIMENSION)
-        return None if bare else Variable(name, found)
+        return None if bare else Variable(name, found, self._scale_name)
 
     def _member(self, name: str) -> Any:
         """Unlike h5py's `get`, this does not take a damaged member for an absent one."""

@@ -84,7 +84,7 @@ def _signals(
     r"""The tag `\ip` is offered as `ip`, unless there is an `ip` too, and answers to both."""
     data = root.group("data")
     assert data is not None
-    tags = data.names()
+    tags = dict.fromkeys(data.names())
     for tag in tags:
         plain = tag if tag.lstrip("\\") in tags else tag.lstrip("\\")
         for name in dict.fromkeys([plain] if wanted is None else [plain, tag]):

@@ -7,10 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import listed
 from frnn.primitives.shot import UNNAMED_MACHINE, ShotId
 from frnn.sources.archives import disruption_py, fair_mast, imas, jddb
-from frnn.sources.archives.archive import Archive, ArchiveFormat, listed, number_in_name
+from frnn.sources.archives.archive import Archive, ArchiveFormat, number_in_name
 from frnn.sources.archives.containers import Group, is_hdf5, is_zarr, open_root
+from frnn.sources.combined import Combined
 from frnn.sources.source import ReadOptions, Source
 
 FORMATS = (imas.FORMAT, jddb.FORMAT, fair_mast.FORMAT, disruption_py.FORMAT)
@@ -24,10 +26,6 @@ def open_archive(path: Path, options: ReadOptions) -> Source | None:
     found = format_of(path)
     if found is None:
         return open_folder(path, options) if path.is_dir() else None
-    if found is disruption_py.FORMAT:
-        with open_root(path) as root:
-            if disruption_py.is_table(root):
-                return disruption_py.open_dataset(root, options)
     return open_file(found, path, options)
 
 
@@ -40,14 +38,16 @@ def format_of(path: Path) -> ArchiveFormat | None:
         return _recognise(root)
 
 
-def open_file(format: ArchiveFormat, path: Path, options: ReadOptions) -> Archive:
-    """The shots of one file."""
+def open_file(format: ArchiveFormat, path: Path, options: ReadOptions) -> Source:
+    """The shots of one file. A long table is read at once, rather than again for each shot."""
     with open_root(path) as root:
+        if format is disruption_py.FORMAT and disruption_py.is_table(root):
+            return disruption_py.open_dataset(root, options)
         shots = format.shots(root, options)
-    return Archive(format, dict.fromkeys(shots, path), options, [])
+    return Archive(format, dict.fromkeys(shots, path), options)
 
 
-def open_folder(folder: Path, options: ReadOptions) -> Archive | None:
+def open_folder(folder: Path, options: ReadOptions) -> Source | None:
     """The shots of a folder and of those within it, which must all be in one format."""
     first = _first_recognised(folder)
     if first is None:
@@ -67,8 +67,26 @@ def open_folder(folder: Path, options: ReadOptions) -> Archive | None:
     for path, shot in damaged.items():
         _add(files, shot, path)
     ignored = [str(path.relative_to(folder)) for path in others if path not in damaged]
-    notes = [f"Passed over what is not a shot in {format.name}: {listed(ignored)}."]
-    return Archive(format, files, options, notes if ignored else [])
+    note = f"Passed over what is not a shot in {format.name}: {listed(ignored, 8)}."
+    notes = [note] if ignored else []
+    tables = _long_tables(format, files, options)
+    rest = {shot: path for shot, path in files.items() if str(path) not in tables}
+    archive = Archive(format, rest, options, [] if tables else notes, set(damaged.values()))
+    if not tables:
+        return archive
+    return Combined(format.name, tables | ({str(folder): archive} if rest else {}), notes)
+
+
+def _long_tables(
+    format: ArchiveFormat, files: Mapping[ShotId, Path], options: ReadOptions
+) -> dict[str, Source]:
+    """The files that hold several shots in one table, by their paths."""
+    tables = {}
+    for path, shots in Counter(files.values()).items():
+        with suppress(InputError):  # reported when each of its shots is read
+            if shots > 1 and not isinstance(table := open_file(format, path, options), Archive):
+                tables[str(path)] = table
+    return tables
 
 
 def _is_container(path: Path) -> bool:

@@ -54,8 +54,7 @@ def _reading(texts: list[str], delimiter: str) -> tuple[tuple[int, ...], Layout]
     headers, first_row = lines[at].cells, at + 1
     if first_row < len(lines) and holds_units(lines[first_row]):
         headers, first_row = with_units(headers, lines[first_row].cells), first_row + 1
-    while headers and not headers[-1]:
-        headers = headers[:-1]
+    headers = headers[: _filled(headers)]
     body = [line for line in lines[first_row:] if not line.comment]
     width = usual_width(body, preferred=len(headers))
     several = len(headers) > 1
@@ -138,14 +137,16 @@ def find_numeric_layout(texts: list[str]) -> Layout:
     width = max(1, usual_width(rows))
     while first_row and _is_mistyped(lines[first_row - 1], width):
         first_row -= 1
-    filled = max((_filled(row) for row in rows if len(row.cells) == width), default=0) or width
+    filled = (
+        max((_filled(row.cells) for row in rows if len(row.cells) == width), default=0) or width
+    )
 
     at = first_row - 1
     has_units = at > 0 and holds_units(lines[at]) and _names_columns(lines[at - 1], filled, width)
     at -= has_units
     if at < 0 or not _names_columns(lines[at], filled, width):
         return Layout(delimiter, [str(i + 1) for i in range(filled)], None, first_row, width)
-    headers = lines[at].cells[: _filled(lines[at])]
+    headers = lines[at].cells[: _filled(lines[at].cells)]
     if has_units:
         headers = with_units(headers, lines[at + 1].cells)
     return Layout(delimiter, headers, at, first_row, width)
@@ -153,7 +154,7 @@ def find_numeric_layout(texts: list[str]) -> Layout:
 
 def _quality(lines: list[Line]) -> tuple[int, int]:
     """Rows that split into numbers alone, then numbers. A space in one suggests that it is two."""
-    rows = [line for line in lines if _is_row(line) and not line.words and _filled(line) > 1]
+    rows = [line for line in lines if _is_row(line) and not line.words and _filled(line.cells) > 1]
     whole = sum(not any(" " in cell for cell in row.cells) for row in rows)
     return whole, sum(line.numbers for line in lines if not line.comment)
 
@@ -171,10 +172,10 @@ def _is_mistyped(line: Line, width: int) -> bool:
     return fits and any(map(str.isdigit, line.cells[0]))
 
 
-def _filled(line: Line) -> int:
-    """Cells up to the last that is not blank."""
-    return max((i + 1 for i, cell in enumerate(line.cells) if cell), default=0)
+def _filled(cells: list[str]) -> int:
+    """How many cells there are up to the last that is not blank."""
+    return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
 
 
 def _names_columns(line: Line, filled: int, width: int) -> bool:
-    return bool(line.words) and filled <= _filled(line) <= width
+    return bool(line.words) and filled <= _filled(line.cells) <= width

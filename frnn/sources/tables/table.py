@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,7 +41,12 @@ class Table:
     place_word: Literal["line", "row"]
 
     def __getitem__(self, header: str) -> pa.ChunkedArray:
-        return self.columns[self.headers.index(header)]
+        return self._by_header[header]
+
+    @cached_property
+    def _by_header(self) -> dict[str, pa.ChunkedArray]:
+        """Of columns that share a header, the first."""
+        return dict(zip(reversed(self.headers), reversed(self.columns), strict=True))
 
     def with_column(self, header: str, value: int) -> "Table":
         """The table with one more column, which holds the same value in every row."""

@@ -1,4 +1,4 @@
-"""When an alarm sounds, and whether it came in time."""
+"""The `alarm` section of a configuration, and whether each shot's alarm came in time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,19 +8,22 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from frnn.evaluate.rules import TIME_TOLERANCE, RuleSettings, alarmed
+from frnn.evaluate.rules import UNARMED as UNARMED
 from frnn.primitives.errors import InputError
-from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 
-TIME_TOLERANCE = 1e-6
-"""Seconds. Without it, rounding would make some warnings of exactly 30 ms late."""
+_TUNING_KEYS = {
+    "false_alarms": ("false_alarms", "guaranteed"),
+    "detection": ("detection",),
+    "confidence": ("guaranteed",),
+    "miss_cost": ("cost",),
+}
+"""For each key that serves the tuning of the threshold, the values of `tune` that read it."""
 
-UNARMED = float(np.finfo(np.float32).min)
-"""The score of a step at which no alarm can sound. No tuned threshold lies below it."""
 
-
-class AlarmSettings(Settings):
-    """When an alarm sounds, which alarms are useful, and how the threshold is chosen."""
+class AlarmSettings(RuleSettings):
+    """Beside the rules: which alarms are useful, and how the threshold is chosen."""
 
     min_warning: float = Field(default=0.030, ge=0)
     """Seconds that mitigation needs; an alarm with less warning is late."""
@@ -32,21 +35,11 @@ class AlarmSettings(Settings):
     false_alarms: float = Field(default=0.05, ge=0, lt=1)
     """The largest share of clean shots that may alarm, under `false_alarms` and `guaranteed`."""
     detection: float = Field(default=0.95, gt=0, le=1)
-    """The smallest share of disruptions to warn of, under `tune: detection`."""
+    """The smallest share of disruptions to detect, under `tune: detection`."""
     confidence: float = Field(default=0.95, gt=0, lt=1)
     """How sure it must be that new shots keep to `false_alarms`, under `tune: guaranteed`."""
     miss_cost: float = Field(default=10, gt=0)
-    """The false alarms that one disruption not warned of is worth, under `tune: cost`."""
-    persistence: float = Field(default=0, ge=0)
-    """Seconds for which the score must stay high before the alarm sounds."""
-    hysteresis: float = Field(default=0, ge=0, le=1e30)
-    """How far below the threshold the score may dip meanwhile, in the score's own units."""
-    arm_time: float | None = None
-    """Seconds on the shot's clock before which the alarm is not armed."""
-    arm_signal: str | None = None
-    """The alarm is armed only while this signal's magnitude is at least `arm_level`."""
-    arm_level: float | None = Field(default=None, gt=0)
-    """In the signal's physical unit."""
+    """How many false alarms cost as much as one missed disruption, under `tune: cost`."""
 
     @model_validator(mode="after")
     def _window_is_open(self) -> Self:
@@ -58,18 +51,21 @@ class AlarmSettings(Settings):
         return self
 
     @model_validator(mode="after")
-    def _keys_go_together(self) -> Self:
-        if self.hysteresis and not self.persistence:
-            raise ValueError("hysteresis acts only while the alarm waits, so it needs persistence")
-        if (self.arm_signal is None) != (self.arm_level is None):
-            raise ValueError("arm_signal and arm_level must be given together")
+    def _can_be_guaranteed(self) -> Self:
         if self.tune == "guaranteed" and not self.false_alarms:
             raise ValueError("no number of shots can guarantee false_alarms of 0")
         return self
 
 
+def unused_keys(settings: AlarmSettings) -> list[str]:
+    """The keys that are off their default, although the chosen `tune` does not read them."""
+    changed = settings.model_dump(exclude_defaults=True)
+    unread = (key for key, readers in _TUNING_KEYS.items() if settings.tune not in readers)
+    return [f"alarm.{key}" for key in unread if key in changed]
+
+
 class Outcome(StrEnum):
-    """The first four befall disruptive shots, the last two clean ones."""
+    """A disruptive shot has one of the first four outcomes, and a clean shot one of the rest."""
 
     CAUGHT = "caught"
     EARLY = "early"
@@ -90,7 +86,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class ShotOutcome:
-    """What one threshold made of one shot."""
+    """The outcome of one shot at one threshold."""
 
     id: ShotId
     label: Label
@@ -101,16 +97,6 @@ class ShotOutcome:
     """Seconds from the alarm to the disruption, or None when either did not happen."""
 
 
-def alarmed(score: np.ndarray, threshold: float) -> np.ndarray:
-    """(steps,) bool: true from the first score strictly above the threshold onwards."""
-    if np.isnan(threshold):
-        raise InputError("the alarm threshold is NaN")
-    if np.isnan(score).any():
-        raise InputError("scores hold NaN, so it cannot be told whether the alarm sounds")
-    # In float32, a threshold between two adjacent scores would round onto one of them.
-    return np.logical_or.accumulate(np.asarray(score, np.float64) > threshold)
-
-
 def outcomes(
     shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
 ) -> list[ShotOutcome]:
@@ -119,17 +105,17 @@ def outcomes(
 
 
 def checked_label(shot: ScoredShot) -> Label:
-    """The label of a shot that is fit to be judged."""
+    """The shot's label. Raises InputError if the shot cannot be evaluated."""
     if shot.label is None:
-        raise InputError(f"{shot.id}: has no label, so its alarms cannot be judged")
+        raise InputError(f"{shot.id}: has no label, so its alarms cannot be evaluated")
     if not len(shot.score):
-        raise InputError(f"{shot.id}: has no scores, so its alarms cannot be judged")
+        raise InputError(f"{shot.id}: has no scores, so its alarms cannot be evaluated")
     finite = np.isfinite(shot.score)
     if not finite.all():
         step = finite.argmin()
         raise InputError(
             f"{shot.id}: the score at {shot.time[step]:g} s is {shot.score[step]}, "
-            "and only finite scores can be judged"
+            "and only finite scores can be evaluated"
         )
     return shot.label
 

@@ -1,9 +1,11 @@
-"""Writing a predictor into a folder as C or ONNX, over nothing but an earlier export."""
+"""Writing an export into a folder, where it replaces nothing but an earlier export."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from frnn.export.c import c_files, check_name
 from frnn.export.onnx_file import onnx_files, require_onnx
@@ -15,47 +17,24 @@ from frnn.primitives.step import Episode, Step
 
 MANIFEST, VERSION = "export.json", 1
 
-
-def write_export(folder: Path, files: Mapping[str, bytes]) -> None:
-    """The manifest keeps each file's digest, so that one edited since counts as the user's."""
-    manifest, earlier = folder / MANIFEST, {}
-    if manifest.exists():
-        earlier = read_versioned(manifest, VERSION, lambda values: dict(values["sha256"]))
-    digests = {name: _digest(content) for name, content in files.items()}
-    for name, digest in digests.items():
-        path = folder / name
-        if path.exists() and (
-            not path.is_file() or _digest(path.read_bytes()) not in (digest, earlier.get(name))
-        ):
-            cause = "has been edited since it was exported" if name in earlier else "is no export"
-            raise InputError(f"{path}: {cause}; it was left alone, and nothing was written")
-    for name, content in files.items():
-        with atomic(folder / name) as scratch:
-            scratch.write_bytes(content)
-        earlier[name] = digests[name]
-        write_text(manifest, json.dumps({"version": VERSION, "sha256": earlier}, indent=2) + "\n")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 _FORMATS = {"c": (c_files, ".h"), "onnx": (onnx_files, ".onnx")}
+_UNFINISHED = b'#error "This export was interrupted and is incomplete. Run frnn export again."\n'
 
 
-def export(wiring: StepSpec, out: Path, format: str, name: str) -> Path:
-    """Gives the path of the header, or of the ONNX file."""
-    if wiring.design.model.type == "neighbours":
+def export(step_spec: StepSpec, out: Path, format: str, name: str) -> Path:
+    """Export a predictor, and give the path of the header or of the ONNX file."""
+    if step_spec.spec.model.type == "neighbours":
         raise InputError(
             "the neighbours baseline searches the training shots that it remembers, and cannot "
             "be exported; it streams in Python, and every other model exports"
         )
     write = exporter(out, format, name)
-    return write(predictor_step(wiring), reference_episodes(wiring))
+    step_spec.warn()
+    return write(predictor_step(step_spec), reference_episodes(step_spec))
 
 
 def exporter(out: Path, format: str, name: str) -> Callable[[Step, Sequence[Episode]], Path]:
-    """Refuses bad arguments now, since making a step and its reference takes seconds."""
+    """Check the arguments first, since making a step and its reference takes seconds."""
     if format not in _FORMATS:
         raise InputError(f"format: should be {' or '.join(_FORMATS)}, not '{format}'")
     if out.exists() and not out.is_dir():
@@ -70,3 +49,55 @@ def exporter(out: Path, format: str, name: str) -> Callable[[Step, Sequence[Epis
         return out / f"{name}{suffix}"
 
     return write
+
+
+def write_export(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write files so that no interruption leaves a mixture of two exports that could be built.
+
+    All are first written under scratch names. If there are several, the first is a C header on
+    which the rest depend. It holds an #error while they are moved into place, and follows last.
+
+    The manifest keeps each file's digest, so that a file edited since then counts as the user's.
+    While files are being moved, it also lists their new digests as `pending`.
+    """
+    digests = {name: _digest(content) for name, content in files.items()}
+    owned = _owned(folder, digests)
+    header, *others = files
+    with contextlib.ExitStack() as moves:  # on leaving, it moves the files in reverse order
+        for name, content in files.items():
+            for leftover in folder.glob(f".{name}.{'[0-9a-f]' * 8}.partial"):
+                leftover.unlink()
+            moves.enter_context(atomic(folder / name)).write_bytes(content)
+        _write_manifest(folder, sha256=owned, pending=digests)
+        if others:
+            with atomic(folder / header) as scratch:
+                scratch.write_bytes(_UNFINISHED)
+    _write_manifest(folder, sha256=owned | digests)
+
+
+def _owned(folder: Path, digests: Mapping[str, str]) -> dict[str, str]:
+    """The digests of earlier exports' files. Raises InputError if a user's file is in the way."""
+
+    def parse(values: Any) -> tuple[dict[str, str], dict[str, str]]:
+        return dict(values["sha256"]), dict(values.get("pending", {}))
+
+    manifest = folder / MANIFEST
+    owned, pending = read_versioned(manifest, VERSION, parse) if manifest.exists() else ({}, {})
+    for name in {**pending, **digests}:
+        path = folder / name
+        found = _digest(path.read_bytes()) if path.is_file() else None
+        ours = owned.get(name), pending.get(name), digests.get(name), _digest(_UNFINISHED)
+        if found and found in ours:
+            owned[name] = found
+        elif name in digests and path.exists():
+            cause = "has been edited since it was exported" if name in owned else "is no export"
+            raise InputError(f"{path}: {cause}; it was left alone, and nothing was written")
+    return owned
+
+
+def _write_manifest(folder: Path, **digests: Mapping[str, str]) -> None:
+    write_text(folder / MANIFEST, json.dumps({"version": VERSION, **digests}, indent=2) + "\n")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -7,19 +7,19 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frnn.predictor.ports import unit_fed
 from frnn.predictor.step import StepSpec, predictor_step
+from frnn.preprocess.calibrate import input_unit
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import Signal
 
 Values = Mapping[str, Any] | ArrayLike
-"""By the signals' names, or all of them side by side."""
+"""A mapping by the signals' names, or an array with all of them side by side."""
 
 
 class Reading(NamedTuple):
     score: float
     alarm: bool
-    """Stays on until the next reset."""
+    """Once on, it stays on until the next reset."""
     begun: bool
     """False while the recipe's window has yet to open."""
     extras: dict[str, Any]
@@ -27,27 +27,26 @@ class Reading(NamedTuple):
 
 
 class Stream:
-    """`Run.stream` gives one. It has `signals` to be fed, a `period` and a `threshold`."""
+    """A running predictor, which `Run.stream` gives. It takes its `signals` once a `period`."""
 
-    def __init__(self, wiring: StepSpec) -> None:
-        self.signals = [
-            Signal(name, unit_fed(how), how.channels or 1) for name, how in wiring.measured.items()
-        ]
-        self.period, self.threshold = wiring.recipe.dt, wiring.predictor.threshold
-        self._step, self._places = predictor_step(wiring), wiring.places
+    def __init__(self, step_spec: StepSpec) -> None:
+        step_spec.warn()
+        measured = step_spec.measured.items()
+        self.signals = [Signal(name, input_unit(one), one.channels or 1) for name, one in measured]
+        self.period, self.threshold = step_spec.recipe.dt, step_spec.predictor.threshold
+        self._step, self._places = predictor_step(step_spec), step_spec.places
         self._ages = {name: slice(k, k + 1) for k, name in enumerate(self._places)}
-        self._names = {
-            alias.casefold(): name for name, how in wiring.measured.items() for alias in how.aliases
-        } | {name.casefold(): name for name in self._places}
+        self._names = {alias.casefold(): name for name, one in measured for alias in one.aliases}
+        self._names |= {name.casefold(): name for name in self._places}
         examples = {port.name: np.zeros(port.shape) for port in self._step.inputs}
         with jax.enable_x64(self._step.needs_float64):
-            self._initial = jax.device_put(self._step.state, _nearest_device())
+            self._initial = jax.device_put(self._step.state, _step_device())
             # Compiled now, so that the first step is as quick as the rest.
             self._advance = jax.jit(self._step.function).lower(self._initial, examples).compile()
         self.reset()
 
     def reset(self) -> None:
-        """Call between shots."""
+        """Forget the last shot. Call this before each new one."""
         self._state = self._initial
 
     def step(self, time: float, sample: Values, age: Values | None = None) -> Reading:
@@ -103,8 +102,8 @@ def _numbers(what: str, given: Any, size: int) -> np.ndarray:
     return numbers
 
 
-def _nearest_device() -> jax.Device:
-    """One step is over on the CPU before an accelerator has been reached."""
+def _step_device() -> jax.Device:
+    """The CPU, which finishes one step sooner than an accelerator could be reached."""
     try:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:  # JAX_PLATFORMS leaves it out

@@ -1,8 +1,10 @@
-"""One raw signal as its recipe wants it, sample by sample and still on its own time base."""
+"""Calibration: the unit, scale, sign, valid range and radial grid of a signal's samples."""
 
 import functools
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,10 @@ import numpy as np
 from frnn.preprocess.recipe import Grid, SignalRecipe
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import RawShot, Series
+from frnn.primitives.step import Array
 
+_FEWEST_PROFILE_POINTS = 3
+_LARGEST = float(np.finfo(np.float32).max)
 _POWER_OF_TEN = re.compile(r"^[x*]?\s*10\s*(?:\^|\*\*)\s*\{?([-+]?\d{1,2})\}?|^1e([-+]?\d{1,2})")
 _BARE_EXPONENT = re.compile(r"(?<=[A-Za-z])(-?\d)")
 _NO_UNIT = {"-", "1", "none", "dimensionless", "unitless"}
@@ -18,77 +23,94 @@ _NO_UNIT = {"-", "1", "none", "dimensionless", "unitless"}
 _PLAIN = re.compile(r"(?:[\s*/.·()]|[^\W\d]|%|\b1\b|(?<=[^\W\d]|\))\s*\^-?\d\b){0,64}")
 
 
-@functools.cache
-def conversion(source: str, target: str) -> float:
-    """The factor from `source` to `target`. Where either is unknown, values pass unchanged."""
-    if source == target or not source or not target:
-        return 1.0
-    import pint  # slow to load, and seldom needed
-
-    try:
-        return float(_quantity(source).m_as(_quantity(target).units) / _quantity(target).magnitude)
-    except (pint.PintError, ValueError, TypeError, AssertionError, SyntaxError, OverflowError):
-        raise InputError(
-            f"'{source}' cannot be converted to '{target}'; "
-            "correct its unit, or overrule the source's with source_unit"
-        ) from None
-
-
-def _quantity(unit: str) -> Any:
-    """Understands "10^19 m-3" and "1e19/m^3" as well as "kA"."""
-    unit, factor = unit.strip(), 1.0
-    if power := _POWER_OF_TEN.match(unit):
-        unit, factor = unit[power.end() :].strip(" *"), 10.0 ** int(power[1] or power[2])
-    unit = _BARE_EXPONENT.sub(r"^\1", re.sub(r"\s*(\*\*|\^)\s*", "^", re.sub("[{}]", "", unit)))
-    if unit.casefold() in _NO_UNIT:
-        unit = ""
-    if not _PLAIN.fullmatch(unit) or unit.count("(") != unit.count(")"):
-        raise ValueError(unit)
-    unit = unit.replace(".", " ")
-    return _registry().Quantity(factor, f"1{unit}" if unit.startswith("/") else unit)
-
-
-@functools.cache
-def _registry() -> Any:
-    import pint
-
-    return pint.UnitRegistry()
-
-
-_FEWEST_PROFILE_POINTS = 3
-
-
-def find(shot: RawShot, name: str, how: SignalRecipe) -> Series | None:
-    """The shot's series for a signal: by its name, else by the first alias that the shot has."""
+def find_all(shot: RawShot, signals: Mapping[str, SignalRecipe]) -> dict[str, Series]:
+    """The measured signals that a shot has, each by its name or else by its first alias there."""
     by_name = {key.casefold(): series for key, series in shot.series.items() if len(series.time)}
-    names = (key.casefold() for key in (name, *how.aliases))
-    return next((by_name[key] for key in names if key in by_name), None)
+    found = {}
+    for name, signal in signals.items():
+        keys = [key for key in map(str.casefold, (name, *signal.aliases)) if key in by_name]
+        if keys and not signal.derive:
+            found[name] = by_name[keys[0]]
+    return found
 
 
-def calibrate_series(series: Series, name: str, how: SignalRecipe) -> Series:
-    """(samples, channels) float32 in the recipe's unit, NaN where not to be believed."""
-    values = series.values.reshape(len(series.time), -1)
-    if how.channel is not None:
-        if how.channel >= values.shape[1]:
-            raise InputError(f"'{name}' has {values.shape[1]} channels, so none is {how.channel}")
-        values = values[:, how.channel, None]
+def find(shot: RawShot, name: str, signal: SignalRecipe) -> Series | None:
+    return find_all(shot, {name: signal}).get(name)
+
+
+def calibrate_shot(shot: RawShot, signals: Mapping[str, SignalRecipe]) -> dict[str, Series]:
+    """The measured signals that a shot has, calibrated and still on their own time bases."""
+    found = find_all(shot, signals)
+    return {name: calibrate_series(series, name, signals[name]) for name, series in found.items()}
+
+
+def calibrate_series(series: Series, name: str, signal: SignalRecipe) -> Series:
+    """The values become (samples, channels) float32 in the recipe's unit, and NaN if invalid."""
+    values, channel = series.values.reshape(len(series.time), -1), signal.channel
+    if channel is not None:
+        if channel >= values.shape[1]:
+            raise InputError(f"'{name}' has {values.shape[1]} channels, so none is {channel}")
+        values = values[:, channel, None]
     try:
-        _check_overruling(series.unit, how.source_unit)
-        factor = conversion(how.source_unit or series.unit, how.unit or "")
+        _check_source_unit(series.unit, signal.source_unit)
+        factor = conversion(signal.source_unit or series.unit, signal.unit or "")
     except InputError as error:
         raise InputError(f"'{name}': {error}") from None
-    values = calibrate(values, how, factor)
-    if how.grid:
-        values = _regrid(values, series.coordinates, how.grid)
-    if how.channels not in (None, values.shape[1]):
+    values = calibrate(values, signal, factor)
+    if signal.grid:
+        values = _regrid(values, series.coordinates, signal.grid)
+    if signal.channels not in (None, values.shape[1]):
         raise InputError(
-            f"'{name}' has {values.shape[1]} channels where {how.channels} are expected; "
+            f"'{name}' has {values.shape[1]} channels where {signal.channels} are expected; "
             "give it a grid or a channel"
         )
-    return replace(series, values=values, unit=how.unit or how.source_unit or series.unit)
+    return replace(series, values=values, unit=signal.unit or signal.source_unit or series.unit)
 
 
-def _check_overruling(stated: str, assumed: str | None) -> None:
+def calibrate(values: np.ndarray, signal: SignalRecipe, factor: float = 1.0) -> np.ndarray:
+    """Scale the values, drop their sign if asked, and make those outside the valid range NaN."""
+    with np.errstate(over="ignore", invalid="ignore"):  # too large for float32 becomes a gap
+        if factor * signal.scale != 1:
+            values = values.astype(np.float64) * (factor * signal.scale)
+        values = values.astype(np.float32, copy=False)
+        if signal.absolute:
+            values = np.abs(values)
+        low, high = signal.valid
+        if low is not None:
+            values = np.where(values < low, np.nan, values)
+        if high is not None:
+            values = np.where(values > high, np.nan, values)
+    return values
+
+
+def calibrate_step(xp: ModuleType, values: Array, signals: Collection[SignalRecipe]) -> Array:
+    """The one-step form, for several signals side by side. Every kind of gap becomes NaN."""
+
+    def by_channel(numbers: list[Any]) -> np.ndarray:
+        return np.repeat(numbers, [signal.channels or 1 for signal in signals])
+
+    def limits(side: int, default: float) -> np.ndarray:
+        given = [default if one.valid[side] is None else one.valid[side] for one in signals]
+        return by_channel(given).clip(-_LARGEST, _LARGEST).astype(np.float32)
+
+    values = (values * by_channel(list(map(input_factor, signals)))).astype(np.float32)
+    values = xp.where(by_channel([signal.absolute for signal in signals]), abs(values), values)
+    valid = (values >= limits(0, -_LARGEST)) & (values <= limits(1, _LARGEST))
+    return xp.where(valid, values, np.float32("nan"))
+
+
+def input_unit(signal: SignalRecipe) -> str:
+    """The unit in which a stream or an export takes the signal."""
+    return signal.source_unit or signal.unit or ""
+
+
+def input_factor(signal: SignalRecipe) -> float:
+    """What the one-step form multiplies a sample, or a derived value, by."""
+    unit_factor = 1 if signal.derive else conversion(input_unit(signal), signal.unit or "")
+    return signal.scale * unit_factor
+
+
+def _check_source_unit(stated: str, assumed: str | None) -> None:
     """A recipe may correct a unit that is nonsense, but a file in A is not silently one in kA."""
     try:
         clash = conversion(stated, assumed or "") != 1
@@ -99,22 +121,6 @@ def _check_overruling(stated: str, assumed: str | None) -> None:
             f"the source says {stated} and source_unit says {assumed}; set source_unit to null, "
             "and use scale if the source is wrong"
         )
-
-
-def calibrate(values: np.ndarray, how: SignalRecipe, factor: float = 1.0) -> np.ndarray:
-    """Scaled, signed and checked against the valid range, in that order."""
-    with np.errstate(over="ignore", invalid="ignore"):  # too large for float32 becomes a gap
-        if factor * how.scale != 1:
-            values = values.astype(np.float64) * (factor * how.scale)
-        values = values.astype(np.float32, copy=False)
-        if how.absolute:
-            values = np.abs(values)
-        low, high = how.valid
-        if low is not None:
-            values = np.where(values < low, np.nan, values)
-        if high is not None:
-            values = np.where(values > high, np.nan, values)
-    return values
 
 
 def _regrid(values: np.ndarray, coordinates: np.ndarray | None, grid: Grid) -> np.ndarray:
@@ -135,3 +141,40 @@ def _regrid(values: np.ndarray, coordinates: np.ndarray | None, grid: Grid) -> n
     for row in np.flatnonzero(distinct.sum(axis=1) >= min(_FEWEST_PROFILE_POINTS, values.shape[1])):
         result[row] = np.interp(wanted, positions[row, distinct[row]], values[row, distinct[row]])
     return result
+
+
+@functools.cache
+def conversion(source: str, target: str) -> float:
+    """The factor from `source` to `target`. Where either is unknown, values pass unchanged."""
+    if source == target or not source or not target:
+        return 1.0
+    import pint  # slow to load, and seldom needed
+
+    try:
+        return float(_quantity(source).m_as(_quantity(target).units) / _quantity(target).magnitude)
+    except (pint.PintError, ValueError, TypeError, AssertionError, SyntaxError, OverflowError):
+        raise InputError(
+            f"'{source}' cannot be converted to '{target}'; "
+            "correct its unit, or overrule the source's with source_unit"
+        ) from None
+
+
+def _quantity(unit: str) -> Any:
+    """Parse a unit as databases spell it, such as "kA", "10^19 m-3" or "1e19/m^3"."""
+    unit, factor = unit.strip(), 1.0
+    if power := _POWER_OF_TEN.match(unit):
+        unit, factor = unit[power.end() :].strip(" *"), 10.0 ** int(power[1] or power[2])
+    unit = _BARE_EXPONENT.sub(r"^\1", re.sub(r"\s*(\*\*|\^)\s*", "^", re.sub("[{}]", "", unit)))
+    if unit.casefold() in _NO_UNIT:
+        unit = ""
+    if not _PLAIN.fullmatch(unit) or unit.count("(") != unit.count(")"):
+        raise ValueError(unit)
+    unit = unit.replace(".", " ")
+    return _registry().Quantity(factor, f"1{unit}" if unit.startswith("/") else unit)
+
+
+@functools.cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()

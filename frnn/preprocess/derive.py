@@ -1,43 +1,197 @@
-"""Signals computed from others on the time grid, from the present and the past alone."""
+"""Derived signals, which are computed from others on the time grid and never look ahead.
 
-from collections.abc import Iterator, Sequence
+To add an op, subclass `Op` and name the class in `OPS`. Any new key goes into `Derivation`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from pydantic import Field, field_validator, model_validator
 
-from frnn.preprocess.recipe import Derivation
 from frnn.primitives.errors import InputError
+from frnn.primitives.settings import Names, Settings
+from frnn.primitives.step import Array, Stage, pushed
 
 MAX_LOOK_BACK = 10_000
-"""Steps."""
+"""Time steps."""
 
 
-def derive(how: Derivation, operands: Sequence[np.ndarray], dt: float) -> np.ndarray:
-    """From held values (steps, channels) to float64 of that shape; not finite where undefined.
+class Derivation(Settings):
+    """The `derive` key of a signal."""
 
-    A difference is per second. A mean or deviation covers as many steps as there have been.
+    op: str
+    of: Names = ()
+    """The names of the operands."""
+    over: float | None = Field(None, gt=0)
+    """Seconds that a difference, mean or deviation looks back."""
+
+    @field_validator("op")
+    @classmethod
+    def _registered(cls, op: str) -> str:
+        if op not in OPS:
+            raise ValueError(f"should be one of {', '.join(OPS)}")
+        return op
+
+    @model_validator(mode="after")
+    def _fits_its_op(self) -> Self:
+        if not OPS[self.op].accepts(self):
+            keys = {"op": self.op} | OPS[self.op].example
+            usage = ", ".join(f"{key}: {value}" for key, value in keys.items()).replace("'", "")
+            raise ValueError(f"should have the same keys and number of signals as {{{usage}}}")
+        return self
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """A formula in two forms that must agree. Both treat each channel alone, in float64.
+
+    An operand is NaN until its first sample. A result that is not finite becomes a gap, and so
+    does the result at any time step at which an operand is missing.
     """
-    x, *others = (operand.astype(np.float64) for operand in operands)
-    steps = look_back(how, dt)
-    with np.errstate(all="ignore"):
-        if how.op == "ratio":
-            return x / others[0]
-        if how.op == "product":
-            return x * others[0]
-        if how.op == "difference":
-            return (x - _delayed(x, steps)) / (steps * dt)
-        count = sum(~np.isnan(past) for past in _history(x, steps))
-        mean = sum(np.nan_to_num(past) for past in _history(x, steps)) / np.asarray(count)
-        if how.op == "mean":
-            return mean
+
+    derivation: Derivation
+    dt: float
+
+    example: ClassVar[dict[str, Any]]
+    """A value for each key that the op takes.
+
+    The tests run every op with these values, on 10 ms steps and the signals `ip` and `n_e`.
+    """
+
+    @classmethod
+    def accepts(cls, derivation: Derivation) -> bool:
+        """Whether the derivation has the keys of the example, and as many operands."""
+        keys = derivation.model_dump(exclude_defaults=True).keys() - {"op"}
+        return keys == cls.example.keys() and len(derivation.of) == len(cls.example.get("of", ()))
+
+    @property
+    def steps(self) -> int:
+        return look_back(self.derivation, self.dt)
+
+    @abstractmethod
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        """The whole-shot form, from (steps,) seconds and (steps, channels) float64 operands."""
+
+    @abstractmethod
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        """The one-step form. It takes the time and then the operands, each (channels,) float32.
+
+        They are all NaN until the shot has begun.
+        """
+
+    def _no_history(self, channels: int) -> np.ndarray:
+        return np.full((self.steps, channels), np.nan, np.float32)
+
+
+class Ratio(Op):
+    example: ClassVar = {"of": ["n_e", "ip"]}
+
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        return operands[0] / operands[1]
+
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        return Stage((), lambda state, time, x, y: (state, x.astype(np.float64) / y))
+
+
+class Product(Op):
+    example: ClassVar = {"of": ["n_e", "ip"]}
+
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        return operands[0] * operands[1]
+
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        return Stage((), lambda state, time, x, y: (state, x.astype(np.float64) * y))
+
+
+class Difference(Op):
+    """The change over the last `over` seconds, per second."""
+
+    example: ClassVar = {"of": ["ip"], "over": 0.03}
+
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        return (operands[0] - _delayed(operands[0], self.steps)) / (self.steps * self.dt)
+
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        def advance(past: Array, time: Array, x: Array) -> tuple[Array, Array]:
+            return pushed(past, x), (x.astype(np.float64) - past[0]) / (self.steps * self.dt)
+
+        return Stage(self._no_history(channels), advance)
+
+
+class Mean(Op):
+    """The mean over the last `over` seconds, or over as much of them as the shot has had."""
+
+    example: ClassVar = {"of": ["n_e"], "over": 0.05}
+
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         # Summed afresh at each step: a running sum would never recover from one wild sample.
-        squares = sum(np.nan_to_num(past - mean) ** 2 for past in _history(x, steps))
-        return np.sqrt(squares / np.asarray(count))
+        total = sum(np.nan_to_num(past) for past in _history(operands[0], self.steps))
+        return total / _count(operands[0], self.steps)
+
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        def advance(past: Array, time: Array, x: Array) -> tuple[Array, Array]:
+            past = pushed(past, x)
+            return past, _mean_where(xp, ~xp.isnan(past), past.astype(np.float64))
+
+        return Stage(self._no_history(channels), advance)
 
 
-def look_back(how: Derivation, dt: float) -> int:
-    steps = max(1, round((how.over or 0) / dt))
+class Deviation(Mean):
+    """The standard deviation about that mean."""
+
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        x, mean = operands[0], super().apply(time, *operands)
+        squares = sum(np.nan_to_num(past - mean) ** 2 for past in _history(x, self.steps))
+        return np.sqrt(squares / _count(x, self.steps))
+
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        averaging = super().stage(xp, channels)
+
+        def advance(past: Array, time: Array, x: Array) -> tuple[Array, Array]:
+            past, mean = averaging.advance(past, time, x)
+            squares = (past.astype(np.float64) - mean[None]) ** 2
+            return past, xp.sqrt(_mean_where(xp, ~xp.isnan(past), squares))
+
+        return Stage(averaging.state, advance)
+
+
+class Time(Op):
+    """The shot's clock, in seconds."""
+
+    example: ClassVar = {}
+
+    def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        return time[:, None]
+
+    def stage(self, xp: ModuleType, channels: int) -> Stage:
+        return Stage((), lambda state, time: (state, xp.full(channels, time)))
+
+
+OPS: dict[str, type[Op]] = {
+    "ratio": Ratio,
+    "product": Product,
+    "difference": Difference,
+    "mean": Mean,
+    "deviation": Deviation,
+    "time": Time,
+}
+
+
+def make_op(derivation: Derivation, dt: float) -> Op:
+    return OPS[derivation.op](derivation, dt)
+
+
+def look_back(derivation: Derivation, dt: float) -> int:
+    """`over` as a number of time steps, which is at least one."""
+    steps = max(1, round((derivation.over or 0) / dt))
     if steps > MAX_LOOK_BACK:
-        raise InputError(f"a {how.op} over {how.over:g} s looks back over {MAX_LOOK_BACK:,} steps")
+        raise InputError(
+            f"a {derivation.op} over {derivation.over:g} s looks back over {MAX_LOOK_BACK:,} steps"
+        )
     return steps
 
 
@@ -45,7 +199,16 @@ def _history(x: np.ndarray, steps: int) -> Iterator[np.ndarray]:
     return (_delayed(x, age) for age in range(min(steps, len(x))))
 
 
+def _count(x: np.ndarray, steps: int) -> np.ndarray:
+    """How many of the last `steps` values exist, at each time step."""
+    return np.asarray(sum(~np.isnan(past) for past in _history(x, steps)))
+
+
 def _delayed(x: np.ndarray, steps: int) -> np.ndarray:
     delayed = np.full_like(x, np.nan)
     delayed[steps:] = x[: max(len(x) - steps, 0)]
     return delayed
+
+
+def _mean_where(xp: ModuleType, known: Array, values: Array) -> Array:
+    return xp.where(known, values, 0).sum(axis=0) / known.astype(np.float64).sum(axis=0)

@@ -1,95 +1,297 @@
-"""From physical units to a network's inputs, by statistics of the training shots alone."""
+"""From physical units to a model's inputs, by statistics of the training shots alone.
+
+Every normaliser centres and scales a signal, transforms it, clips it and smooths it, in that order.
+To add one, subclass `Method` and name the class in `METHODS`. Any new key goes into
+`NormaliserSettings`.
+"""
 
 import functools
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Shot, Signal
+from frnn.primitives.step import Array, Held, Stage, pushed
 from frnn.primitives.threads import in_threads
 
-_ROBUST_SAMPLES = 256
-"""Per shot and signal, so that memory does not grow with the length of shots."""
-_FROM_SAMPLES = ("robust", "quantile")
+_SAMPLES_KEPT = 256
+"""For each shot and signal, so that memory does not grow with the length of shots."""
 _GOLDEN = (5**0.5 - 1) / 2
 _IQR_OF_A_NORMAL = 1.349
 _LEVELS = tuple((knot + 0.5) / 64 for knot in range(64))
 
-_Fit = tuple[float, float, tuple[float, ...]]
+Knots = tuple[float, ...]
+_Fit = tuple[float, float, Knots]
 """One signal's part of a `Scaling`."""
 
 
 class NormaliserSettings(Settings):
-    type: Literal["robust", "quantile", "var", "meanvar", "averagevar", "minmax"] = "robust"
+    type: str = "robust"
     clip: float | None = Field(None, gt=0, le=60_000)
     """Outputs stay within plus or minus this. None means 10 for `robust`, else 100."""
     window: int = Field(10, ge=1, le=10_000)
-    """Steps that `averagevar` averages."""
+    """The number of time steps that `averagevar` averages."""
     window_decay: float = Field(2.0, gt=0)
-    """Steps over which its weights fall by a factor e."""
+    """The number of time steps over which its weights fall by a factor e."""
     mark_missing: bool = True
-    """Also feed the network one flag a signal, set while that signal is missing."""
+    """Also feed the model one flag for each signal, which is set while that signal is missing."""
+
+    @field_validator("type")
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"should be one of {', '.join(METHODS)}")
+        return name
 
 
 class Scaling(Settings):
-    """(x - centre) * gain, one pair a signal; a profile's channels share theirs.
+    """Each signal becomes (x - centre) * gain. A profile's channels share one centre and gain.
 
-    The gain is zero for a signal that never varied in training, of which a network knows nothing.
+    The gain is zero for a signal that never varied in training, since a model knows nothing of it.
     """
 
     centre: tuple[float, ...]
     gain: tuple[float, ...]
-    knots: tuple[tuple[float, ...], ...] = ()
-    """For `quantile`: evenly spaced quantiles of each signal, after the above."""
+    knots: tuple[Knots, ...] = ()
+    """Further fitted numbers for each signal, such as the quantiles of its scaled values."""
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A type of normaliser. `transform` and `smooth` each have a one-step form that must agree."""
+
+    settings: NormaliserSettings
+    channels: tuple[int, ...]
+
+    keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that this type reads, beside those that all types read."""
+    default_clip: ClassVar[float] = 100
+
+    def summarise(self, values: np.ndarray) -> np.ndarray:
+        """What to keep of one shot's values of a signal: their mean, deviation, least and most."""
+        values = values.astype(np.float64)  # the square of a density overflows float32
+        return np.array([values.mean(), values.std(), values.min(), values.max()])
+
+    @abstractmethod
+    def centre_and_spread(self, summaries: list[np.ndarray]) -> tuple[float, float]:
+        """Fit one signal, from the summary of each shot that has it."""
+
+    def knots(self, summaries: list[np.ndarray], centre: float, gain: float) -> Knots:
+        """Fit whatever else `transform` needs for one signal. There may be no summaries."""
+        return ()
+
+    def transform(self, x: np.ndarray, knots: Sequence[Knots]) -> np.ndarray:
+        """Map the scaled (steps, channels) float32 values, in place if possible. NaN stays NaN."""
+        return x
+
+    def transform_step(self, xp: ModuleType, x: Array, knots: Sequence[Knots]) -> Array:
+        return x
+
+    def smooth(self, x: np.ndarray) -> np.ndarray:
+        """Filter the clipped (steps, channels) float32 values over time, without looking ahead."""
+        return x
+
+    def smooth_stage(self, xp: ModuleType) -> Stage:
+        """It takes one row of values, and whether the shot has begun."""
+        return Stage((), lambda state, x, begun: (state, x))
+
+
+class Robust(Method):
+    """Scales by the median and the quartiles, and compresses outliers with arcsinh."""
+
+    default_clip = 10
+
+    def summarise(self, values: np.ndarray) -> np.ndarray:
+        if len(values) > _SAMPLES_KEPT:
+            # Spread by the golden ratio: an even stride could land on one channel every time.
+            values = values[(np.arange(_SAMPLES_KEPT) * _GOLDEN % 1 * len(values)).astype(int)]
+        return values.astype(np.float64)
+
+    def centre_and_spread(self, summaries: list[np.ndarray]) -> tuple[float, float]:
+        values = np.concatenate(summaries)
+        low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+        return centre, (high - low) / _IQR_OF_A_NORMAL or _typical(np.abs(values - centre))
+
+    def transform(self, x: np.ndarray, knots: Sequence[Knots]) -> np.ndarray:
+        return np.arcsinh(x, out=x)
+
+    def transform_step(self, xp: ModuleType, x: Array, knots: Sequence[Knots]) -> Array:
+        return xp.arcsinh(x)
+
+
+class Quantile(Robust):
+    """Replaces a value by its rank among the training values, as a uniform of unit variance."""
+
+    default_clip = 100
+
+    def knots(self, summaries: list[np.ndarray], centre: float, gain: float) -> Knots:
+        knots = np.quantile(np.concatenate(summaries or [np.zeros(1)]), _LEVELS)
+        # Rounded as the inputs will be, so that a value that many steps share lands on its knot.
+        scaled = (knots.astype(np.float32) - np.float32(centre)) * np.float32(gain)
+        return tuple(np.nan_to_num(scaled).tolist())
+
+    def transform(self, x: np.ndarray, knots: Sequence[Knots]) -> np.ndarray:
+        signals = zip(np.split(x, np.cumsum(self.channels)[:-1], axis=1), knots, strict=True)
+        return np.hstack([np.interp(y, *_rank_table(own)) for y, own in signals], dtype=np.float32)
+
+    def transform_step(self, xp: ModuleType, x: Array, knots: Sequence[Knots]) -> Array:
+        """Each channel finds its place in its signal's table by a bisection of fixed length."""
+        tables = list(map(_rank_table, knots))
+        size = 1 << (max(len(at) for at, _ in tables) - 1).bit_length()
+        at, rank, slope = (np.full((len(tables), size), fill) for fill in (np.inf, 0.0, 0.0))
+        for row, (places, ranks) in enumerate(tables):
+            at[row, : len(places)], rank[row, : len(places)] = places, ranks
+            slope[row, : len(places) - 1] = np.diff(ranks) / np.diff(places)
+        low, high = np.repeat([places[[0, -1]] for places, _ in tables], self.channels, axis=0).T
+        x = x.astype(np.float64).clip(low, high)
+        index = xp.asarray(np.repeat(np.arange(len(tables)) * size, self.channels), np.int32)
+
+        def look(table: np.ndarray, index: Array) -> Array:
+            return xp.take(table.ravel(), index, mode="clip")
+
+        while size := size // 2:
+            index = xp.where(look(at, index + size) <= x, index + size, index)
+        return (look(rank, index) + look(slope, index) * (x - look(at, index))).astype(np.float32)
+
+
+class Var(Method):
+    """Divides by the standard deviation. As in FRNN, that is the median over the shots."""
+
+    def centre_and_spread(self, summaries: list[np.ndarray]) -> tuple[float, float]:
+        _, deviations, lows, highs = np.transpose(summaries)
+        deviations = deviations * (highs > lows)
+        return 0.0, np.median(deviations) or _typical(deviations) or _between_shots(lows)
+
+
+class MeanVar(Var):
+    """Also subtracts the median of the shots' means."""
+
+    def centre_and_spread(self, summaries: list[np.ndarray]) -> tuple[float, float]:
+        return np.median(np.transpose(summaries)[0]), super().centre_and_spread(summaries)[1]
+
+
+class AverageVar(Var):
+    """Follows `Var` with a trailing average, in which the newest time step weighs most."""
+
+    keys = ("window", "window_decay")
+
+    def smooth(self, x: np.ndarray) -> np.ndarray:
+        total, weight = np.zeros_like(x), np.zeros((len(x), 1), np.float32)
+        for age in range(min(self.settings.window, len(x))):
+            share = np.float32(np.exp(-age / self.settings.window_decay))
+            total[age:] += share * x[: len(x) - age]
+            weight[age:] += share
+        return total / weight
+
+    def smooth_stage(self, xp: ModuleType) -> Stage:
+        window = self.settings.window
+        shares = np.exp(-np.arange(window)[::-1] / self.settings.window_decay).astype(np.float32)
+        shares[shares < 1e-20] = 0  # or their products would be subnormal
+
+        def advance(state: Any, x: Array, begun: Array) -> tuple[Any, Array]:
+            past, counted = pushed(state[0], x), pushed(state[1], begun.astype(np.float32))
+            return (past, counted), shares @ past / xp.maximum(shares @ counted, 1)
+
+        past = np.zeros((window, sum(self.channels)), np.float32)
+        return Stage((past, np.zeros(window, np.float32)), advance)
+
+
+class MinMax(Method):
+    """Maps the median of the shots' minima to 0, and that of their maxima to 1."""
+
+    def centre_and_spread(self, summaries: list[np.ndarray]) -> tuple[float, float]:
+        _, _, lows, highs = np.transpose(summaries)
+        centre = np.median(lows)
+        return centre, np.median(highs) - centre or _typical(highs - lows) or _between_shots(lows)
+
+
+METHODS: dict[str, type[Method]] = {
+    "robust": Robust,
+    "quantile": Quantile,
+    "var": Var,
+    "meanvar": MeanVar,
+    "averagevar": AverageVar,
+    "minmax": MinMax,
+}
+
+
+def unused_keys(settings: NormaliserSettings) -> list[str]:
+    """The keys that are off their default, although the chosen type does not read them."""
+    read = ("type", "clip", "mark_missing", *METHODS[settings.type].keys)
+    changed = settings.model_dump(exclude_defaults=True)
+    return [f"normaliser.{key}" for key in changed if key not in read]
 
 
 class Normaliser(Settings):
     settings: NormaliserSettings
     channels: tuple[int, ...]
-    """Of each signal."""
+    """The number of channels of each signal."""
     machines: dict[str, Scaling]
     pooled: Scaling
-    """Over all machines, for one that training never saw."""
+    """Fitted to all machines together, for a machine that training never saw."""
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        """The width of each of a network's inputs: the signals, then any flags."""
-        return self.channels + (1,) * len(self.channels) * self.settings.mark_missing
+        """The width of each of a model's inputs: the signals, then any flags."""
+        flags = (1,) * len(self.channels) if self.settings.mark_missing else ()
+        return self.channels + flags
 
     @property
     def features(self) -> int:
         return sum(self.inputs)
 
+    def scaling(self, machine: str) -> Scaling:
+        return self.machines.get(machine, self.pooled)
+
     def __call__(self, shot: Shot) -> np.ndarray:
         """(steps, features) float32, all finite. A row depends on no later row."""
-        scaling, kind = self.machines.get(shot.id.machine, self.pooled), self.settings.type
-        centre = np.repeat(scaling.centre, self.channels).astype(np.float32)
-        gain = np.repeat(scaling.gain, self.channels).astype(np.float32)
-        limit = self.settings.clip or (10 if kind == "robust" else 100)
+        method, scaling = self._method(), self.scaling(shot.id.machine)
+        limit = self.settings.clip or method.default_clip
         with np.errstate(over="ignore", invalid="ignore"):
-            x = shot.values - centre
-            x *= gain  # in place from here on: fresh memory costs as much as the arithmetic
-        if kind == "robust":
-            np.arcsinh(x, out=x)
-        elif kind == "quantile":
-            columns = np.split(x, np.cumsum(self.channels)[:-1], axis=1)
-            x = np.hstack(list(map(_rank, columns, scaling.knots)), dtype=np.float32)
+            x = shot.values - self._by_channel(scaling.centre)
+            x *= self._by_channel(scaling.gain)  # in place: fresh memory costs as much as the sums
+        x = method.transform(x, scaling.knots)
         np.clip(x, -limit, limit, out=x)
         x[np.isnan(x)] = 0
-        if kind == "averagevar":
-            x = _trailing_average(x, self.settings.window, self.settings.window_decay)
+        x = method.smooth(x)
         return np.hstack([x, shot.missing]) if self.settings.mark_missing else x
+
+    def stage(self, xp: ModuleType, machine: str) -> Stage:
+        """The one-step form. It takes the held signals in order, and whether the shot has begun."""
+        method, scaling = self._method(), self.scaling(machine)
+        limit, smoothing = self.settings.clip or method.default_clip, method.smooth_stage(xp)
+
+        def advance(state: Any, signals: Sequence[Held], begun: Array) -> tuple[Any, Array]:
+            x = xp.concatenate([signal.values for signal in signals])
+            x = (x - self._by_channel(scaling.centre)) * self._by_channel(scaling.gain)
+            known = ~xp.isnan(x) & begun
+            x = method.transform_step(xp, xp.where(known, x, 0), scaling.knots)
+            state, x = smoothing.advance(state, xp.where(known, x.clip(-limit, limit), 0), begun)
+            flags = xp.stack([signal.missing for signal in signals]).astype(np.float32)
+            return state, xp.concatenate([x, flags]) if self.settings.mark_missing else x
+
+        return Stage(smoothing.state, advance)
+
+    def _method(self) -> Method:
+        return METHODS[self.settings.type](self.settings, self.channels)
+
+    def _by_channel(self, values: Sequence[float]) -> np.ndarray:
+        return np.repeat(values, self.channels).astype(np.float32)
 
 
 def fit_normaliser(
     settings: NormaliserSettings, signals: Sequence[Signal], shots: Iterable[Shot]
 ) -> Normaliser:
     """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
-    channels = [signal.channels for signal in signals]
+    channels = tuple(signal.channels for signal in signals)
+    method = METHODS[settings.type](settings, channels)
     summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in signals])
 
     def summarise(shot: Shot) -> tuple[str, list[np.ndarray | None]]:
@@ -97,7 +299,7 @@ def fit_normaliser(
         measured = (
             values[np.isfinite(values) & ~missing[:, None]] for _, values, missing in by_signal
         )
-        return shot.id.machine, [_summarise(x, settings.type) if len(x) else None for x in measured]
+        return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 
     for machine, own in in_threads(summarise, shots):
         for k, summary in enumerate(own):
@@ -108,66 +310,23 @@ def fit_normaliser(
         [summary for machine in summaries.values() for summary in machine[k]]
         for k in range(len(signals))
     ]
-    pooled = [_fit(signal, settings.type) for signal in everything]
+    pooled = [_fit(method, signal) for signal in everything]
     machines = {
         machine: _scaling(
-            _fit(signal, settings.type) if signal else fallback
+            _fit(method, signal) if signal else fallback
             for signal, fallback in zip(by_signal, pooled, strict=True)
         )
         for machine, by_signal in summaries.items()
     }
     return Normaliser(
-        settings=settings, channels=tuple(channels), machines=machines, pooled=_scaling(pooled)
+        settings=settings, channels=channels, machines=machines, pooled=_scaling(pooled)
     )
 
 
-def _summarise(values: np.ndarray, kind: str) -> np.ndarray:
-    """What one shot contributes, in float64: the square of a density overflows float32."""
-    if kind in _FROM_SAMPLES:
-        if len(values) > _ROBUST_SAMPLES:
-            # Spread by the golden ratio: an even stride could land on one channel every time.
-            values = values[(np.arange(_ROBUST_SAMPLES) * _GOLDEN % 1 * len(values)).astype(int)]
-        return values.astype(np.float64)
-    values = values.astype(np.float64)
-    return np.array([values.mean(), values.std(), values.min(), values.max()])
-
-
-def _fit(summaries: list[np.ndarray], kind: str) -> _Fit:
-    centre, gain = _centre_and_gain(summaries, kind)
-    if kind != "quantile":
-        return centre, gain, ()
-    knots = np.quantile(np.concatenate(summaries or [np.zeros(1)]), _LEVELS)
-    # Rounded as the inputs will be, so that a value that many steps share lands on its knot.
-    scaled = (knots.astype(np.float32) - np.float32(centre)) * np.float32(gain)
-    return centre, gain, tuple(np.nan_to_num(scaled).tolist())
-
-
-def _centre_and_gain(summaries: list[np.ndarray], kind: str) -> tuple[float, float]:
-    """Medians over shots, as in FRNN, so that a few wild shots change nothing.
-
-    A signal that is usually constant, as beam power is, gets its spread from when it is not.
-    """
-    if not summaries:
-        return 0.0, 0.0
-    if kind in _FROM_SAMPLES:
-        values = np.concatenate(summaries)
-        low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
-        spread = (high - low) / _IQR_OF_A_NORMAL or _typical(np.abs(values - centre))
-    else:
-        means, deviations, lows, highs = np.transpose(summaries)
-        varies = highs > lows
-        if kind == "minmax":
-            centre = np.median(lows)
-            spread = np.median(highs) - centre or _typical(highs - lows)
-        else:
-            centre = np.median(means) if kind == "meanvar" else 0.0
-            spread = np.median(deviations * varies) or _typical(deviations * varies)
-        spread = spread or _typical(np.abs(lows - np.median(lows)))  # constant within each shot
-    return float(centre), 1 / float(spread) if spread > np.finfo(np.float32).tiny else 0.0
-
-
-def _typical(spreads: np.ndarray) -> float:
-    return float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
+def _fit(method: Method, summaries: list[np.ndarray]) -> _Fit:
+    centre, spread = method.centre_and_spread(summaries) if summaries else (0.0, 0.0)
+    gain = 1 / float(spread) if np.float64(spread) > np.finfo(np.float32).tiny else 0.0
+    return float(centre), gain, method.knots(summaries, float(centre), gain)
 
 
 def _scaling(fits: Iterable[_Fit]) -> Scaling:
@@ -175,23 +334,18 @@ def _scaling(fits: Iterable[_Fit]) -> Scaling:
     return Scaling(centre=centre, gain=gain, knots=knots if any(knots) else ())
 
 
-def _rank(x: np.ndarray, knots: tuple[float, ...]) -> np.ndarray:
-    """Where x lies among the training values, as a uniform of unit variance."""
-    return np.interp(x, *rank_table(knots))
+def _typical(spreads: np.ndarray) -> float:
+    """A signal that is usually constant, as beam power is, gets its spread from when it is not."""
+    return float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
+
+
+def _between_shots(levels: np.ndarray) -> float:
+    """The spread of a signal that is constant within each shot."""
+    return _typical(np.abs(levels - np.median(levels)))
 
 
 @functools.lru_cache(maxsize=4096)
-def rank_table(knots: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Knots that tie share their mean rank."""
+def _rank_table(knots: Knots) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct knots and their ranks. Knots that tie share their mean rank."""
     distinct, which = np.unique(knots, return_inverse=True)
     return distinct, (np.bincount(which, _LEVELS) / np.bincount(which) - 0.5) * 12**0.5
-
-
-def _trailing_average(x: np.ndarray, window: int, decay: float) -> np.ndarray:
-    """The newest step weighs most; a shot's first steps average as many as there are."""
-    total, weight = np.zeros_like(x), np.zeros((len(x), 1), np.float32)
-    for age in range(min(window, len(x))):
-        share = np.float32(np.exp(-age / decay))
-        total[age:] += share * x[: len(x) - age]
-        weight[age:] += share
-    return total / weight

@@ -1,15 +1,24 @@
-"""Following a recipe for one shot."""
+"""Following a recipe for one whole shot: calibrate, cut to the window, hold and derive."""
 
 from dataclasses import dataclass, replace
+from types import ModuleType
 
 import numpy as np
 
-from frnn.preprocess.calibrate import calibrate, calibrate_series, find
-from frnn.preprocess.derive import derive
+from frnn.preprocess.calibrate import calibrate, calibrate_shot
+from frnn.preprocess.derive import make_op
 from frnn.preprocess.recipe import ResolvedRecipe, Window
-from frnn.preprocess.resample import cadence, grid, hold, least_regular, rounding
+from frnn.preprocess.resample import (
+    cadence,
+    grid,
+    hold,
+    least_regular,
+    refuse_empty_grid,
+    rounding,
+)
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId
+from frnn.primitives.step import Array, Stage
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,7 @@ class Exclusion:
     kind: str
     """clean, disruptive or unlabelled; unknown if the shot could not be read."""
     reason: str
-    """The same words for every shot left out for the same cause."""
+    """These words are the same for every shot that is left out for the same cause."""
     detail: str = ""
 
 
@@ -34,11 +43,7 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     def exclude(reason: str, detail: str = "") -> Exclusion:
         return Exclusion(raw.id, class_of(raw.label), reason, detail)
 
-    measured = {
-        name: calibrate_series(series, name, how)
-        for name, how in recipe.signals.items()
-        if not how.derive and (series := find(raw, name, how))
-    }
+    measured = calibrate_shot(raw, recipe.signals)
     if not measured:
         return exclude("has none of the signals")
     spans = np.array([series.time[[0, -1]] for series in measured.values()])
@@ -47,13 +52,14 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     start, end = spans[:, 0].min(), spans[:, 1].max()
     if recipe.window:
         watched = measured.get(recipe.window.signal)
-        inside = _inside(recipe.window, watched, raw.id.machine)
+        inside = _inside(watched, window_level(recipe.window, raw.id.machine))
         if not len(inside):
             reason = f"'{recipe.window.signal}' never reaches the window's threshold"
             return exclude(reason, _peak(watched))
         start, end = inside[0], inside[-1]
     if raw.label and raw.label.disruption is not None:
         end = min(end, raw.label.disruption)
+    refuse_empty_grid({name: one.time for name, one in measured.items()}, start, end, recipe.dt)
     time = grid(start, end, recipe.dt)
     if not len(time) or end - start < recipe.min_duration - rounding(end, recipe.dt):
         return exclude("too short", f"{max(end - start, 0):.4g} s")
@@ -71,21 +77,44 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     return Shot(raw.id, raw.label, time, np.hstack(values), gaps, raw.date, sampling)
 
 
-def _inside(window: Window, series: Series | None, machine: str) -> np.ndarray:
-    """Times of the samples that reach the threshold."""
-    threshold = window.threshold
-    if isinstance(threshold, dict):
-        if machine not in threshold:
-            raise InputError(f"window.threshold has no value for the machine '{machine}'")
-        threshold = threshold[machine]
+def window_level(window: Window, machine: str) -> float:
+    """The magnitude that the window's signal must reach on this machine."""
+    if not isinstance(window.threshold, dict):
+        return window.threshold
+    if machine not in window.threshold:
+        raise InputError(f"window.threshold has no value for the machine '{machine}'")
+    return window.threshold[machine]
+
+
+def _inside(series: Series | None, level: float) -> np.ndarray:
+    """The times of the samples that reach the window's level."""
     if series is None:
         return np.empty(0)
     size = np.abs(series.values[:, 0])
-    return series.time[np.isfinite(size) & (size >= threshold)]
+    return series.time[np.isfinite(size) & (size >= level)]
+
+
+def window_stage(
+    xp: ModuleType, window: Window | None, machine: str, places: dict[str, slice]
+) -> Stage:
+    """The one-step form of the window. It never closes, since only hindsight knows when to.
+
+    It takes a calibrated sample, in which the signals lie at `places`. It gives whether the shot
+    has begun, and whether this may be its first time step, as is true of every one until then.
+    """
+
+    def advance(before: Array, sample: Array) -> tuple[Array, tuple[Array, Array]]:
+        begun = xp.array(True)
+        if window:
+            size = abs(sample[places[window.signal].start])
+            begun = before | (size >= np.float32(window_level(window, machine)))
+        return begun, (begun, ~before)
+
+    return Stage(np.False_, advance)
 
 
 def _peak(series: Series | None) -> str:
-    """With its unit, since a threshold in another one is the usual cause."""
+    """Say how high a signal gets, and in which unit, since a wrong unit is a common mistake."""
     if series is None or not np.isfinite(size := np.abs(series.values[:, 0])).any():
         return "(it has no valid sample)"
     peak = f"{size[np.isfinite(size)].max():.4g} {series.unit}"
@@ -99,17 +128,19 @@ class _OnGrid(dict[str, tuple[np.ndarray, np.ndarray]]):
         self._measured, self._recipe, self._time = measured, recipe, time
 
     def __missing__(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        how, time, dt = self._recipe.signals[name], self._time, self._recipe.dt
-        if how.derive and how.derive.op == "time":
-            series = Series(time, calibrate(time[:, None], how))
-        elif how.derive:
-            operands, gaps = zip(*(self[operand] for operand in how.derive.of), strict=True)
-            values = calibrate(derive(how.derive, operands, dt), how)
-            series = Series(time, np.where(np.any(gaps, axis=0)[:, None], np.nan, values))
+        signal, time, dt = self._recipe.signals[name], self._time, self._recipe.dt
+        if signal.derive:
+            held = [self[operand] for operand in signal.derive.of]
+            operands = (values.astype(np.float64) for values, _ in held)
+            with np.errstate(all="ignore"):
+                values = calibrate(make_op(signal.derive, dt).apply(time, *operands), signal)
+            for _, missing in held:
+                values = np.where(missing[:, None], np.nan, values)
+            series = Series(time, values)
         else:
-            absent = Series(time[:1], np.full((1, how.channels or 1), np.nan, np.float32))
+            absent = Series(time[:1], np.full((1, signal.channels or 1), np.nan, np.float32))
             series = self._measured.get(name, absent)
-        if how.latency:
-            series = replace(series, time=series.time + how.latency)
-        self[name] = hold(series, time, dt, how.max_age or dt)
+        if signal.latency:
+            series = replace(series, time=series.time + signal.latency)
+        self[name] = hold(series, time, dt, signal.max_age or dt)
         return self[name]

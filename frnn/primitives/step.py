@@ -1,6 +1,6 @@
 """A JAX function with named inputs, outputs and state: all that the exporters need to know.
 
-Nothing here, nor in `program`, `c` or `onnx_file`, knows of predictors. To export a function:
+The exporters in `frnn.export` know nothing of predictors. To export any function:
 
     def function(state, inputs):
         hidden = jnp.tanh(inputs["seen"] @ matrix + state["hidden"])
@@ -14,10 +14,9 @@ Nothing here, nor in `program`, `c` or `onnx_file`, knows of predictors. To expo
         about=("A paragraph for the header.",),
     )
     episodes = [Episode({"seen": seen}, {"action": expected})]  # by another route than `function`
-    write_export(folder, c_files(step, episodes, name="policy"))
+    frnn.export.folder.exporter(folder, "c", "policy")(step, episodes)
 
-`c_files` is in `frnn.export.c`, `onnx_files` in `frnn.export.onnx_file`, and `write_export` in
-`frnn.export.folder`. Weights are whatever the function closes over.
+The weights are whatever the function closes over.
 """
 
 from collections.abc import Callable, Mapping
@@ -29,7 +28,9 @@ import numpy as np
 TOLERANCE = 1e-4
 """How far an export may be from its reference: absolute, and relative for values beyond 1."""
 
-Arrays = Mapping[str, Any]
+Array = Any
+"""A traced JAX array. Code that must not import JAX is handed `jax.numpy` as `xp`."""
+Arrays = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Port:
     dtype: type[np.generic] = np.float32
     labels: tuple[str, ...] = ()
     optional: bool = False
-    """For an input vector: C takes NULL for all zeros."""
+    """Whether C accepts NULL for this input vector, in place of all zeros."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,15 +57,15 @@ class Port:
 @dataclass(frozen=True)
 class Step:
     function: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
-    """(state, inputs) to (state, outputs)."""
+    """Takes the state and the inputs, and returns the next state and the outputs."""
     state: Arrays
-    """After a reset: pytrees of arrays, by name. May be empty."""
+    """The state after a reset, as pytrees of arrays by name. It may be empty."""
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     about: tuple[str, ...] = ()
     """Paragraphs of any text, for the header and the metadata."""
     constants: Mapping[str, float] = field(default_factory=dict)
-    """For the caller, such as the period. In C each is a macro."""
+    """Numbers that the caller needs, such as the period. In C each is a macro."""
     fading: tuple[str, ...] = ()
     """State that may decay for ever. C zeroes it below 1e-30, since subnormal numbers are slow."""
 
@@ -79,16 +80,27 @@ class Episode(NamedTuple):
 
     inputs: Mapping[str, np.ndarray]
     expected: Mapping[str, np.ndarray]
-    """NaN where any output will do."""
+    """The outputs, which are NaN where any value is accepted."""
 
 
 class Stage(NamedTuple):
+    """The one-step form of a transform or a model. A predictor's step is a chain of stages."""
+
     state: Any
-    """Before a shot."""
+    """The state before a shot, as a pytree of arrays."""
     advance: Callable[..., tuple[Any, Any]]
-    """(state, what it takes) to (state, what it gives)."""
+    """Takes the state and the stage's inputs, and returns the next state and the result."""
 
 
-def pushed(history: Any, row: Any) -> Any:
-    """A history has its newest row last. The exporters make a ring of one that moves like this."""
+class Held(NamedTuple):
+    """One signal at one time step, after the zero-order hold."""
+
+    values: Array
+    """(channels,) float32, which are NaN until the first sample."""
+    missing: Array
+    """Whether the newest sample is too old, or there is none yet."""
+
+
+def pushed(history: Array, row: Array) -> Array:
+    """Drop a history's oldest row and append a new one. In C, this becomes a ring buffer."""
     return history.__array_namespace__().concatenate([history[1:], row[None]])

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frnn.evaluate import UNARMED, AlarmSettings, alarmed, apply_rule, check_rule, describe_rule
+from frnn.evaluate.alarms import unused_keys
+from frnn.evaluate.rules import Alarm
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Shot, ShotId, Signal
 
@@ -93,7 +95,21 @@ def test_the_rule_in_words():
         persistence=0.01, hysteresis=0.2, arm_time=0.1, arm_signal="ip", arm_level=2e5
     )
     assert describe_rule(alarm, LAYOUT) == (
-        "The alarm sounds 10 ms after the score passes the threshold, if it has stayed above a "
-        "second one, 0.2 lower. It is armed only from 0.1 s onwards, while the magnitude of ip is "
-        "at least 200000 A."
+        "The alarm sounds when the score passes the threshold. It is armed only from 0.1 s "
+        "onwards. It is armed only while the magnitude of ip is at least 200000 A. It first waits "
+        "10 ms, during which the score must stay above a second threshold, 0.2 lower."
     )
+
+
+def test_a_float32_clock_arms_on_the_same_step():
+    stage = Alarm(AlarmSettings(arm_time=40.1), 0.5, LAYOUT, DT).stage(np)
+    for time, expected in [(40.095, False), (40.1, True)]:
+        clock = np.float64(np.float32(time))
+        assert stage.advance(stage.state, np.float32(1), clock, {}, True)[1][1] == expected
+
+
+def test_keys_that_the_tuning_does_not_read_are_named():
+    keys = {"false_alarms": 0.1, "detection": 0.9, "confidence": 0.9, "persistence": 0.01}
+    assert unused_keys(AlarmSettings(**keys)) == ["alarm.detection", "alarm.confidence"]
+    assert unused_keys(AlarmSettings(**keys, tune="guaranteed")) == ["alarm.detection"]
+    assert unused_keys(AlarmSettings(tune="f2")) == []

@@ -13,14 +13,6 @@ from frnn.evaluate.rules import UNARMED as UNARMED
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 
-_TUNING_KEYS = {
-    "false_alarms": ("false_alarms", "guaranteed"),
-    "detection": ("detection",),
-    "confidence": ("guaranteed",),
-    "miss_cost": ("cost",),
-}
-"""For each key that serves the tuning of the threshold, the values of `tune` that read it."""
-
 
 class AlarmSettings(RuleSettings):
     """Beside the rules: which alarms are useful, and how the threshold is chosen."""
@@ -55,13 +47,6 @@ class AlarmSettings(RuleSettings):
         if self.tune == "guaranteed" and not self.false_alarms:
             raise ValueError("no number of shots can guarantee false_alarms of 0")
         return self
-
-
-def unused_keys(settings: AlarmSettings) -> list[str]:
-    """The keys that are off their default, although the chosen `tune` does not read them."""
-    changed = settings.model_dump(exclude_defaults=True)
-    unread = (key for key, readers in _TUNING_KEYS.items() if settings.tune not in readers)
-    return [f"alarm.{key}" for key in unread if key in changed]
 
 
 class Outcome(StrEnum):

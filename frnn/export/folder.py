@@ -10,6 +10,7 @@ from typing import Any
 from frnn.export.c import c_files, check_name
 from frnn.export.onnx_file import onnx_files, require_onnx
 from frnn.export.reference import reference_episodes
+from frnn.models.model import make_model
 from frnn.predictor.step import StepSpec, predictor_step
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic, read_versioned, write_text
@@ -23,11 +24,8 @@ _UNFINISHED = b'#error "This export was interrupted and is incomplete. Run frnn 
 
 def export(step_spec: StepSpec, out: Path, format: str, name: str) -> Path:
     """Export a predictor, and give the path of the header or of the ONNX file."""
-    if step_spec.spec.model.type == "neighbours":
-        raise InputError(
-            "the neighbours baseline searches the training shots that it remembers, and cannot "
-            "be exported; it streams in Python, and every other model exports"
-        )
+    if obstacle := getattr(make_model(step_spec.spec), "export_obstacle", None):
+        raise InputError(obstacle)
     write = exporter(out, format, name)
     step_spec.warn()
     return write(predictor_step(step_spec), reference_episodes(step_spec))

@@ -4,7 +4,7 @@ To add an op, subclass `Op` and name the class in `OPS`. Any new key goes into `
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar, Self
@@ -68,6 +68,11 @@ class Op(ABC):
         keys = derivation.model_dump(exclude_defaults=True).keys() - {"op"}
         return keys == cls.example.keys() and len(derivation.of) == len(cls.example.get("of", ()))
 
+    @staticmethod
+    def is_rate(operands: Sequence[bool]) -> bool:
+        """Whether the result is zero while the plasma is steady, given which operands are."""
+        return False
+
     @property
     def steps(self) -> int:
         return look_back(self.derivation, self.dt)
@@ -90,6 +95,10 @@ class Op(ABC):
 class Ratio(Op):
     example: ClassVar = {"of": ["n_e", "ip"]}
 
+    @staticmethod
+    def is_rate(operands: Sequence[bool]) -> bool:
+        return operands[0]
+
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         return operands[0] / operands[1]
 
@@ -99,6 +108,10 @@ class Ratio(Op):
 
 class Product(Op):
     example: ClassVar = {"of": ["n_e", "ip"]}
+
+    @staticmethod
+    def is_rate(operands: Sequence[bool]) -> bool:
+        return any(operands)
 
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         return operands[0] * operands[1]
@@ -111,6 +124,10 @@ class Difference(Op):
     """The change over the last `over` seconds, per second."""
 
     example: ClassVar = {"of": ["ip"], "over": 0.03}
+
+    @staticmethod
+    def is_rate(operands: Sequence[bool]) -> bool:
+        return True
 
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         return (operands[0] - _delayed(operands[0], self.steps)) / (self.steps * self.dt)
@@ -127,6 +144,10 @@ class Mean(Op):
 
     example: ClassVar = {"of": ["n_e"], "over": 0.05}
 
+    @staticmethod
+    def is_rate(operands: Sequence[bool]) -> bool:
+        return operands[0]
+
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         # Summed afresh at each step: a running sum would never recover from one wild sample.
         total = sum(np.nan_to_num(past) for past in _history(operands[0], self.steps))
@@ -142,6 +163,10 @@ class Mean(Op):
 
 class Deviation(Mean):
     """The standard deviation about that mean."""
+
+    @staticmethod
+    def is_rate(operands: Sequence[bool]) -> bool:
+        return True
 
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         x, mean = operands[0], super().apply(time, *operands)

@@ -20,6 +20,7 @@ from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor
 from frnn.predictor.replay import own_store
 from frnn.predictor.scoring import score_shots
+from frnn.preprocess.derive import OPS
 from frnn.preprocess.layers import Data
 from frnn.preprocess.pipeline import temporary_store
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
@@ -121,10 +122,7 @@ def _is_rate(recipe: ResolvedRecipe, name: str) -> bool:
     derive = recipe.signals[name].derive
     if derive is None:
         return False
-    if derive.op in ("difference", "deviation"):
-        return True
-    factors = derive.of if derive.op == "product" else derive.of[:1]
-    return any(_is_rate(recipe, factor) for factor in factors)
+    return OPS[derive.op].is_rate([_is_rate(recipe, operand) for operand in derive.of])
 
 
 def _raw_scores(predictor: Predictor, shots: Iterable[Shot]) -> list[ScoredShot]:

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frnn.evaluate import UNARMED, AlarmSettings, alarmed, apply_rule, check_rule, describe_rule
-from frnn.evaluate.alarms import unused_keys
 from frnn.evaluate.rules import Alarm
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Shot, ShotId, Signal
@@ -106,10 +105,3 @@ def test_a_float32_clock_arms_on_the_same_step():
     for time, expected in [(40.095, False), (40.1, True)]:
         clock = np.float64(np.float32(time))
         assert stage.advance(stage.state, np.float32(1), clock, {}, True)[1][1] == expected
-
-
-def test_keys_that_the_tuning_does_not_read_are_named():
-    keys = {"false_alarms": 0.1, "detection": 0.9, "confidence": 0.9, "persistence": 0.01}
-    assert unused_keys(AlarmSettings(**keys)) == ["alarm.detection", "alarm.confidence"]
-    assert unused_keys(AlarmSettings(**keys, tune="guaranteed")) == ["alarm.detection"]
-    assert unused_keys(AlarmSettings(tune="f2")) == []

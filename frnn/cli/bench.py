@@ -57,16 +57,14 @@ def step(
 
 def grid(out: Figures = None, as_json: Json = False) -> None:
     """Time the training step on a GPU for a table of shapes, beside PyTorch."""
-    import pandas as pd
-
-    from frnn.studies.outputs import FIGURE_SUFFIXES, Outputs
+    from frnn.primitives.outputs import FIGURE_SUFFIXES, Outputs
     from frnn.tools.bench.grid import bench_grid, describe, draw
 
     outputs = Outputs("frnn bench grid", (), FIGURE_SUFFIXES)
     figures = outputs.check(out or ())
     result = bench_grid()
     _show(result, as_json, describe(result))
-    outputs.write(figures, pd.DataFrame(), lambda: draw(result))
+    outputs.write_figure(figures, lambda: draw(result))
 
 
 def scoring(
@@ -214,9 +212,7 @@ def scaling(
     rank_counts = None if ranks is None else _parse_counts("ranks", ranks)
     worker_counts = _parse_counts("workers", workers)
 
-    import pandas as pd
-
-    from frnn.studies.outputs import FIGURE_SUFFIXES, Outputs
+    from frnn.primitives.outputs import FIGURE_SUFFIXES, Outputs
     from frnn.tools.bench.scaling.bench import bench_scaling
     from frnn.tools.bench.scaling.projection import Interconnect
     from frnn.tools.bench.scaling.report import describe, draw
@@ -237,7 +233,7 @@ def scaling(
         jobs=jobs,
     )
     _show(result, as_json, describe(result))
-    outputs.write(figures, pd.DataFrame(), lambda: draw(result))
+    outputs.write_figure(figures, lambda: draw(result))
 
 
 def _parse_counts(flag: str, text: str) -> list[int]:

@@ -22,11 +22,11 @@ def convert(
     overrides: Overrides = None,
 ) -> None:
     """Turn FRNN's conf.yaml into a configuration, listing what does not carry over."""
-    from frnn.tools.convert import convert_conf
+    from frnn.tools.convert.convert import convert_conf
 
     result = convert_conf(conf, out, overrides or ())
-    _show("not carried over", result.dropped)
-    _show("changed in meaning", result.changed)
+    _list_keys("not carried over", result.dropped)
+    _list_keys("changed in meaning", result.changed)
     if result.absent:
         log.warning(
             "not found: %s; convert with data.source=ROOT if the data lies elsewhere",
@@ -37,7 +37,7 @@ def convert(
     typer.echo(f"configuration: {out}\nnext: frnn train {shlex.quote(str(out))}")
 
 
-def _show(title: str, reasons: Mapping[str, str]) -> None:
+def _list_keys(title: str, reasons: Mapping[str, str]) -> None:
     by_reason = defaultdict(list)
     for key, reason in reasons.items():
         by_reason[reason].append(key)
@@ -54,7 +54,7 @@ def doctor(as_json: Json = False) -> None:
     from frnn.tools.doctor.examine import examine
 
     report = examine()
-    if report is None:  # a failing status here could end the first rank before it has spoken
+    if report is None:  # only rank 0 reports; a failing status here could end it before it prints
         return
     typer.echo(json.dumps(text.as_json(report), indent=2) if as_json else text.as_text(report))
     if not report.ok:
@@ -71,21 +71,20 @@ def slurm(
     ] = None,
     site: Annotated[
         Path | None,
-        typer.Option(metavar="PROFILE", help="The cluster's profile; else one GPU for an hour."),
+        typer.Option(metavar="PROFILE", help="The site's profile; by default one GPU for an hour."),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A script to write.")] = None,
     submit: Annotated[bool, typer.Option("--submit", help="Hand the job to sbatch.")] = False,
 ) -> None:
     """Print, write or submit a Slurm job that requeues itself until it is done."""
-    from frnn.tools.slurm import job as delivery
-    from frnn.tools.slurm.job import make_job
+    from frnn.tools.slurm.job import make_job, save_script, submit_script
 
     job = make_job(conf, overrides or (), site)
     if out:
-        delivery.save(job.script, out)
+        save_script(job.script, out)
         typer.echo(f"script: {out}")
     if submit:
-        number = delivery.submit(job.script)
+        number = submit_script(job.script)
         log = job.log.replace("%j", number).replace("%A", number).replace("%a", "*")
         typer.echo(f"job: {number}\nlog: {log}")
     elif out:

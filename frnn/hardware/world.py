@@ -63,7 +63,7 @@ class World:
         if not self._comm:
             return value
         largest = np.empty(1)
-        self._comm.Allreduce(np.array([value], float), largest, _load_mpi().MAX)
+        self._comm.Allreduce(np.array([value], float), largest, load_mpi().MAX)
         return float(largest[0])
 
     def sum(self, buffer: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ class World:
     open_counter = open_mailbox
 
     def require_threads(self, purpose: str) -> None:
-        MPI = _load_mpi()
+        MPI = load_mpi()
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
             raise InputError(f"{purpose} needs an MPI library that allows threads; {_INSTALL}")
 
@@ -98,7 +98,7 @@ class Mailbox:
     """The root's end of `ask_root`. It never waits for a slow rank to receive its reply."""
 
     def __init__(self, comm: Any) -> None:
-        self._comm, self._status = comm, _load_mpi().Status()
+        self._comm, self._status = comm, load_mpi().Status()
         self._sending: list[Any] = []
 
     @property
@@ -141,7 +141,7 @@ def _connect() -> Any:
         return None
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # waiting ranks free their core
-    MPI = _load_mpi()
+    MPI = load_mpi()
     library = " ".join(MPI.Get_library_version().splitlines()[0].strip("\0").split())
     under_srun = "SLURM_STEP_NUM_TASKS" in os.environ and "MPI_LOCALNRANKS" not in os.environ
     if under_srun and "pypi.org/p/mpich" in MPI.Get_library_version():
@@ -162,7 +162,7 @@ def _connect() -> Any:
 
 
 @functools.cache
-def _load_mpi() -> Any:
+def load_mpi() -> Any:
     """Import mpi4py's MPI module without initialising MPI."""
     try:
         import mpi4py
@@ -180,7 +180,7 @@ def _load_mpi() -> Any:
 @functools.cache
 def _half_sum() -> tuple[Any, Any]:
     """Return an MPI datatype and operation that sum float16, which only recent libraries have."""
-    MPI = _load_mpi()
+    MPI = load_mpi()
     with suppress(MPI.Exception):  # older libraries raise here, or report another size
         if MPI.FLOAT16_T.Get_size() == 2:
             return MPI.FLOAT16_T, MPI.SUM

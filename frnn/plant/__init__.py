@@ -1,7 +1,7 @@
 """A reduced tokamak in pure JAX, whose disruptions arise from its own state.
 
-`simulate` yields finished shots. The parts it is made of are pure functions of one shot, to be
-vmapped, so that anything that chooses an `Action` can take the programme's place:
+`simulate` yields finished shots. It is built from pure functions of one shot, which can be vmapped.
+A controller that chooses each `Action` can therefore replace the programme:
 
     params = draw_parameters(MACHINES["large"], key)
     state = initial_state(params, action)

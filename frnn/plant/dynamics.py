@@ -1,7 +1,7 @@
-"""One step of the plasma under its actuators. Nothing here knows the time or the programme.
+"""Advances the plasma by one time step, given the demands on its actuators.
 
-An upset does not know whether it will disrupt the shot. That depends on its size and on how much
-margin the plasma has when it strikes.
+Nothing here depends on the time in the shot or on the programme. Whether a disturbance disrupts the
+shot is not decided in advance: it depends on its size and on the plasma's margin at that moment.
 """
 
 from typing import NamedTuple
@@ -32,66 +32,67 @@ from frnn.plant.stability import (
 )
 from frnn.plant.state import Action, State, Upsets
 
+TICK = 0.002
+"""Seconds in a step of the physics, however often the sensors are read."""
+ACTUATOR_LAG = 0.02
+"""The time constant in seconds with which current and heating follow their demands."""
+FASTEST_RAMP = 0.3
+"""The fewest seconds in which the coils can ramp the current from zero to q95 = 3."""
 
-class Strikes(NamedTuple):
-    """A Poisson process whose sizes follow a generalised Pareto law: most small, a few huge."""
+
+class Events(NamedTuple):
+    """A Poisson process of disturbances, whose sizes follow a generalised Pareto distribution."""
 
     rate: float
-    """Events a second, in a plasma at working pressure."""
+    """Events per second, in a plasma at working pressure."""
     size: float
     """Typical size, in the units of its field of `Upsets`."""
     lifetime: float
-    """Seconds in which an event fades by a factor of e."""
+    """Seconds in which an event decays by a factor of e."""
     tail: float = 0.05
-    """Near 0 the sizes are exponential; near 1 the rare ones dwarf the rest."""
+    """The Pareto shape. Near 0 the sizes are exponential, and near 1 they are heavy-tailed."""
 
 
-OUTGASSING = Strikes(rate=0.3, size=0.6, lifetime=0.4)
-FLAKE = Strikes(rate=0.24, size=3.0, lifetime=0.2, tail=0.8)
-SAWTOOTH = Strikes(rate=0.25, size=1.5, lifetime=0.03)
-BARRIER = Strikes(rate=0.35, size=0.85, lifetime=0.5)
+OUTGASSING = Events(rate=0.3, size=0.6, lifetime=0.4)
+FLAKE = Events(rate=0.24, size=3.0, lifetime=0.2, tail=0.8)
+SAWTOOTH = Events(rate=0.25, size=1.5, lifetime=0.03)
+BARRIER = Events(rate=0.35, size=0.85, lifetime=0.5)
 
 LARGEST = 60
 """No event exceeds its typical size by more than this factor."""
 TURBULENCE = 0.03
-"""Standard deviation of the relative wander of confinement."""
+"""Standard deviation of the relative fluctuation of confinement."""
 TURBULENCE_TIME = 0.05
 
 
 def next_upsets(upsets: Upsets, beta: Array, key: Array, dt: float) -> Upsets:
-    """Upsets come with pressure (normalised beta), so are rare at the two ends of a shot."""
-    dice = jax.random.uniform(key, (len(upsets),), minval=1e-9)
+    """Advance the disturbances. Their rate grows with normalised beta, so ramps have few."""
+    draws = jax.random.uniform(key, (len(upsets),), minval=1e-9)
     exposure = dt * jnp.clip(beta - 0.5, 1e-6, 1)
     return Upsets(
-        outgassing=_strike(upsets.outgassing, OUTGASSING, exposure, dice[0], dt),
-        flake=_strike(upsets.flake, FLAKE, exposure, dice[1], dt),
-        sawtooth=_strike(upsets.sawtooth, SAWTOOTH, exposure, dice[2], dt),
-        barrier=_strike(upsets.barrier, BARRIER, exposure, dice[3], dt),
-        heat_turbulence=_wander(upsets.heat_turbulence, dice[4], dt),
-        particle_turbulence=_wander(upsets.particle_turbulence, dice[5], dt),
+        outgassing=_next_event_level(upsets.outgassing, OUTGASSING, exposure, draws[0], dt),
+        flake=_next_event_level(upsets.flake, FLAKE, exposure, draws[1], dt),
+        sawtooth=_next_event_level(upsets.sawtooth, SAWTOOTH, exposure, draws[2], dt),
+        barrier=_next_event_level(upsets.barrier, BARRIER, exposure, draws[3], dt),
+        heat_turbulence=_next_turbulence(upsets.heat_turbulence, draws[4], dt),
+        particle_turbulence=_next_turbulence(upsets.particle_turbulence, draws[5], dt),
     )
 
 
-def _strike(level: Array, strikes: Strikes, exposure: Array, die: Array, dt: float) -> Array:
-    """A die below the chance is a strike, and how far below gives its size."""
-    rarity = jnp.maximum(strikes.rate * exposure / die, 1)
-    factor = jnp.minimum((rarity**strikes.tail - 1) / strikes.tail, LARGEST)
-    return level * jnp.exp(-dt / strikes.lifetime) + factor * strikes.size
+def _next_event_level(
+    level: Array, events: Events, exposure: Array, draw: Array, dt: float
+) -> Array:
+    """A uniform draw below the step's probability starts an event. Lower draws give larger ones."""
+    rarity = jnp.maximum(events.rate * exposure / draw, 1)
+    factor = jnp.minimum((rarity**events.tail - 1) / events.tail, LARGEST)
+    return level * jnp.exp(-dt / events.lifetime) + factor * events.size
 
 
-def _wander(level: Array, die: Array, dt: float) -> Array:
+def _next_turbulence(level: Array, draw: Array, dt: float) -> Array:
     """An Ornstein-Uhlenbeck step, whose spread does not depend on dt."""
     memory = jnp.exp(-dt / TURBULENCE_TIME)
-    unit_kick = jnp.sqrt(12.0) * (die - 0.5)
+    unit_kick = jnp.sqrt(12.0) * (draw - 0.5)
     return memory * level + TURBULENCE * jnp.sqrt(1 - memory**2) * unit_kick
-
-
-TICK = 0.002
-"""Seconds in a step of the physics, however often the sensors are read."""
-ACTUATOR_LAG = 0.02
-"""Seconds in which current and heating follow their demands."""
-FASTEST_RAMP = 0.3
-"""The least time in which the coils could ramp the current from nothing to q95 = 3."""
 
 
 def initial_state(params: Parameters, action: Action) -> State:
@@ -121,7 +122,7 @@ def step(params: Parameters, state: State, action: Action, key: Array, dt: float
     """Advance one shot by dt, at most TICK. A disrupted plasma stays as it was at that moment."""
     ramp = _current_ramp(params, state, action)
     heating = jnp.clip(action.heating, 0, params.machine.max_heating)
-    moved = State(
+    advanced = State(
         current=state.current + dt * ramp,
         heating=state.heating + dt * (heating - state.heating) / ACTUATOR_LAG,
         density=_next_density(params, state, action, dt),
@@ -136,8 +137,8 @@ def step(params: Parameters, state: State, action: Action, key: Array, dt: float
         upsets=next_upsets(state.upsets, normalised_beta(params, state), key, dt),
         cause=state.cause,
     )
-    moved = moved._replace(cause=disruption_cause(params, moved))
-    return jax.tree.map(lambda old, new: jnp.where(state.disrupted, old, new), state, moved)
+    advanced = advanced._replace(cause=disruption_cause(params, advanced))
+    return jax.tree.map(lambda old, new: jnp.where(state.disrupted, old, new), state, advanced)
 
 
 def _allowed_current(params: Parameters, action: Action) -> Array:
@@ -147,14 +148,14 @@ def _allowed_current(params: Parameters, action: Action) -> Array:
 
 
 def _current_ramp(params: Parameters, state: State, action: Action) -> Array:
-    """In A/s."""
+    """The rate of change of the current, in A/s."""
     wanted = (_allowed_current(params, action) - state.current) / ACTUATOR_LAG
     fastest = full_current(params) / FASTEST_RAMP
     return jnp.clip(wanted, -fastest, fastest)
 
 
 def _next_density(params: Parameters, state: State, action: Action, dt: float) -> Array:
-    """Gas and the wall fuel the plasma; even a quiet wall gives back a little."""
+    """Gas and the wall fuel the plasma; even a quiet wall releases a little."""
     machine, upsets = params.machine, state.upsets
     wall = (0.05 + upsets.outgassing) * greenwald_density(machine, state.current)
     gas = params.fuelling * jnp.maximum(action.gas, 0) / machine.volume
@@ -172,8 +173,8 @@ def _next_energy(params: Parameters, state: State, dt: float) -> Array:
 def _next_impurity(params: Parameters, state: State, dt: float) -> Array:
     """Heating sputters metal off the wall, and now and then a flake falls in."""
     machine = params.machine
-    densest = greenwald_density(machine, full_current(params))
-    watts_per_impurity = COOLING_RATE * densest * machine.volume
+    greenwald = greenwald_density(machine, full_current(params))
+    watts_per_impurity = COOLING_RATE * greenwald * machine.volume
     load = state.heating + state.upsets.flake * machine.max_heating
     settled = params.sputtering * load / watts_per_impurity
     return state.impurity + dt * (settled - state.impurity) / machine.particle_time

@@ -1,7 +1,8 @@
-"""The textbook figures of a tokamak plasma. SI units, but densities in 1e20 m^-3.
+"""Quantities derived from the plasma's state: q95, beta, the profiles and the power balance.
 
-The shapes are prescribed, not solved for. Each instability leaves its own mark: a flat spot at the
-island, a cold edge, a hollow core, a steep barrier.
+Units are SI, except that densities are in 1e20 m^-3. The profiles' shapes are prescribed rather
+than solved for, and each instability changes them in its own way: a flat spot at the island, a cold
+edge, a hollow core or a steep barrier.
 """
 
 import jax.numpy as jnp
@@ -13,7 +14,15 @@ from frnn.plant.machines import Machine, Parameters
 from frnn.plant.state import DENSITY_UNIT, State
 
 SHAPING = 1.3
-"""What triangularity and toroidicity add to the safety factor of an elliptical cylinder."""
+"""The factor by which triangularity and toroidicity raise an elliptical cylinder's q."""
+POWER_DEGRADATION = 0.69
+"""Confinement time is proportional to the loss power to minus this exponent."""
+RESISTIVITY = 8e-8
+"""In ohm m at 1 keV: Spitzer's value, about tripled by impurities and trapped electrons."""
+BREMSSTRAHLUNG = 5.35e3
+"""In W m^-3, from hydrogen at 1e20 m^-3 and 1 keV."""
+COOLING_RATE = 2e9
+"""In W m^-3 with electrons and impurity at 1e20 m^-3. That is 2e-31 W m^3, like tungsten's."""
 
 
 def q95(params: Parameters, current: Array) -> Array:
@@ -29,7 +38,7 @@ def full_current(params: Parameters) -> Array:
 
 
 def poloidal_field(machine: Machine, current: Array) -> Array:
-    """At the edge of a circular plasma, in T."""
+    """The poloidal field in T at the edge of a circular plasma."""
     return mu_0 * current / (2 * pi * machine.minor_radius)
 
 
@@ -55,14 +64,14 @@ def temperature(machine: Machine, state: State) -> Array:
 
 
 def electron_density(state: State, rho: Array) -> Array:
-    """(points,) in 1e20 m^-3. Gas from the wall piles up at the edge and flattens it."""
+    """The density profile (points,) in 1e20 m^-3. Gas from the wall flattens it."""
     peaking = (0.6 + 0.5 * state.cold_core) / (1 + 2 * state.upsets.outgassing)
     shape = (1 + peaking * (1 - rho**2)) * _pedestal(rho, 1.0)
     return state.density * shape / _volume_mean(shape, rho)
 
 
 def electron_temperature(params: Parameters, state: State, rho: Array) -> Array:
-    """(points,) in eV, scaled so that with the density it holds the stored energy."""
+    """The temperature profile (points,) in eV, scaled to match the stored energy."""
     offset = rho - resonant_radius(params, state)
     flattened = rho - jnp.clip(offset, -state.island / 2, state.island / 2)
     shape = 1 + 4 * state.inductance * jnp.maximum(1 - flattened**2, 0) ** 2
@@ -79,16 +88,6 @@ def _pedestal(rho: Array, edge: Array | float) -> Array:
 
 def _volume_mean(values: Array, rho: Array) -> Array:
     return jnp.sum(values * rho) / jnp.sum(rho)
-
-
-POWER_DEGRADATION = 0.69
-"""Confinement time falls as the loss power to this exponent."""
-RESISTIVITY = 8e-8
-"""Ohm m at 1 keV: Spitzer's, about tripled by impurities and trapped electrons."""
-BREMSSTRAHLUNG = 5.35e3
-"""W m^-3 from hydrogen at 1e20 m^-3 and 1 keV."""
-COOLING_RATE = 2e9
-"""W m^-3 with electrons and impurity each at 1e20 m^-3: 2e-31 W m^3, of the order of tungsten's."""
 
 
 def confinement_time(params: Parameters, current: Array, density: Array, loss: Array) -> Array:
@@ -108,22 +107,22 @@ def confinement_time(params: Parameters, current: Array, density: Array, loss: A
 
 
 def confinement_quality(params: Parameters, state: State) -> Array:
-    """Confinement over the scaling. An island shorts out a belt of plasma (Chang and Callen)."""
+    """Confinement relative to the scaling, with Chang and Callen's belt model of the island."""
     belt = 4 * resonant_radius(params, state) ** 3 * state.island
     intact = jnp.maximum(1 - belt - 0.5 * state.cold_edge - 0.2 * state.kink, 0.3)
     return params.h_factor * intact * (1 + state.upsets.barrier + state.upsets.heat_turbulence)
 
 
 def transport_loss(params: Parameters, state: State) -> Array:
-    """The power P that solves W = P tau(P), so that loss follows the energy, not the heating."""
+    """The power P that solves W = P tau(P), so that it depends on the stored energy W."""
     megawatt = jnp.asarray(1e6)
     tau = confinement_time(params, state.current, state.density, megawatt)
-    held_by_a_megawatt = megawatt * tau * confinement_quality(params, state)
-    return megawatt * (state.energy / held_by_a_megawatt) ** (1 / (1 - POWER_DEGRADATION))
+    energy_at_one_megawatt = megawatt * tau * confinement_quality(params, state)
+    return megawatt * (state.energy / energy_at_one_megawatt) ** (1 / (1 - POWER_DEGRADATION))
 
 
 def input_power(params: Parameters, state: State) -> Array:
-    """Auxiliary and ohmic heating. The current keeps to a channel of at least 1 keV."""
+    """Auxiliary plus ohmic power. The resistivity is that of a plasma of at least 1 keV."""
     machine = params.machine
     kev = jnp.maximum(temperature(machine, state) / 1e3, 1)
     resistivity = RESISTIVITY * kev**-1.5
@@ -132,7 +131,7 @@ def input_power(params: Parameters, state: State) -> Array:
 
 
 def core_radiation(params: Parameters, state: State) -> Array:
-    """Bremsstrahlung, and impurity lines, which brighten as the core cools."""
+    """Bremsstrahlung plus impurity line radiation, which grows as the core cools."""
     kev = temperature(params.machine, state) / 1e3
     continuum = BREMSSTRAHLUNG * state.density * jnp.sqrt(kev)
     lines = COOLING_RATE * state.impurity * (1 + state.cold_core)
@@ -140,7 +139,7 @@ def core_radiation(params: Parameters, state: State) -> Array:
 
 
 def radiated_power(params: Parameters, state: State) -> Array:
-    """The core's, and the share of the heating that a cold edge radiates on its way out."""
+    """The core's radiation, plus the share of the input power that a cold edge radiates."""
     return core_radiation(params, state) + 2 * state.cold_edge * input_power(params, state)
 
 

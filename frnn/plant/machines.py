@@ -10,7 +10,7 @@ from jax import Array
 
 
 class Machine(NamedTuple):
-    """What all shots of a tokamak share, in SI units. A pytree: one compilation serves all."""
+    """The constants of one tokamak, in SI units. As a pytree, it needs no recompilation."""
 
     major_radius: float
     minor_radius: float
@@ -18,11 +18,11 @@ class Machine(NamedTuple):
     max_field: float
     max_heating: float
     particle_time: float
-    """Confinement time of the fuel, recycling included; impurities stay as long."""
+    """Confinement time of the fuel, recycling included, and of impurities."""
     cooling_time: float
-    """How soon the temperature profile gives way where radiation outweighs heating."""
+    """The time in which the temperature profile collapses where radiation exceeds heating."""
     resistive_time: float
-    """Sets the pace of tearing modes and of the current profile."""
+    """The time scale of tearing modes and of current diffusion."""
     wall_time: float
     """How long the vessel's eddy currents hold back a kink."""
 
@@ -69,15 +69,15 @@ Ranges = Mapping[str, tuple[float, float]]
 
 
 class Parameters(NamedTuple):
-    """The physics of one shot. All but the machine are dimensionless scalars."""
+    """The hidden parameters of one shot. All but the machine are dimensionless scalars."""
 
     machine: Machine
     field_share: Array
-    """Toroidal field over the machine's highest."""
+    """Toroidal field, as a fraction of the machine's highest."""
     h_factor: Array
-    """Energy confinement over the IPB98(y,2) scaling."""
+    """Energy confinement time, relative to the IPB98(y,2) scaling."""
     fuelling: Array
-    """Density gained for the gas let in, over what the programme expects."""
+    """Fuelling efficiency of the gas, relative to what the programme expects."""
     sputtering: Array
     """Share of the heating that wall impurities radiate, at the Greenwald density of q95 = 3."""
     peaking: Array
@@ -89,9 +89,9 @@ class Parameters(NamedTuple):
     tearing_stability: Array
     """Minus the tearing index, times the minor radius, before the current profile distorts."""
     locking_width: Array
-    """Width over minor radius at which an island stops a plasma spinning at full speed."""
+    """Island width, as a fraction of the minor radius, that locks a plasma at full speed."""
     error_field: Array
-    """The coils' non-axisymmetric field, over the kink amplitude that disrupts."""
+    """The coils' non-axisymmetric field, relative to the kink amplitude that disrupts."""
 
     @property
     def field(self) -> Array:
@@ -118,7 +118,7 @@ def draw_parameters(machine: Machine, key: Array, ranges: Ranges = RANGES) -> Pa
 
 
 def draw_uniform(ranges: Ranges, key: Array) -> dict[str, Array]:
-    """One value from each named range, in a single draw, which compiles far faster than many."""
+    """Draw one value from each named range. A single draw compiles far faster than many."""
     shares = jax.random.uniform(key, (len(ranges),))
     return {
         name: low + (high - low) * share

@@ -25,7 +25,7 @@ RANGES: Ranges = {
 
 
 class Programme(NamedTuple):
-    """Times are seconds. Gas and heating step once in the flat top, as in a scan."""
+    """One shot's waveforms, with times in seconds. Gas and heating step once in the flat top."""
 
     duration: Array
     ramp_up: Array
@@ -36,7 +36,7 @@ class Programme(NamedTuple):
 
 
 def draw_programme(params: Parameters, key: Array, ranges: Ranges = RANGES) -> Programme:
-    """A plausible experiment. Of the parameters it uses only the machine and its field."""
+    """Draw a plausible experiment. It depends only on the machine and the field in `params`."""
     machine, plan = params.machine, draw_uniform(ranges, key)
     current = full_current(params) * 3 / plan["q95"]
     gas = _gas_to_sustain(machine, plan["greenwald_fraction"] * greenwald_density(machine, current))

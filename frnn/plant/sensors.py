@@ -47,7 +47,7 @@ NOISE: Mapping[str, float] = {
     "etemp_profile": 0.04,
     "edens_profile": 0.03,
 }
-"""Standard deviation over the reading; for energydt, over the machine's full heating."""
+"""Standard deviation relative to the reading; for energydt, to the machine's full heating."""
 
 
 def observe(params: Parameters, state: State, profile_points: int = 0) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Running the programme on the plant, and recording the result as any source would."""
+"""Runs programmed shots on the plant, and records them as `RawShot`s."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -22,7 +22,7 @@ from frnn.primitives.threads import in_threads
 
 SHOTS_PER_SEED = 1_000_000
 BATCH = 128
-"""Shots run side by side. Always this many, so that a shot does not depend on how many follow."""
+"""Shots simulated at once. It is fixed, so that a shot does not depend on how many follow."""
 TICKS = round(LONGEST_SHOT / TICK) + 1
 QUICK_COMPILATION = {"xla_backend_optimization_level": 1}
 """Halves the time to compile, which for a thousand shots is longer than the time to run."""
@@ -56,9 +56,9 @@ def simulate(
 
 
 def discharge(params: Parameters, programme: Programme, keys: Array) -> State:
-    """The states of one shot left to its programme: one for each key, at multiples of TICK.
+    """Run one shot under its programme, and return a state for each key, TICK seconds apart.
 
-    Those beyond `programme.duration` are no part of the shot.
+    States after `programme.duration` are not part of the shot.
     """
 
     def tick(state: State, moment: tuple[Array, Array]) -> tuple[State, State]:
@@ -95,7 +95,7 @@ def _record(shots: int, machine: str, seed: int, dt: float, points: int) -> Iter
         return RawShot(shot, label, series)
 
     runs = islice(_run(MACHINES[machine], ids), shots)
-    yield read_sensors(next(runs))  # alone, or every thread would compile it
+    yield read_sensors(next(runs))  # the first runs alone, so that only one thread compiles
     yield from in_threads(read_sensors, runs)
 
 
@@ -113,17 +113,20 @@ def _run(
 
 
 def _on_cpu() -> AbstractContextManager:
-    """An accelerator would round differently, and so now and then change how a shot ends."""
+    """Simulate on the CPU.
+
+    An accelerator rounds differently, which could change how a shot ends.
+    """
     try:
         return jax.default_device(jax.local_devices(backend="cpu")[0])
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
         return nullcontext()
 
 
-def _keys(shot: ShotId, purpose: str, many: int) -> np.ndarray:
-    """(many, 2) raw JAX keys. Made in NumPy, since each split in JAX costs a compilation."""
+def _keys(shot: ShotId, purpose: str, number: int) -> np.ndarray:
+    """Make raw JAX keys (number, 2) in NumPy, because each split in JAX costs a compilation."""
     stream = np.random.default_rng(list(f"{shot.machine} {shot.number} {purpose}".encode()))
-    return stream.integers(2**32, size=(many, 2), dtype=np.uint32)
+    return stream.integers(2**32, size=(number, 2), dtype=np.uint32)
 
 
 @partial(jax.jit, compiler_options=QUICK_COMPILATION)
@@ -138,7 +141,7 @@ def _run_batch(machine: Machine, keys: Array) -> tuple[Parameters, Array, State]
 def _sample(
     params: Parameters, states: State, time: Array, keys: Array, points: int
 ) -> dict[str, Array]:
-    """Read the sensors. They lag by a tick, so both states interpolated between are in the past."""
+    """Read the sensors. They lag by one TICK, so interpolation uses only past states."""
     ticks, share = jnp.divmod(jnp.maximum(time / TICK - 1, 0), 1)
     before = ticks.astype(int)
     seen = jax.tree.map(lambda past: (1 - share) * past[before] + share * past[before + 1], states)

@@ -17,19 +17,39 @@ from frnn.plant.equilibrium import (
 from frnn.plant.machines import Parameters
 from frnn.plant.state import State
 
+CAUSES = ("", "density limit", "locked mode", "beta limit", "impurity radiation")
+"""Indexed by `State.cause`."""
 THRESHOLD_WIDTH = 0.04
 """A narrower island does not flatten the pressure, so loses little bootstrap current."""
 WALL_ROTATION = 0.06
-"""The rotation below which the mode's field soaks through the wall."""
+"""The rotation below which the mode's field penetrates the wall."""
+
+
+def proximity(params: Parameters, state: State) -> Array:
+    """The growth (4,) of each instability, in the order of CAUSES[1:]. The plasma disrupts at 1.
+
+    The cold edge must reach the q = 2 surface, and a locked island must span most of the way from
+    there to the edge, so both have less room at low q95.
+    """
+    room = 1 - resonant_radius(params, state)
+    locked_width = state.island * locking(state)
+    return jnp.stack(
+        [state.cold_edge / room, locked_width / (0.6 * room), state.kink, state.cold_core], axis=-1
+    )
+
+
+def disruption_cause(params: Parameters, state: State) -> Array:
+    reached = proximity(params, state)
+    return jnp.where(reached.max() >= 1, reached.argmax() + 1, 0)
 
 
 def locking(state: State) -> Array:
-    """Near 0 while the wall screens a rotating mode, near 1 once it stands still."""
+    """How locked the mode is: near 0 while it rotates and the wall screens it, near 1 at rest."""
     return WALL_ROTATION**2 / (WALL_ROTATION**2 + state.rotation**2)
 
 
 def next_island(params: Parameters, state: State, dt: float) -> Array:
-    """The modified Rutherford equation.
+    """Advance the island's width by the modified Rutherford equation.
 
     The plasma is metastable: it heals a small island, but a sawtooth can seed one wide enough for
     the lost bootstrap current to take over. A peaked current or a hollow core needs no seed.
@@ -53,34 +73,12 @@ def next_rotation(params: Parameters, state: State, dt: float) -> Array:
     free = 0.7 + 0.3 * state.heating / params.machine.max_heating
     torque = (state.island / params.locking_width) ** 4 / 4
     braking = torque / (state.rotation**2 + WALL_ROTATION**2)
-    pace = dt / (0.02 * params.machine.resistive_time)
-    return (state.rotation + pace * free) / (1 + pace * (1 + braking))
-
-
-CAUSES = ("", "density limit", "locked mode", "beta limit", "impurity radiation")
-"""Indexed by `State.cause`."""
-
-
-def proximity(params: Parameters, state: State) -> Array:
-    """(4,) how far each instability has come, in the order of CAUSES[1:]. At 1 it disrupts.
-
-    The cold edge must reach the q = 2 surface, and a locked island must span most of the way from
-    there to the edge, so both have less room at low q95.
-    """
-    room = 1 - resonant_radius(params, state)
-    locked_width = state.island * locking(state)
-    return jnp.stack(
-        [state.cold_edge / room, locked_width / (0.6 * room), state.kink, state.cold_core], axis=-1
-    )
-
-
-def disruption_cause(params: Parameters, state: State) -> Array:
-    reached = proximity(params, state)
-    return jnp.where(reached.max() >= 1, reached.argmax() + 1, 0)
+    rate = dt / (0.02 * params.machine.resistive_time)
+    return (state.rotation + rate * free) / (1 + rate * (1 + braking))
 
 
 def next_cold_edge(params: Parameters, state: State, dt: float) -> Array:
-    """Above about the Greenwald density the edge cools, and radiates the more for being cold."""
+    """Above about the Greenwald density the edge cools, and then radiates even more."""
     machine = params.machine
     heated = 0.9 + 0.2 * state.heating / machine.max_heating
     limit = params.density_limit * heated * greenwald_density(machine, state.current)
@@ -92,7 +90,7 @@ def next_cold_edge(params: Parameters, state: State, dt: float) -> Array:
 def next_cold_core(params: Parameters, state: State, dt: float) -> Array:
     """The core turns hollow when it radiates most of the power put in.
 
-    Beyond all of it, the stored energy drains as well, and the less is left the faster that goes.
+    If it radiates more than the input power, it also drains the stored energy, ever faster.
     """
     radiated, heating = core_radiation(params, state), input_power(params, state)
     hollowing = 0.8 * jnp.maximum(radiated / heating - 0.7, 0) - state.cold_core

@@ -1,4 +1,4 @@
-"""What the plant is told, and what it remembers. Every field is a scalar of one shot."""
+"""The plant's inputs (`Action`) and its state. Every field is a scalar of one shot."""
 
 from typing import NamedTuple
 
@@ -20,20 +20,20 @@ class Action(NamedTuple):
 
 
 class Upsets(NamedTuple):
-    """Chance disturbances. Each is zero in a quiet plasma, and fades once it has struck."""
+    """Random disturbances. Each is zero in a quiet plasma, and decays after an event."""
 
     outgassing: Array
-    """Gas from a hot spot on the wall, over what would sustain the Greenwald density."""
+    """Gas from a hot spot on the wall, relative to what would sustain the Greenwald density."""
     flake: Array
-    """Influx from a flake of metal, over what the machine's full heating would sputter."""
+    """Influx from a flake of metal, relative to what the machine's full heating would sputter."""
     sawtooth: Array
-    """The push of a sawtooth crash on the island, which saturates at about 1."""
+    """The size of a sawtooth crash, which seeds the island. Its effect saturates at about 1."""
     barrier: Array
     """Relative gain in confinement from an internal transport barrier."""
     heat_turbulence: Array
-    """Relative wander of the energy confinement."""
+    """Relative fluctuation of the energy confinement."""
     particle_turbulence: Array
-    """Relative wander of the particle confinement."""
+    """Relative fluctuation of the particle confinement."""
 
 
 class State(NamedTuple):
@@ -50,15 +50,15 @@ class State(NamedTuple):
     inductance: Array
     """Internal inductance li: how peaked the current is."""
     cold_edge: Array
-    """Depth of the cold, radiating layer at the edge, over the minor radius."""
+    """Depth of the cold, radiating layer at the edge, as a fraction of the minor radius."""
     cold_core: Array
     """How hollow radiation has made the temperature: 0 not at all, 1 collapsed."""
     island: Array
-    """Width of the 2/1 magnetic island, over the minor radius."""
+    """Width of the 2/1 magnetic island, as a fraction of the minor radius."""
     rotation: Array
-    """Frequency of the island, over that of a free plasma at full heating."""
+    """Rotation frequency of the island, relative to an unbraked plasma's at full heating."""
     kink: Array
-    """Amplitude of the pressure-driven kink, over that which disrupts."""
+    """Amplitude of the pressure-driven kink. The plasma disrupts at 1."""
     upsets: Upsets
     cause: Array
     """int32 index into CAUSES: 0 until the plasma disrupts."""

@@ -1,9 +1,11 @@
-"""An imaginary GPU node for real processes: a driver, JAX's CUDA plugin and nvidia-smi."""
+"""Stand-ins for NVIDIA's driver, JAX's CUDA plugin and nvidia-smi, for use by real processes."""
 
+import functools
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -15,7 +17,7 @@ PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 MPIRUN = shutil.which("mpirun", path=PATH)
 ROOT = Path(__file__).parents[2]
 
-# As the real one does where CUDA does not work, it fails unless JAX_PLATFORMS leaves it out.
+# Like the real plugin without working CUDA, this fails unless JAX_PLATFORMS leaves it out.
 PLUGIN = """
 import jax
 
@@ -57,16 +59,22 @@ def install_smi(folder, listing, topology):
     (folder / "nvidia-smi.topology").write_text(topology)
 
 
+@functools.cache
+def compiled_driver():
+    source = Path(__file__).with_name("stand_in_driver.c")
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "driver.so")
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+        return library.read_bytes()
+
+
 def node(folder, gpus, plugin=True, **variables):
-    """The environment of a node with so many cards, or with no driver if that is None."""
+    """Return the environment of a node with `gpus` GPUs, or with no driver if that is None."""
     if cuda_plugins() or Path("/dev/nvidiactl").exists() or not shutil.which("cc"):
         pytest.skip("stand-ins need a C compiler, and no real GPU or CUDA plugin")
     if gpus is not None:
-        source = Path(__file__).with_name("stand_in_driver.c")
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True
-        )
-        shutil.copy(folder / "libcuda.so.1", folder / "libnvidia-ml.so.1")
+        for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+            (folder / name).write_bytes(compiled_driver())
     if plugin:
         (folder / "jax_plugins").mkdir()
         (folder / "jax_plugins" / "xla_cuda13.py").write_text(PLUGIN)

@@ -59,16 +59,17 @@ BIND = """
 )
 def test_two_ranks_divide_the_gpus(tmp_path, gpus, variables, ordinals, crowded, shared):
     done = python(node(tmp_path, gpus, **variables), BIND, ranks=2)
-    given, (first, second), frugal, sharing = json.loads(done.stdout)
+    given, (first, second), on_demand, sharing = json.loads(done.stdout)
     assert given == ordinals
     assert bool(set(first) & set(second)) == crowded
-    assert (frugal, sharing) == ([crowded] * 2, [shared] * 2)
+    assert (on_demand, sharing) == ([crowded] * 2, [shared] * 2)
 
 
-def test_utilisation_follows_cuda_s_order_and_forgets_what_was_taken(tmp_path):
+def test_utilisation_follows_cudas_numbering_and_restarts_when_read(tmp_path):
     code = """
     with watch(0) as last, watch(1, 2) as others:
         print(round(last.take(), 6), round(others.take(), 6))
+    os.environ["STAND_IN_BUSY"] = "50"  # set now: adding a variable would race with the thread
     with watch(0) as one:
         while not one._samples:
             time.sleep(0.02)
@@ -84,7 +85,7 @@ def test_utilisation_follows_cuda_s_order_and_forgets_what_was_taken(tmp_path):
     ("gpus", "variables"),
     [(None, {}), (1, {"STAND_IN_NVML_STATUS": "9"}), (1, {"CUDA_VISIBLE_DEVICES": "MIG-0"})],
 )
-def test_utilisation_that_cannot_be_told_is_none(tmp_path, gpus, variables):
+def test_utilisation_is_none_if_the_driver_cannot_report_it(tmp_path, gpus, variables):
     code = "    with watch(0) as gpu: print(gpu.take())"
     done = python(node(tmp_path, gpus, **variables), WATCH + code)
     assert (done.stdout, done.stderr) == ("None\n", "")

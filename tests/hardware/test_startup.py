@@ -1,4 +1,4 @@
-"""The fall back to the CPU, in fresh processes."""
+"""Falling back to the CPU, tested in fresh processes."""
 
 import textwrap
 
@@ -30,12 +30,12 @@ def run(environment, code):
 @pytest.mark.parametrize("first", [pytest.param("pass", marks=pytest.mark.slow), "import jax"])
 def test_a_login_node_gets_one_line_and_no_traceback(tmp_path, first):
     code = f"{first}; settle(); settle(); import jax; print(jax.default_backend()); settle()"
-    said = ["Using the CPU: this node has no NVIDIA driver"]
-    assert run(node(tmp_path, None), code) == (["cpu"], said)
+    logged = ["Using the CPU: this node has no NVIDIA driver"]
+    assert run(node(tmp_path, None), code) == (["cpu"], logged)
 
 
 @pytest.mark.slow
-def test_left_alone_the_plugin_is_noisy_and_settling_afterwards_is_harmless(tmp_path):
+def test_choosing_after_jax_has_started_is_harmless_but_too_late_to_avoid_its_traceback(tmp_path):
     code = "import jax; jax.devices(); settle(); print(jax.numpy.ones(2).sum())"
     out, err = run(node(tmp_path, None), code)
     assert out == ["2.0"]
@@ -55,7 +55,7 @@ def test_left_alone_the_plugin_is_noisy_and_settling_afterwards_is_harmless(tmp_
         (2, False, {"STAND_IN_CUDA": "12040"}, "pip install 'jax[cuda12]'"),
     ],
 )
-def test_the_cause_is_a_line_or_an_error_if_a_gpu_is_demanded(
+def test_the_reason_for_the_cpu_is_logged_or_is_an_error_if_a_gpu_is_demanded(
     tmp_path, gpus, plugin, variables, cause
 ):
     environment = node(tmp_path, gpus, plugin, **variables)
@@ -66,7 +66,7 @@ def test_the_cause_is_a_line_or_an_error_if_a_gpu_is_demanded(
 
 
 @pytest.mark.parametrize(("gpus", "plugin"), [(None, False), (2, True)])
-def test_with_nothing_amiss_nothing_is_said_or_changed(tmp_path, gpus, plugin):
+def test_a_healthy_node_logs_and_changes_nothing(tmp_path, gpus, plugin):
     assert run(node(tmp_path, gpus, plugin), f"settle(); {SHOW}") == (["None False"], [])
 
 
@@ -78,11 +78,11 @@ def test_jax_platforms_can_demand_or_refuse_a_gpu(tmp_path):
     assert run(environment | {"JAX_PLATFORMS": "cpu"}, "settle(); settle('gpu')") == ([error], [])
 
 
-def test_asking_for_the_cpu_outlasts_later_calls(tmp_path):
+def test_later_calls_keep_a_choice_of_the_cpu(tmp_path):
     assert run(node(tmp_path, 2), f"settle('cpu'); settle(); {SHOW}") == (["cpu False"], [])
 
 
-def test_a_job_submitted_after_a_fall_back_still_uses_its_gpu(tmp_path):
+def test_a_job_submitted_after_a_fallback_still_uses_its_gpu(tmp_path):
     job = f"{PREAMBLE}\nsettle(); {SHOW}"
     code = f"""
         import subprocess
@@ -92,7 +92,7 @@ def test_a_job_submitted_after_a_fall_back_still_uses_its_gpu(tmp_path):
     assert run(node(tmp_path, 0), code) == (["None False"], ["Using the CPU: no GPU is visible"])
 
 
-def test_another_maker_s_plugin_is_left_to_jax(tmp_path):
+def test_another_vendors_plugin_is_left_to_jax(tmp_path):
     environment = node(tmp_path, None)
     (tmp_path / "jax_plugins" / "xla_rocm7.py").touch()
     assert run(environment, f"settle(); settle('gpu'); {SHOW}") == (["None False"], [])

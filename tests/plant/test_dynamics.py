@@ -111,7 +111,7 @@ def test_the_profiles_hold_the_stored_energy_and_the_particles():
 
 
 @both_machines
-def test_gas_finds_the_density_limit_near_greenwald(machine):
+def test_rising_gas_disrupts_near_the_greenwald_density(machine):
     params = typical(machine)
     states, _ = drive(params, gas=0.5 + 0.15 * TIME)
     fraction = states.density[-1] / greenwald_density(params.machine, states.current[-1])
@@ -202,7 +202,7 @@ demands = st.lists(st.floats(-1, 3), min_size=30, max_size=30).map(lambda x: np.
 
 
 @given(st.sampled_from(list(MACHINES)), demands, demands, demands)
-def test_no_demand_breaks_the_plant(machine, current, gas, heating):
+def test_the_state_stays_physical_under_any_demand(machine, current, gas, heating):
     params = typical(machine)
     states, signals = drive(params, current, gas, heating)
     assert all(np.isfinite(values).all() for values in signals.values())

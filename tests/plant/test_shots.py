@@ -93,7 +93,7 @@ def test_a_cause_shows_in_the_signals_and_so_do_its_near_misses(shots, cause, sy
     assert (survived > np.quantile(warned, 0.1)).any()
 
 
-def test_no_one_signal_gives_the_answer_but_together_they_nearly_do(shots):
+def test_disruptions_are_predictable_from_all_signals_but_not_from_one(shots):
     for name in SCALARS:
         for sign in (1, -1):
             assert auc(shots, lambda shot, n=name, s=sign: s * values(shot, n)) < 0.8
@@ -153,7 +153,7 @@ def test_profiles_come_by_default_and_change_no_scalar():
         assert low < np.median(values(shot, name)[:, 0]) < high
 
 
-def test_a_shot_keeps_no_more_memory_than_it_shows():
+def test_a_shots_arrays_are_not_views_of_larger_ones():
     for shot in islice(simulate(BATCH), 3):
         for series in shot.series.values():
             assert series.values.base is None

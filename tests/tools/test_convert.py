@@ -1,22 +1,20 @@
+import errno
 import getpass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 import yaml
-from typer.testing import CliRunner
 
 import frnn
 from frnn import plant
-from frnn.cli.tools import convert
 from frnn.config import Config
 from frnn.preprocess.layers import expand
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import load_settings
 from frnn.sources.tree import catalogue
-from frnn.tools.convert import convert_conf
-from frnn.tools.convert.convert import data_sets, lists_of
+from frnn.tools.convert.convert import convert_conf, data_sets, lists_of
 
 CONF = """\
 fs_path: {base}
@@ -92,10 +90,8 @@ def test_keys_carry_over_in_our_units_and_the_rest_are_listed(tmp_path):
     assert (new.model.width, new.training.monitor, new.training.epochs) == (8, "auc", 7)
     assert (new.optimiser.learning_rate, new.target.type, new.data.dt) == (2e-3, "hinge", 0.02)
     assert (new.target.ignore_last, new.model.encoder.width) == (0.04, 4)
-    assert set(result.dropped) == {
-        *("num_gpus", "data.bleed_in"),
-        *("model.shallow_model.type", "model.rnn_sise"),
-    }
+    dropped = {"num_gpus", "data.bleed_in", "model.shallow_model.type", "model.rnn_sise"}
+    assert set(result.dropped) == dropped
     assert "did you mean 'model.rnn_size'" in result.dropped["model.rnn_sise"]
     assert {"model.lr", "data.T_min_warn"} <= set(result.changed)
     assert result.absent == [new.data.source, *new.data.labels]
@@ -126,7 +122,9 @@ def test_every_data_set_names_signals_that_its_machines_have(tmp_path, name):
     assert recipe.signals["ip"].unit == "A"
     for machine in lists_of(chosen.train + chosen.test).values():
         assert set(recipe.signals) <= set(catalogue().of(machine).signals)
-    assert all(bool(how.grid) == key.endswith("_profile") for key, how in recipe.signals.items())
+    assert all(
+        bool(signal.grid) == key.endswith("_profile") for key, signal in recipe.signals.items()
+    )
 
 
 def test_two_machines_get_a_split_and_a_window_each(tmp_path):
@@ -134,9 +132,8 @@ def test_two_machines_get_a_split_and_a_window_each(tmp_path):
     root.mkdir()
     write_lists(root)
     result, new = converted(tmp_path, f"data.source={root}", data="d3d_to_late_jet")
-    assert result.split.read_text().split() == [
-        *("machine,shot,split", "d3d,10,train", "d3d,11,train", "jet,4,test", "jet,5,test")
-    ]
+    rows = ["d3d,10,train", "d3d,11,train", "jet,4,test", "jet,5,test"]
+    assert result.split.read_text().split() == ["machine,shot,split", *rows]
     assert new.data.window.threshold == {"d3d": 2e5, "jet": 1e5}
     assert new.data.signals["dens"].unit is None
     assert "test machine" in result.changed["paths.data"]
@@ -145,9 +142,8 @@ def test_two_machines_get_a_split_and_a_window_each(tmp_path):
 def test_chosen_signals_keep_their_order_with_profiles_last(tmp_path):
     signals = "[etemp_profilet, lit, pradtot, q95t]"
     result, new = converted(tmp_path, data="d3d_data_max_tol", signals=signals)
-    assert [(name, how.max_age) for name, how in new.data.signals.items()] == [
-        *(("li", 0.029), ("q95", 0.029), ("etemp_profile", 0.029))
-    ]
+    ages = [(name, signal.max_age) for name, signal in new.data.signals.items()]
+    assert ages == [("li", 0.029), ("q95", 0.029), ("etemp_profile", 0.029)]
     assert "pradtot" in result.changed["paths.specific_signals"]
 
 
@@ -158,6 +154,23 @@ def test_nothing_is_overwritten(tmp_path, name):
     with pytest.raises(InputError, match=f"{name}: exists"):
         converted(tmp_path, data="jet_0D")
     assert [(path.name, path.read_text()) for path in tmp_path.glob("new*")] == [(name, "mine")]
+
+
+@pytest.mark.parametrize(("owner", "writer"), [(Path, "write_text"), (pd.DataFrame, "to_csv")])
+def test_a_full_disk_leaves_neither_file_to_block_a_second_try(
+    tmp_path, monkeypatch, owner, writer
+):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_lists(tmp_path)
+    conf, out = old_conf(tmp_path, data="jet_0D"), tmp_path / "made/new.yaml"
+    with monkeypatch.context() as full:
+        full.setattr(owner, writer, fail)
+        with pytest.raises(OSError, match="No space"):
+            convert_conf(conf, out)
+    assert not list(out.parent.iterdir())
+    assert convert_conf(conf, out).split.exists()
 
 
 @pytest.mark.parametrize(
@@ -195,15 +208,13 @@ def write_simulated_tree(root, shots):
 
 
 @pytest.mark.slow
-def test_a_simulated_tree_goes_from_frnns_conf_to_a_report(tmp_path):
+def test_a_simulated_tree_goes_from_frnns_conf_to_a_report(tmp_path, command):
     write_simulated_tree(tmp_path / getpass.getuser(), 48)
     conf = old_conf(tmp_path, "jet_all", "[etemp_profile, ip, lm, dens, li]")
     new, run = tmp_path / "made/new.yaml", tmp_path / "run"
-    app = typer.Typer()
-    app.command()(convert)
-    said = CliRunner().invoke(app, [str(conf), "--out", str(new), f"out={run}"]).output
-    assert "num_gpus: the launcher" in said
-    assert "model.lr: now optimiser.learning_rate" in said
+    output = command("convert", conf, "--out", new, f"out={run}")[1]
+    assert "num_gpus: the launcher" in output
+    assert "model.lr: now optimiser.learning_rate" in output
 
     assert "<html" in frnn.fit(new, quiet=True).report.read_text()
     signals = yaml.safe_load((run / "config.yaml").read_text())["data"]["signals"]

@@ -1,4 +1,7 @@
-"""Finding FRNN's data, dividing its shots as FRNN would, and writing the new configuration."""
+"""Converts FRNN's named data set, divides its shots as FRNN would, and writes the new files.
+
+`keys.py` converts the keys of the model, its training and its alarm.
+"""
 
 import getpass
 import os
@@ -14,7 +17,7 @@ from frnn.config import Config, load_config
 from frnn.preprocess.layers import expand
 from frnn.preprocess.recipe import Recipe
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.files import write_text
+from frnn.primitives.files import atomic
 from frnn.primitives.settings import Overrides, Settings, as_changes, load_settings
 from frnn.primitives.tables import write_table
 from frnn.sources.label_lists import read_list
@@ -22,14 +25,21 @@ from frnn.sources.source import ReadOptions
 from frnn.sources.tree import catalogue, machine_folders, shot_lists
 from frnn.tools.convert.keys import OldConf, carry_keys
 
+_OLD_KEYS = ("fs_path", "paths.")
+_LEAST_VALIDATION = 0.05
+_REMEDY = "add data.source=ROOT, the folder that holds signal_data and shot_lists"
+
 
 class DataSet(Settings):
+    """One of FRNN's named data sets."""
+
     train: tuple[str, ...]
+    """The names of campaigns, which the catalogue maps to shot lists."""
     test: tuple[str, ...] = ()
-    """Campaigns. Without any to test on, the shots are divided by shares."""
+    """The test campaigns. If there are none, the training campaigns are divided by shares."""
     groups: tuple[str, ...]
     tolerance: float | None = None
-    """Seconds, for every signal: FRNN's variants that end in `t`."""
+    """The `max_age` in seconds of every signal, for FRNN's signal names that end in `t`."""
 
 
 class DataSets(Settings):
@@ -37,12 +47,54 @@ class DataSets(Settings):
     sets: dict[str, DataSet]
 
 
+@dataclass(frozen=True)
+class Conversion:
+    config: Path
+    split: Path | None
+    changed: Mapping[str, str]
+    """FRNN's keys whose meaning changed in the conversion, each with its new meaning."""
+    dropped: Mapping[str, str]
+    """FRNN's keys that were not carried over, each with the reason."""
+    absent: list[Path]
+    """Folders and lists that the configuration names but that do not exist here."""
+
+
+def convert_conf(conf: Path, out: Path, overrides: Overrides = ()) -> Conversion:
+    """Write the new configuration to `out`, with a split table beside it if one is needed.
+
+    Overrides are keys of the new configuration, or FRNN's `fs_path` and `paths.*`.
+    """
+    changes = as_changes(overrides)
+    old = OldConf(conf, {k: changes.pop(k) for k in list(changes) if k.startswith(_OLD_KEYS)})
+    data_set = _named_set(old)
+    source, lists = _locate_data(old, data_set, changes.pop("data.source", None))
+    keys = {"out": f"runs/{out.stem}", "data.source": source, "data.labels": list(lists.values())}
+    keys |= _signal_keys(old, data_set)
+    split, split_file = None, None
+    if data_set.test:
+        split, split_file = _split_table(data_set, lists), out.with_name(f"{out.stem}-split.csv")
+        keys["data.split.file"] = split_file.name
+    keys |= _split_shares(old, split) | carry_keys(old)
+    text = _as_yaml(conf, keys, changes)
+
+    for path in filter(None, (out, split_file)):
+        if os.path.lexists(path):
+            raise InputError(f"{path}: exists, and is never overwritten; choose another --out")
+    # Neither file appears until both are written, or the one left over would block a second try.
+    with atomic(out) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+        if split_file:
+            write_table(split_file, split)
+    absent = [path for path in (source, *lists.values()) if not path.exists()]
+    return Conversion(out, split_file, old.changed, old.dropped, absent)
+
+
 def data_sets() -> DataSets:
     return load_settings(DataSets, Path(__file__).with_name("data_sets.yaml"))
 
 
-def named_set(old: OldConf) -> DataSet:
-    """Earlier releases called jet_all `jet_data`, and d3d_0D `d3d_data_0D`."""
+def _named_set(old: OldConf) -> DataSet:
+    """Look up `paths.data`. FRNN once called jet_all `jet_data`, and d3d_0D `d3d_data_0D`."""
     name, sets = old.text("paths.data"), data_sets().sets
     if not name:
         raise old.error("paths.data", "is missing; is this a conf.yaml of FRNN?")
@@ -59,7 +111,7 @@ def named_set(old: OldConf) -> DataSet:
 
 
 def lists_of(campaigns: Iterable[str]) -> dict[str, str]:
-    """The file name of each shot list, with its machine."""
+    """Map the file name of each of these campaigns' shot lists to its machine."""
     return {
         f"{name}.txt": machine
         for campaign in campaigns
@@ -68,11 +120,41 @@ def lists_of(campaigns: Iterable[str]) -> dict[str, str]:
     }
 
 
-def signal_keys(old: OldConf, chosen: DataSet) -> dict[str, Any]:
-    """The recipe of one machine; or, for two, what their recipes have in common."""
-    machines = sorted(set(lists_of(chosen.train + chosen.test).values()))
+def _locate_data(old: OldConf, data_set: DataSet, given: Any) -> tuple[Path, dict[str, Path]]:
+    """Return the folder of signals, and the path of each shot list by its file name."""
+    base = _absolute(old.text("fs_path", "."))
+    signals = old.text("paths.signal_prepath", "signal_data").strip("/")
+    folder = old.text("paths.shot_list_dir", "shot_lists").strip("/")
+    per_user = old.switch("user_subdir", True)
+    roots = [base / _login(), base] if per_user else [base]
+    if given:
+        roots = [_absolute(str(given))]
+    root = next((root for root in roots if (root / signals).is_dir()), roots[0])
+    source = root if given and not (root / signals).is_dir() else root / signals
+
+    machines = machine_folders(source, None).values() if source.is_dir() else ()
+    beside = {path.name: path for machine in machines for path in shot_lists(machine)}
+    lists = {name: root / folder / name for name in lists_of(data_set.train + data_set.test)}
+    return source, {n: path if path.exists() else beside.get(n, path) for n, path in lists.items()}
+
+
+def _absolute(path: str) -> Path:
+    # Path.expanduser would raise for ~name if this computer has no such user.
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
+def _signal_keys(old: OldConf, data_set: DataSet) -> dict[str, Any]:
+    """Return the keys for one machine's recipe, or for what two machines' recipes share."""
+    machines = sorted(set(lists_of(data_set.train + data_set.test).values()))
     recipes = [expand(Recipe(recipe=Path(machine))) for machine in machines]
-    names = _signal_names(old, chosen)
+    names = _signal_names(old, data_set)
     if len(recipes) > 1:
         old.changed["paths.data"] += (
             ". FRNN scaled the test machine by its own statistics; here it gets the training "
@@ -85,19 +167,19 @@ def signal_keys(old: OldConf, chosen: DataSet) -> dict[str, Any]:
         return {"data.window.threshold": thresholds, "data.signals": signals}
 
     profile = _definition("etemp_profile", recipes[0])
-    lacking = {key: profile[key] for key in ("grid", "max_age")}
-    tolerance = {"max_age": chosen.tolerance} if chosen.tolerance else {}
+    profile_keys = {key: profile[key] for key in ("grid", "max_age")}
+    tolerance = {"max_age": data_set.tolerance} if data_set.tolerance else {}
     known = recipes[0].signals or {}
-    signals = {name: ({} if name in known else lacking) | tolerance for name in names}
+    signals = {name: ({} if name in known else profile_keys) | tolerance for name in names}
     return {"data.recipe": machines[0], "data.signals": signals}
 
 
-def _signal_names(old: OldConf, chosen: DataSet) -> list[str]:
-    """As in FRNN, a signal outside the set is skipped, and profiles come last."""
+def _signal_names(old: OldConf, data_set: DataSet) -> list[str]:
+    """Choose signals as FRNN does: skip those outside the data set, and put profiles last."""
     key, groups = "paths.specific_signals", data_sets().groups
-    offered = [name for group in chosen.groups for name in groups[group]]
+    offered = [name for group in data_set.groups for name in groups[group]]
     spellings = {name: name for name in offered}
-    spellings |= {f"{name}t": name for name in offered if chosen.tolerance}
+    spellings |= {f"{name}t": name for name in offered if data_set.tolerance}
     asked = old.names(key) or offered
     names = dict.fromkeys(spellings[name] for name in asked if name in spellings)
     if not names:
@@ -113,103 +195,40 @@ def _definition(name: str, recipe: Recipe) -> dict[str, Any]:
 
 def _in_common(name: str, recipes: Sequence[Recipe]) -> dict[str, Any]:
     first, *others = definitions = [_definition(name, recipe) for recipe in recipes]
-    common = {key: how for key, how in first.items() if all(o.get(key) == how for o in others)}
+    common = {
+        key: value for key, value in first.items() if all(o.get(key) == value for o in others)
+    }
     ages = [definition["max_age"] for definition in definitions if "max_age" in definition]
     return common | ({"max_age": max(ages)} if ages else {})
 
 
-_OLD_KEYS = ("fs_path", "paths.")
-_LEAST_VALIDATION = 0.05
-_CURE = "add data.source=ROOT, the folder that holds signal_data and shot_lists"
-
-
-@dataclass(frozen=True)
-class Conversion:
-    config: Path
-    split: Path | None
-    changed: Mapping[str, str]
-    """FRNN's keys that were carried over with another meaning, and what that is."""
-    dropped: Mapping[str, str]
-    """Those that were not carried over, and why."""
-    absent: list[Path]
-    """Folders and lists that the configuration names, and that are not on this computer."""
-
-
-def convert_conf(conf: Path, out: Path, overrides: Overrides = ()) -> Conversion:
-    """Overrides are keys of the new configuration, or FRNN's `fs_path` and `paths.*`."""
-    changes = as_changes(overrides)
-    old = OldConf(conf, {k: changes.pop(k) for k in list(changes) if k.startswith(_OLD_KEYS)})
-    chosen = named_set(old)
-    source, lists = _locate(old, chosen, changes.pop("data.source", None))
-    keys = {"out": f"runs/{out.stem}", "data.source": source, "data.labels": list(lists.values())}
-    keys |= signal_keys(old, chosen)
-    split = _split_table(chosen, lists) if chosen.test else None
-    split_file = None if split is None else out.with_name(f"{out.stem}-split.csv")
-    keys |= {"data.split.file": split_file.name} if split_file else {}
-    keys |= _shares(old, split) | carry_keys(old)
-    text = _as_yaml(conf, keys, changes)
-
-    for path in filter(None, (out, split_file)):
-        if os.path.lexists(path):
-            raise InputError(f"{path}: exists, and is never overwritten; choose another --out")
-    if split_file:
-        write_table(split_file, split)
-    write_text(out, text)
-    absent = [path for path in (source, *lists.values()) if not path.exists()]
-    return Conversion(out, split_file, old.changed, old.dropped, absent)
-
-
-def _locate(old: OldConf, chosen: DataSet, given: Any) -> tuple[Path, dict[str, Path]]:
-    """The signals' folder, and the data set's lists by name."""
-    base = _absolute(old.text("fs_path", "."))
-    signals = old.text("paths.signal_prepath", "signal_data").strip("/")
-    folder = old.text("paths.shot_list_dir", "shot_lists").strip("/")
-    per_user = old.switch("user_subdir", True)
-    roots = [base / _login(), base] if per_user else [base]
-    roots = [_absolute(str(given))] if given else roots
-    root = next((root for root in roots if (root / signals).is_dir()), roots[0])
-    source = root if given and not (root / signals).is_dir() else root / signals
-
-    machines = machine_folders(source, None).values() if source.is_dir() else ()
-    beside = {path.name: path for machine in machines for path in shot_lists(machine)}
-    lists = {name: root / folder / name for name in lists_of(chosen.train + chosen.test)}
-    return source, {n: path if path.exists() else beside.get(n, path) for n, path in lists.items()}
-
-
-def _absolute(path: str) -> Path:
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for a stranger)
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return ""
-
-
-def _split_table(chosen: DataSet, lists: Mapping[str, Path]) -> pd.DataFrame:
+def _split_table(data_set: DataSet, lists: Mapping[str, Path]) -> pd.DataFrame:
     splits: dict[tuple[str, int], str] = {}
-    for split, campaigns in (("train", chosen.train), ("test", chosen.test)):
+    for split, campaigns in (("train", data_set.train), ("test", data_set.test)):
         for name, machine in lists_of(campaigns).items():
             if not lists[name].exists():
-                raise InputError(f"{lists[name]}: no such list, and the split needs it; {_CURE}")
+                raise InputError(f"{lists[name]}: no such list, and the split needs it; {_REMEDY}")
             for row in read_list(lists[name], ReadOptions(time_unit="s")).rows:
                 if splits.setdefault((machine, row.number), split) != split:
                     raise InputError(f"{row.place}: shot {row.number} is in a training list too")
     if set(splits.values()) != {"train", "test"}:
-        raise InputError(f"{', '.join(map(str, lists.values()))}: leave train or test empty")
+        paths = ", ".join(map(str, lists.values()))
+        raise InputError(f"{paths}: these lists hold no training shots, or no test shots")
     rows = [(*shot, split) for shot, split in sorted(splits.items())]
     return pd.DataFrame(rows, columns=["machine", "shot", "split"])
 
 
-def _shares(old: OldConf, split: pd.DataFrame | None) -> dict[str, Any]:
-    """FRNN's validation share is of the shots that are not for testing; ours is of all."""
+def _split_shares(old: OldConf, split: pd.DataFrame | None) -> dict[str, Any]:
+    """Convert the split's shares.
+
+    FRNN's validation share excludes the test shots; ours does not.
+    """
     validation = old.number("training.validation_frac", 1 / 3)
     if validation < _LEAST_VALIDATION:
         validation = 1 / 3
         old.changed["training.validation_frac"] = "now a third: the alarm is tuned on these shots"
     if split is not None:
-        unused = old.left.keys() & {"training.train_frac", "training.shuffle_training"}
+        unused = old.unread.keys() & {"training.train_frac", "training.shuffle_training"}
         for key in sorted(unused):
             old.take(key)
             old.dropped[key] = "the data set names its own test shots"
@@ -230,7 +249,7 @@ def _shares(old: OldConf, split: pd.DataFrame | None) -> dict[str, Any]:
 
 
 def _as_yaml(conf: Path, keys: Mapping[str, Any], changes: Mapping[str, Any]) -> str:
-    """Checked as `frnn train` will check it, and with only the keys that were set."""
+    """Check the keys as `frnn train` will, and write only those that were set."""
     try:
         carried = load_settings(Config, {}, keys).model_dump(mode="json", exclude_unset=True)
     except InputError as error:

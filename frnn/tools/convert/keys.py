@@ -1,4 +1,4 @@
-"""The keys of the model, its training and its alarm."""
+"""Reads FRNN's conf.yaml, and converts the keys of its model, training and alarm."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -11,20 +11,23 @@ from frnn.primitives.settings import Settings, load_settings
 from frnn.primitives.yaml_file import read_yaml
 
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_BASELINES = {"xgboost": "boosting", "random_forest": "forest", "svm": "svm", "mlp": "mlp"}
 
 
 class OldConf:
+    """FRNN's configuration by dotted key. Reading a key removes it from `unread`."""
+
     def __init__(self, path: Path, changes: Mapping[str, Any]) -> None:
         document = read_yaml(path)
         self._path, self._places = path, document.places
-        self.left: dict[str, Any] = dict(_flatten(document.values, "")) | dict(changes)
+        self.unread: dict[str, Any] = dict(_flatten(document.values, "")) | dict(changes)
         self.changed: dict[str, str] = {}
-        """Keys that were carried over with another meaning, and what that is."""
+        """Keys whose meaning changed in the conversion, each with its new meaning."""
         self.dropped: dict[str, str] = {}
-        """Keys that were not, and why."""
+        """Keys that were not carried over, each with the reason."""
 
     def take(self, key: str, default: Any = None) -> Any:
-        value = self.left.pop(key, None)
+        value = self.unread.pop(key, None)
         return default if value is None else value
 
     def text(self, key: str, default: str = "") -> str:
@@ -57,34 +60,25 @@ class OldConf:
         return InputError(f"{self._places.get(tuple(key.split('.')), self._path)}: {key}: {cause}")
 
 
-def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
-_BASELINES = {"xgboost": "boosting", "random_forest": "forest", "svm": "svm", "mlp": "mlp"}
-
-
 class Rename(Settings):
+    """An entry under `renamed` in keys.yaml."""
+
     to: str
     choices: dict[str, str] | None = None
     warning: str = ""
 
 
 def carry_keys(old: OldConf) -> dict[str, Any]:
-    """Our dotted keys for all that is left of `old`, where the rest are recorded as dropped."""
+    """Convert the unread keys of `old` to dotted keys of ours, and record the rest as dropped."""
     table = read_yaml(Path(__file__).with_suffix(".yaml")).values
-    new = _special(old) | _model(old)
+    new = _dependent_keys(old) | _model_keys(old)
     for key, rule in table["renamed"].items():
-        if old.left.get(key) is not None:
+        if old.unread.get(key) is not None:
             new = _renamed(old, key, Rename(**rule)) | new
     new |= _warning_times(old, float(new.setdefault("data.dt", 0.001)))
 
     reasons = {key: reason for reason, keys in table["dropped"].items() for key in keys}
-    for key in old.left:
+    for key in old.unread:
         reason = reasons.get(key) or reasons.get(key.rpartition(".")[0])
         if key in table["renamed"]:
             reason = "it has no value"
@@ -109,33 +103,34 @@ def _renamed(old: OldConf, key: str, rule: Rename) -> dict[str, Any]:
     return new
 
 
-def _special(old: OldConf) -> dict[str, Any]:
-    """What takes more than one key, on either side."""
-    new: dict[str, Any] = {"optimiser.scaling": "linear"} if "model.lr" in old.left else {}
-    if old.left.get("model.optimizer") == "sgd":
+def _dependent_keys(old: OldConf) -> dict[str, Any]:
+    """Set the keys that have no one-to-one counterpart in FRNN."""
+    new: dict[str, Any] = {"optimiser.scaling": "linear"} if "model.lr" in old.unread else {}
+    if old.unread.get("model.optimizer") == "sgd":
         new["optimiser.momentum"] = 0
     if "earlystop" not in old.names("callbacks.list", "earlystop"):
         new["training.patience"] = None
-    if old.left.get("target") == "maxhinge":
+    if old.unread.get("target") == "maxhinge":
         new["target.positive_weight"] = old.number("data.positive_example_penalty", 1)
     return new
 
 
-def _model(old: OldConf) -> dict[str, Any]:
-    """FRNN's switches overrule its rnn_type."""
+def _model_keys(old: OldConf) -> dict[str, Any]:
+    """Choose the model. FRNN's switches, such as `model.torch`, take precedence over rnn_type."""
     new: dict[str, Any] = {}
-    if "model.dense_size" in old.left:  # the first of two layers; the second is a quarter of it
+    if "model.dense_size" in old.unread:  # the first of two layers; the second is a quarter of it
         new["model.encoder.width"] = int(old.number("model.dense_size", 128)) // 4
-    on = [key for key in ("model.shallow", "model.torch", "model.keras_tcn") if old.switch(key)]
-    if not on:
+    switches = ("model.shallow", "model.torch", "model.keras_tcn")
+    enabled = [key for key in switches if old.switch(key)]
+    if not enabled:
         return new
     kind = "tcn"
-    if on[0] == "model.shallow":
-        learner = old.text("model.shallow_model.type", "xgboost")
-        if learner not in _BASELINES:
+    if enabled[0] == "model.shallow":
+        baseline = old.text("model.shallow_model.type", "xgboost")
+        if baseline not in _BASELINES:
             raise old.error("model.shallow_model.type", f"should be {' or '.join(_BASELINES)}")
-        kind = _BASELINES[learner]
-    old.changed[on[0]] = f"now model.type: {kind}, a model of that kind but not FRNN's own"
+        kind = _BASELINES[baseline]
+    old.changed[enabled[0]] = f"now model.type: {kind}, a model of that kind but not FRNN's own"
     for key in ("model.rnn_type", "model.rnn_size", "model.rnn_layers"):
         if old.take(key):
             old.dropped[key] = f"the model is {kind}"
@@ -143,16 +138,24 @@ def _model(old: OldConf) -> dict[str, Any]:
 
 
 def _warning_times(old: OldConf, dt: float) -> dict[str, float]:
-    if "data.T_min_warn" in old.left:
+    if "data.T_min_warn" in old.unread:
         old.changed["data.T_min_warn"] = "now alarm.min_warning, in seconds rather than steps"
-    least = old.number("data.T_min_warn", 30) * dt
+    min_warning = old.number("data.T_min_warn", 30) * dt
     warning = old.number("data.T_warning", 1.024)
     cut = old.switch("data.cut_shot_ends")
     if cut:
         old.changed["data.cut_shot_ends"] = "now target.ignore_last; clean shots keep their ends"
     return {
         "target.warning": warning,
-        "target.ignore_last": round(least, 9) if cut else 0.0,
-        "alarm.min_warning": round(least, 9),
-        "alarm.max_warning": warning if warning > least else round(least + dt, 9),
+        "target.ignore_last": round(min_warning, 9) if cut else 0.0,
+        "alarm.min_warning": round(min_warning, 9),
+        "alarm.max_warning": warning if warning > min_warning else round(min_warning + dt, 9),
     }
+
+
+def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

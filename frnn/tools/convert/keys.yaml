@@ -1,4 +1,4 @@
-# FRNN's keys that become one of ours as they stand, with a warning where the meaning has moved.
+# FRNN's keys that are only renamed, with a warning where the meaning has changed.
 renamed:
   data.dt: {to: data.dt}
   data.norm_stat_range: {to: data.normaliser.clip}
@@ -58,7 +58,7 @@ renamed:
     to: training.monitor
     choices: {val_roc: auc, val_loss: loss}
 
-# The rest, by the reason why they are left behind. A section stands for all its keys.
+# The rest, by the reason why they are dropped. A section stands for all its keys.
 dropped:
   no effect in FRNN either:
     [data.current_index, data.plotting, data.current_thresh, data.current_end_thresh, model.skip,
@@ -86,7 +86,7 @@ dropped:
   the profiles' encoder has one design, with kernels of 3 and pools of 2:
     [model.size_conv_filters, model.pool_size, model.extra_dense_input, model.use_batch_norm,
      model.simple_conv]
-  an L2 penalty is no weight decay; see optimiser.weight_decay:
+  an L2 penalty is not the same as weight decay; see optimiser.weight_decay:
     [model.regularization, model.dense_regularization]
   the loss is scaled dynamically: [model.loss_scale_factor]
   all ranks train from the first step: [model.warmup_steps, training.batch_generator_warmup_steps]
@@ -94,7 +94,7 @@ dropped:
   the network always carries its state and scores every step:
     [model.stateful, model.return_sequences]
   it counted from each shot's own start; see alarm.arm_time: [model.ignore_timesteps]
-  shots are packed into lanes, without patches:
+  shots are packed end to end into batch rows:
     [training.max_patch_length, training.num_shots_at_once, training.use_process_generator]
   for timing, use `frnn bench`:
     [training.timeline_prof, training.step_limit, training.no_validation]

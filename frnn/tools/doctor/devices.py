@@ -1,4 +1,4 @@
-"""Starting JAX as training would, and trying its devices and the fused kernel."""
+"""Starts JAX as training would, and tests its devices and the fused kernel."""
 
 import logging
 import os
@@ -25,20 +25,20 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import log_to_stderr
 from frnn.tools.doctor.host import Finding
 
-_WIDTH = 200  # the default network's, so that training finds its kernel built
+_WIDTH = 200  # that of the default network, so that training finds its kernel already built
 _REINSTALL = "`pip install --upgrade 'frnn[cuda]'`, and unload any module with another CUDA"
 
 
 @dataclass(frozen=True)
 class Kernel:
     fused: bool
-    """Whether it was built, and launched."""
+    """Whether the fused kernel was built and launched."""
     reason: str
     nvcc: str | None
 
 
 def platform_findings() -> list[Finding]:
-    """Settle on GPU or CPU, and say why if it is the CPU."""
+    """Choose between GPU and CPU, and report the reason if it is the CPU."""
     try:
         with log_to_stderr(quiet=True):
             settle_platform()
@@ -61,9 +61,9 @@ def platform_findings() -> list[Finding]:
 
 
 def try_devices(expect_gpu: bool) -> tuple[list[jax.Device], list[Finding]]:
-    """This rank's devices, once each has multiplied two matrices."""
+    """Multiply two matrices on each of this rank's devices, and return the devices."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others may be training here
-    with _overheard() as records:
+    with _capture_jax_warnings() as records:
         try:
             devices = jax.local_devices()
             for device in devices:
@@ -76,18 +76,18 @@ def try_devices(expect_gpu: bool) -> tuple[list[jax.Device], list[Finding]]:
     if expect_gpu and devices[0].platform == "cpu":
         message = f"training would use the CPU, since JAX cannot use the GPU: {_cause(records)}"
         return devices, [Finding("warning", "devices", message, _REINSTALL)]
-    said = (_one_line(record.getMessage()) for record in records)
-    return devices, [Finding("warning", "devices", f"JAX says: {s}", _REINSTALL) for s in said]
+    messages = [f"JAX warns: {_one_line(record.getMessage())}" for record in records]
+    return devices, [Finding("warning", "devices", message, _REINSTALL) for message in messages]
 
 
 def try_kernel(devices: list[jax.Device]) -> tuple[Kernel, list[Finding]]:
     nvcc = find_nvcc()
     if not devices:
         return Kernel(False, "there is no device", nvcc), []
-    loop = choose_backend("auto", _WIDTH, np.float16, devices[0])
-    kernel = Kernel(loop.kind == "fused", loop.reason, nvcc)
+    backend = choose_backend("auto", _WIDTH, np.float16, devices[0])
+    kernel = Kernel(backend.kind == "fused", backend.reason, nvcc)
     if not kernel.fused and _could_fuse(devices[0]):
-        cause, _, remedy = loop.reason.partition("; ")
+        cause, _, remedy = backend.reason.partition("; ")
         remedy = remedy or "point CUDA_HOME at a toolkit no newer than the driver, and load a g++"
         message = f"the slower scan would replace the fused kernel: {cause}"
         return kernel, [Finding("warning", "kernel", message, remedy)]
@@ -103,8 +103,8 @@ def _could_fuse(device: jax.Device) -> bool:
 
 
 @contextmanager
-def _overheard() -> Iterator[list[logging.LogRecord]]:
-    """JAX's warnings, kept from the terminal. It logs a plugin's failure instead of raising it."""
+def _capture_jax_warnings() -> Iterator[list[logging.LogRecord]]:
+    """Collect JAX's warnings. JAX logs a plugin's failure, and does not raise it."""
     handler = BufferingHandler(capacity=1000)
     handler.setLevel(logging.WARNING)
     loggers = [logging.getLogger(name) for name in ("jax", "jax_plugins")]
@@ -119,7 +119,7 @@ def _overheard() -> Iterator[list[logging.LogRecord]]:
 
 
 def _cause(records: list[logging.LogRecord], error: Exception | None = None) -> str:
-    """The first thing to go wrong, of which the rest are consequences."""
+    """Return the first error, since any later ones follow from it."""
     logged = [record.exc_info[1] for record in records if record.exc_info]
     causes = [*logged, error, *(record.getMessage() for record in records)]
     return next((_one_line(str(c)) for c in causes if c and str(c)), "it gives no reason")

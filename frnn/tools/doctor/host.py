@@ -1,4 +1,4 @@
-"""Versions, cores, memory and the cache folder."""
+"""Describes a host's package versions, cores, memory and cache folder."""
 
 import os
 import platform
@@ -15,18 +15,18 @@ from frnn.hardware.startup import cuda_plugins
 from frnn.primitives.files import cache_folder
 
 SEVERITIES = ("fault", "warning", "note")
+_PACKAGES = ("frnn", "jax", "jaxlib", "flax", "optax", "numpy", "mpi4py")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A problem that the doctor found, and how to solve it."""
+
     severity: Literal["fault", "warning", "note"]
-    """A fault would stop training as launched; a warning slows it, or stops another launch."""
+    """A fault stops training. A warning slows it, or stops another way of launching it."""
     topic: str
     message: str
     remedy: str
-
-
-_PACKAGES = ("frnn", "jax", "jaxlib", "flax", "optax", "numpy", "mpi4py")
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,12 @@ class Host:
     cores: int
     usable_cores: int
     memory: int
-    """In bytes, as is the limit that a job or a container sets."""
+    """In bytes."""
     memory_limit: int | None
+    """The bytes that a job or a container may use, if that is less than the host has."""
     cache: str
     cache_obstacle: str | None
+    """The reason why the cache folder cannot be written, if any."""
 
     def findings(self) -> Iterator[Finding]:
         if self.cache_obstacle:
@@ -64,7 +66,7 @@ def describe_host() -> Host:
 
 
 def _obstacle_to_writing(folder: Path) -> str | None:
-    """Really writes, since permissions say nothing of quotas, and leaves nothing behind."""
+    """Write a temporary file, because permissions do not show a full disk or quota."""
     try:
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:

@@ -1,4 +1,7 @@
-"""The MPI library, the launchers that might start it, and a real trial of the first."""
+"""Finds the MPI library and its launchers, and tests them by starting two ranks.
+
+The two trial ranks run this module as their program. It imports no JAX, so they start quickly.
+"""
 
 import json
 import os
@@ -11,88 +14,36 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from frnn.hardware.gpus import Gpu
-from frnn.hardware.world import World, join_world
+from frnn.hardware.world import World, join_world, load_mpi
 from frnn.primitives.errors import InputError
 from frnn.tools.doctor.host import Finding
 from frnn.tools.doctor.placement import Placement, place
 
-MESSAGE_BYTES = 2**21
-"""About the float32 weights of the default network, two layers of 200 units."""
-
-_FEWEST, _MOST = 5, 1000
-
-
-@dataclass(frozen=True)
-class Allreduce:
-    ranks: int
-    latency: float
-    """Seconds to sum one number."""
-    message_bytes: int
-    seconds: float
-    """To sum the message."""
-    bandwidth: float
-    """The message's bytes over its seconds, with no factor for the algorithm's traffic."""
-
-
-def measure_allreduce(world: World, message_bytes: int = MESSAGE_BYTES) -> Allreduce:
-    """Collective, and the same on every rank. Takes about half a second."""
-    if world.size < 2:
-        raise ValueError("one rank has nobody to sum with")
-    latency, seconds = (time_allreduce(world, size) for size in (4, message_bytes))
-    return Allreduce(world.size, latency, message_bytes, seconds, message_bytes / seconds)
-
-
-def time_allreduce(world: World, message_bytes: int, budget: float = 0.2) -> float:
-    """Median seconds of a float32 sum, on the slowest rank, over about `budget` seconds."""
-    message = np.ones(max(1, message_bytes // 4), np.float32)
-
-    def median(repeats: int) -> float:
-        times = []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            world.sum(message)
-            times.append(time.perf_counter() - start)
-        return max(world.allgather(float(np.median(times))))
-
-    # The first sums open the connections, and give all ranks one number of repeats.
-    return median(int(np.clip(budget / median(_FEWEST), _FEWEST, _MOST)))
-
-
-def main(result: Path) -> None:
-    try:
-        with join_world() as world:
-            if world.size != 2:
-                raise InputError("each rank believes that it is alone")
-            ranks, allreduce = world.gather(place(world)), measure_allreduce(world)
-            if world.is_root:
-                result.write_text(json.dumps([ranks, allreduce], default=asdict))
-    except InputError as error:
-        sys.stderr.write(f"error: {error}\n")
-        sys.exit(2)
-
-
-MATCH = "use the library's own launcher, or point MPI4PY_LIBMPI at the launcher's library"
-INSTALL = "load your site's MPI module, or `pip install 'frnn[mpi]'` and activate its environment"
-
+_MESSAGE_BYTES = 2**21
+"""About the size of the default network's float32 weights: two layers of 200 units."""
+_FEWEST_REPEATS, _MOST_REPEATS = 5, 1000
+_TIMING_SECONDS = 0.2
+_MATCH = "use the library's own launcher, or point MPI4PY_LIBMPI at the launcher's library"
+_INSTALL = "load your site's MPI module, or `pip install 'frnn[mpi]'` and activate its environment"
 _FAMILIES = {
     "Open MPI": "Open MPI|OpenRTE|Spectrum MPI",
     "MPICH": "MPICH|HYDRA|MVAPICH|Intel",
 }
-# In order: mpirun inside a Slurm job leaves Slurm's variables in place.
+# Slurm's comes last, because mpirun inside a Slurm job leaves Slurm's variables in place.
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
-# Seeing these, mpirun would ask the scheduler for a step on this host, and might wait for ever.
-_OF_THE_JOB = re.compile("SLURM_|PBS_|LSB_|PMI_|PMIX_(?!MCA_)")
-_PATIENCE = 30  # seconds
+# With these set, mpirun would ask the scheduler for a job step, and might wait for ever.
+_SCHEDULER_VARIABLES = re.compile("SLURM_|PBS_|LSB_|PMI_|PMIX_(?!MCA_)")
+_TIMEOUT = 30  # seconds
 
 
 class TrialFailed(Exception):
-    """The message is a phrase that says why."""
+    """A launcher could not start two ranks. The message is a phrase that gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -102,21 +53,40 @@ class Launcher:
     """Open MPI, Slurm, or MPICH with the libraries derived from it."""
 
 
-def mpi_library() -> str | None:
-    """Its name and version, without starting it. None if none loads."""
-    try:
-        import mpi4py
+@dataclass(frozen=True)
+class Allreduce:
+    ranks: int
+    latency: float
+    """Seconds to sum one number."""
+    message_bytes: int
+    seconds: float
+    """Seconds to sum the message."""
+    bandwidth: float
+    """The message's bytes divided by `seconds`, not corrected for the algorithm's traffic."""
 
-        mpi4py.rc(initialize=False, finalize=True)
-        from mpi4py import MPI
-    except (ImportError, RuntimeError):
+
+@dataclass
+class Mpi:
+    library: str | None
+    launchers: list[Launcher]
+    in_use: str | None
+    tried: str | None = None
+    """The launcher with which the doctor, running alone, started two trial ranks."""
+    ranks: list[Placement] = field(default_factory=list)
+    allreduce: Allreduce | None = None
+
+
+def mpi_library() -> str | None:
+    """Return the library's name and version without initialising it, or None if none loads."""
+    try:
+        first = load_mpi().Get_library_version().strip("\0").splitlines()[0]
+    except InputError:
         return None
-    first = MPI.Get_library_version().strip("\0").splitlines()[0]
     return " ".join(first.split(",")[0].replace("Version:", "").split())
 
 
 def find_launchers() -> list[Launcher]:
-    """The one that `mpirun` starts comes first, then those that it hides, then srun."""
+    """List the launchers on the PATH: the first mpirun, then any that it hides, then srun."""
     found: dict[Path, str] = {}
     for name in ("mpirun", "mpiexec", "srun"):
         for folder in os.get_exec_path():
@@ -124,8 +94,8 @@ def find_launchers() -> list[Launcher]:
                 found.setdefault(Path(path).resolve(), path)
     launchers: dict[tuple[Path, str | None], Launcher] = {}
     for path in found.values():
-        is_srun = Path(path).name == "srun"  # which cannot give its version without a cluster
-        family = "Slurm" if is_srun else _family(_run([path, "--version"], _PATIENCE)[1])
+        is_srun = Path(path).name == "srun"  # srun --version fails without a cluster
+        family = "Slurm" if is_srun else _family(_run([path, "--version"], _TIMEOUT)[1])
         launchers.setdefault((Path(path).parent.resolve(), family), Launcher(path, family))
     return list(launchers.values())
 
@@ -141,69 +111,129 @@ def launcher_in_use() -> str | None:
 
 
 def is_first_launched() -> bool:
-    """Where MPI cannot number the ranks, the launcher still has."""
+    """Whether the launcher numbered this process 0. This works even when MPI does not."""
     return next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "0") == "0"
 
 
+def failure_to_join(error: InputError) -> Finding:
+    """Explain why the ranks that the user launched could not connect."""
+    if mpi_library() is None:
+        return Finding("fault", "mpi", "several ranks were launched, but no MPI loads", _INSTALL)
+    remedy = _MATCH
+    if launcher_in_use() == "srun":
+        remedy = "give srun --mpi=pmi2 for MPICH, or --mpi=pmix for Open MPI; see `srun --mpi=list`"
+    return Finding("fault", "mpi", str(error).partition(". Use ")[0], remedy)
+
+
+def try_mpi(mpi: Mpi) -> list[Finding]:
+    """Start two trial ranks, and record them in `mpi`.
+
+    A failure here is not a fault, because it does not stop a single rank from training.
+    """
+    if mpi.library is None:
+        return [Finding("note", "mpi", "no MPI loads, so only one rank can run", _INSTALL)]
+    if mpi.in_use not in (None, "srun"):  # mpirun cannot be started under mpirun
+        return [Finding("note", "mpi", "one rank has no allreduce to measure", "start two or more")]
+    mpiruns = [launcher for launcher in mpi.launchers if launcher.family != "Slurm"]
+    if not mpiruns:
+        remedy = "try `srun -n 2 frnn doctor`" if mpi.launchers else _INSTALL
+        return [Finding("note", "mpi", "there is no mpirun on the PATH", remedy)]
+    mpi.tried = mpiruns[0].path
+    try:
+        mpi.ranks, mpi.allreduce = try_launcher(mpiruns[0])
+    except TrialFailed as error:
+        return [failed_trial(mpi.library, mpiruns, str(error))]
+    return []
+
+
 def try_launcher(
-    launcher: Launcher, patience: float = _PATIENCE
+    launcher: Launcher, timeout: float = _TIMEOUT
 ) -> tuple[list[Placement], Allreduce]:
-    """Start two ranks on this host, even inside an allocation of many. Raises TrialFailed."""
+    """Start two ranks on this host, even in an allocation of many hosts, or raise TrialFailed."""
     host = "localhost:2" if launcher.family == "Open MPI" else "localhost"
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
         program = [sys.executable, "-m", "frnn.tools.doctor.mpi", str(result)]
-        status, output = _run([launcher.path, "-host", host, "-n", "2", *program], patience)
+        status, output = _run([launcher.path, "-host", host, "-n", "2", *program], timeout)
         if status is None:
-            raise TrialFailed(f"it did not finish in {patience:g} s")
+            raise TrialFailed(f"it did not finish in {timeout:g} s")
         if status or not result.exists():
-            raise TrialFailed(_gist(output) or f"it ended with status {status} and no result")
+            raise TrialFailed(
+                _first_error(output) or f"it ended with status {status} and no result"
+            )
         ranks, allreduce = json.loads(result.read_text())
-    placements = [Placement(**r | {"gpus": [Gpu(**gpu) for gpu in r["gpus"]]}) for r in ranks]
-    return placements, Allreduce(**allreduce)
+    for rank in ranks:
+        rank["gpus"] = [Gpu(**gpu) for gpu in rank["gpus"]]
+    return [Placement(**rank) for rank in ranks], Allreduce(**allreduce)
 
 
 def failed_trial(library: str, launchers: Sequence[Launcher], cause: str) -> Finding:
     tried, family = launchers[0], _family(library)
     message = f"{tried.path} cannot start two ranks: {cause}"
-    remedy = f"see what `{tried.path} -n 2 hostname` says; if that works, {MATCH}"
+    remedy = f"see what `{tried.path} -n 2 hostname` says; if that works, {_MATCH}"
     if family and tried.family and tried.family != family:
         message = f"{tried.path} is {tried.family}'s and does not match the library, {library}"
         own = next((other.path for other in launchers if other.family == family), None)
-        remedy = f"launch with {own}, or put it first on the PATH" if own else MATCH
+        remedy = f"launch with {own}, or put it first on the PATH" if own else _MATCH
     elif "as root" in cause:
         remedy = "run as another user, or give mpirun --allow-run-as-root"
     return Finding("warning", "mpi", message, remedy)
 
 
+def measure_allreduce(world: World) -> Allreduce:
+    """Time a small and a large sum. All ranks call this, and get the same result."""
+    latency, seconds = _time_allreduce(world, 4), _time_allreduce(world, _MESSAGE_BYTES)
+    return Allreduce(world.size, latency, _MESSAGE_BYTES, seconds, _MESSAGE_BYTES / seconds)
+
+
+def _time_allreduce(world: World, message_bytes: int) -> float:
+    """Return the median seconds of a float32 sum on the slowest rank."""
+    message = np.ones(message_bytes // 4, np.float32)
+
+    def median(repeats: int) -> float:
+        times = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            world.sum(message)
+            times.append(time.perf_counter() - start)
+        return max(world.allgather(float(np.median(times))))
+
+    # The first sums open the connections, and give all ranks the same number of repeats.
+    repeats = _TIMING_SECONDS / median(_FEWEST_REPEATS)
+    return median(int(np.clip(repeats, _FEWEST_REPEATS, _MOST_REPEATS)))
+
+
 def _family(version: str) -> str | None:
-    return next((name for name, sign in _FAMILIES.items() if re.search(sign, version)), None)
+    return next((name for name, pattern in _FAMILIES.items() if re.search(pattern, version)), None)
 
 
-def _gist(output: str) -> str:
-    """Our own rank's error if there is one, or else how the launcher's begins."""
+def _first_error(output: str) -> str:
+    """Return a trial rank's own error if there is one, or else the launcher's first lines."""
     lines = [line.strip() for line in output.splitlines() if line.strip("-=* \t")]
     ours = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
     return " ".join(ours[:1] or lines[:2])[:400]
 
 
-def _run(command: list[str], patience: float) -> tuple[int | None, str]:
-    """The status, which is None for a command that had to be stopped, and all that it said."""
-    outside = {name: value for name, value in os.environ.items() if not _OF_THE_JOB.match(name)}
-    with tempfile.TemporaryFile("w+", errors="replace") as output:  # ranks could hold a pipe open
+def _run(command: list[str], timeout: float) -> tuple[int | None, str]:
+    """Return a command's exit status, which is None if it timed out, and its output."""
+    environment = {
+        name: value for name, value in os.environ.items() if not _SCHEDULER_VARIABLES.match(name)
+    }
+    # The output goes to a file, because ranks that outlive the launcher would hold a pipe open.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
         try:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=outside,
+                env=environment,
                 process_group=0,
             )
         except OSError as error:
             return 127, str(error)
         try:
-            status = process.wait(patience)
+            status = process.wait(timeout)
         except subprocess.TimeoutExpired:
             status = None
         finally:
@@ -213,7 +243,7 @@ def _run(command: list[str], patience: float) -> tuple[int | None, str]:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Gently first, since only the launcher can end ranks in process groups of their own."""
+    """Send SIGTERM before SIGKILL, so that the launcher can end ranks in other process groups."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         if process.poll() is None:
             os.killpg(process.pid, number)
@@ -221,5 +251,18 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
                 process.wait(5)
 
 
+def _run_trial_rank(result: Path) -> None:
+    try:
+        with join_world() as world:
+            if world.size != 2:
+                raise InputError("the two ranks did not find each other")
+            ranks, allreduce = world.gather(place(world)), measure_allreduce(world)
+            if world.is_root:
+                result.write_text(json.dumps([ranks, allreduce], default=asdict))
+    except InputError as error:
+        sys.stderr.write(f"error: {error}\n")
+        sys.exit(2)
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    _run_trial_rank(Path(sys.argv[1]))

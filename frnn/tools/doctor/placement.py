@@ -1,4 +1,4 @@
-"""Which GPUs and cores each rank gets, and where ranks tread on each other."""
+"""Checks a host's GPUs, as nvidia-smi shows them, and how its ranks share the GPUs and cores."""
 
 import os
 import re
@@ -15,22 +15,25 @@ from frnn.primitives.formatting import counted, listed
 from frnn.tools.doctor.host import Finding
 
 _QUERY = "index,uuid,pci.bus_id,driver_version,compute_mode,memory.total,memory.used,name"
-_PATIENCE = 30  # seconds; without persistence mode the driver takes a few to wake
+_TIMEOUT = 30  # seconds; without persistence mode the driver takes a few to wake
+_BIND = "`srun --cpus-per-task=N`, Open MPI's `--map-by slot:PE=N` or MPICH's `-bind-to core:N`"
 
 
 @dataclass(frozen=True)
 class Wiring:
     links: dict[int, str] = field(default_factory=dict)
-    """To each other card, in nvidia-smi's words: NV18 is 18 NVLinks, and the rest are PCIe."""
+    """The link to each other card. NV18 means 18 NVLinks, and other codes are kinds of PCIe."""
     cores: list[int] = field(default_factory=list)
-    """Those nearest to the card."""
+    """The cores nearest to the card."""
     numa: str | None = None
 
 
 @dataclass(frozen=True)
 class Card:
+    """A physical GPU, whether or not this process may use it."""
+
     index: int
-    """nvidia-smi's, which need not be CUDA's."""
+    """nvidia-smi's number for the card, which may differ from CUDA's."""
     name: str
     uuid: str
     bus: str
@@ -38,8 +41,9 @@ class Card:
     exclusive: bool
     """Whether it admits one process at a time."""
     memory: int | None
-    """In bytes, as is what other processes hold."""
+    """In bytes."""
     memory_used: int | None
+    """The bytes that other processes hold."""
     wiring: Wiring
 
     def holds(self, gpu: Gpu) -> bool:
@@ -47,12 +51,24 @@ class Card:
         return gpu.uuid == self.uuid or gpu.bus.lower().lstrip("0") == self.bus.lower().lstrip("0")
 
 
+@dataclass(frozen=True)
+class Placement:
+    """The cores and GPUs that training would give to one rank."""
+
+    rank: int
+    host: str
+    cores: list[int]
+    host_cores: int
+    gpus: list[Gpu]
+    visible_gpus: int
+
+
 def read_cards() -> list[Card]:
-    """Empty where nvidia-smi is missing or fails."""
-    listing = _ask(f"--query-gpu={_QUERY}", "--format=csv,noheader,nounits")
+    """List the host's cards. The list is empty if nvidia-smi is missing or fails."""
+    listing = _nvidia_smi(f"--query-gpu={_QUERY}", "--format=csv,noheader,nounits")
     rows = [line.split(", ", _QUERY.count(",")) for line in listing.splitlines()]
     rows = [row for row in rows if len(row) == len(_QUERY.split(",")) and row[0].isdigit()]
-    wiring = parse_topology(_ask("topo", "-m")) if rows else {}
+    wiring = parse_topology(_nvidia_smi("topo", "-m")) if rows else {}
     return [
         Card(
             int(index),
@@ -91,8 +107,15 @@ def parse_topology(text: str) -> dict[int, Wiring]:
     return wiring
 
 
+def place(world: World) -> Placement:
+    """Find this rank's placement. All ranks call this together."""
+    gpus, cores = own_gpus(world), own_cores()
+    host_cores = os.cpu_count() or len(cores)
+    return Placement(world.rank, socket.gethostname(), cores, host_cores, gpus, len(usable_gpus()))
+
+
 def card_findings(cards: Sequence[Card]) -> Iterator[Finding]:
-    """Of the cards that the job would use."""
+    """Check the cards that the job would use for other users and for slow links."""
     # JAX starts by claiming three quarters of a card.
     busy = [card.index for card in cards if 4 * (card.memory_used or 0) > (card.memory or 0) > 0]
     if busy:
@@ -106,64 +129,15 @@ def card_findings(cards: Sequence[Card]) -> Iterator[Finding]:
     links = [a.wiring.links.get(b.index) for a in cards for b in cards if a.index < b.index]
     if slow := [link for link in links if link and not link.startswith("NV")]:
         crossing = sum(link in ("SYS", "SOC") for link in slow)
-        yield Finding(
-            "note",
-            "topology",
-            f"{len(slow)} of {len(links)} pairs of GPUs are joined by PCIe rather than NVLink"
-            + f", {crossing} of them across NUMA nodes" * bool(crossing),
-            "if synchronisation is slow, give a job GPUs that share NVLink or a NUMA node",
-        )
-
-
-def _ask(*arguments: str) -> str:
-    """Whatever the status, since one card that has failed does not spoil the others' rows."""
-    try:
-        return subprocess.run(
-            ["nvidia-smi", *arguments],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PATIENCE,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ""
-
-
-def _bytes(mebibytes: str) -> int | None:
-    return int(mebibytes) * 2**20 if mebibytes.isdigit() else None
-
-
-def _index(label: str) -> int | None:
-    return int(label[3:]) if re.fullmatch(r"GPU\d+", label) else None
-
-
-def _parse_ranges(text: str) -> list[int]:
-    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
-    return [core for first, last in spans for core in range(int(first), int(last or first) + 1)]
-
-
-_BIND = "`srun --cpus-per-task=N`, Open MPI's `--map-by slot:PE=N` or MPICH's `-bind-to core:N`"
-
-
-@dataclass(frozen=True)
-class Placement:
-    rank: int
-    host: str
-    cores: list[int]
-    host_cores: int
-    gpus: list[Gpu]
-    visible_gpus: int
-
-
-def place(world: World) -> Placement:
-    """Collective: this rank's share, as training would give it."""
-    gpus, cores = own_gpus(world), own_cores()
-    host_cores = os.cpu_count() or len(cores)
-    return Placement(world.rank, socket.gethostname(), cores, host_cores, gpus, len(usable_gpus()))
+        message = f"{len(slow)} of {len(links)} pairs of GPUs are joined by PCIe rather than NVLink"
+        if crossing:
+            message += f", {crossing} of them across NUMA nodes"
+        remedy = "if synchronisation is slow, give a job GPUs that share NVLink or a NUMA node"
+        yield Finding("note", "topology", message, remedy)
 
 
 def host_findings(ranks: Sequence[Placement], cards: Sequence[Card]) -> Iterator[Finding]:
-    """Of the ranks of one host. They name no rank, so that like hosts are reported together."""
+    """Check one host's ranks. The messages name no rank, so that equal hosts' findings merge."""
     yield from _gpu_findings(ranks, cards)
     if len(ranks) > 1:
         yield from _core_findings(ranks)
@@ -185,14 +159,15 @@ def host_findings(ranks: Sequence[Placement], cards: Sequence[Card]) -> Iterator
 
 
 def job_findings(ranks: Sequence[Placement]) -> Iterator[Finding]:
-    fewest, most = (extreme(len(rank.gpus) for rank in ranks) for extreme in (min, max))
+    counts = [len(rank.gpus) for rank in ranks]
+    fewest, most = min(counts), max(counts)
     if 0 < fewest < most:
-        poorest = [rank.rank for rank in ranks if len(rank.gpus) == fewest]
+        slowest = [rank.rank for rank in ranks if len(rank.gpus) == fewest]
         yield Finding(
             "warning",
             "binding",
-            f"some ranks have {counted(most, 'GPU')}, but all must keep step with rank "
-            f"{listed(poorest)}, with {fewest}",
+            f"some ranks have {counted(most, 'GPU')}, but all must wait for rank "
+            f"{listed(slowest)}, which has {fewest}",
             "ask for the same GPUs and the same number of ranks on every node",
         )
 
@@ -204,10 +179,8 @@ def _gpu_findings(ranks: Sequence[Placement], cards: Sequence[Card]) -> Iterator
     if any(card.exclusive and card.holds(gpu) for card in cards for gpu in shared):
         yield Finding("fault", "binding", "ranks share a GPU that admits one process only", remedy)
     elif shared:
-        crowd = (
-            f"{counted(len(shared), 'rank')} share {counted(len({g.uuid for g in shared}), 'GPU')}"
-        )
-        message = f"{crowd}: they take turns, and NCCL refuses to join them"
+        gpus = counted(len({gpu.uuid for gpu in shared}), "GPU")
+        message = f"{len(shared)} ranks share {gpus}: they take turns, and NCCL cannot connect them"
         yield Finding("warning", "binding", message, remedy)
     if (idle := max(rank.visible_gpus for rank in ranks) - len(users)) > 0:
         message = f"{counted(idle, 'GPU')} would stay idle"
@@ -222,8 +195,35 @@ def _core_findings(ranks: Sequence[Placement]) -> Iterator[Finding]:
         message = f"{starved} of {len(ranks)} ranks have less than a core each"
         yield Finding("warning", "binding", message, f"start fewer, or give each N cores: {_BIND}")
     elif overlapping:
-        message = f"the cores of {overlapping} ranks overlap, so the system moves them about"
+        message = f"the cores of {overlapping} ranks overlap, so they may compete"
         yield Finding("note", "binding", message, f"give each N cores of its own: {_BIND}")
     elif max(len(rank.cores) for rank in ranks) <= 2 and 2 * len(users) <= ranks[0].host_cores:
         message = f"the ranks are bound to only {len(users)} of {ranks[0].host_cores} cores"
         yield Finding("note", "binding", message, f"if the rest are yours, use them: {_BIND}")
+
+
+def _nvidia_smi(*arguments: str) -> str:
+    """Return the output whatever the exit status, since one failed card leaves the rest valid."""
+    try:
+        return subprocess.run(
+            ["nvidia-smi", *arguments],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TIMEOUT,
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+def _bytes(mebibytes: str) -> int | None:
+    return int(mebibytes) * 2**20 if mebibytes.isdigit() else None
+
+
+def _index(label: str) -> int | None:
+    return int(label[3:]) if re.fullmatch(r"GPU\d+", label) else None
+
+
+def _parse_ranges(text: str) -> list[int]:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return [core for first, last in spans for core in range(int(first), int(last or first) + 1)]

@@ -1,4 +1,4 @@
-"""The report for people and for programs."""
+"""Formats the doctor's report as text or as JSON."""
 
 import textwrap
 from collections import Counter
@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Any
 
 from frnn.primitives.formatting import counted, listed
-from frnn.tools.doctor.examine import Mpi, Node, Report
+from frnn.tools.doctor.examine import Node, Report
+from frnn.tools.doctor.mpi import Mpi
 from frnn.tools.doctor.placement import Card, Placement
 
 _MOST_RANKS = 16
@@ -25,9 +26,9 @@ def as_json(report: Report) -> dict[str, Any]:
 
 
 def as_text(report: Report) -> str:
-    """The first node stands for the rest. The findings come last, where they stay in sight."""
+    """Describe the first node only. The findings come last, so that they stay on the screen."""
     cards = {node.name: node.gpus for node in report.nodes}
-    rows = [*_node(report.nodes[0], len(report.nodes) - 1), *_mpi(report.mpi, cards)]
+    rows = [*_node_rows(report.nodes[0], len(report.nodes) - 1), *_mpi_rows(report.mpi, cards)]
     lines = []
     for label, group in groupby(rows, key=lambda row: row[0]):
         for index, (_, text) in enumerate(group):
@@ -41,19 +42,19 @@ def as_text(report: Report) -> str:
     return "\n".join([*lines, "", f"found: {found}"])
 
 
-def ranges(numbers: Iterable[int]) -> str:
-    """As taskset and Slurm write them: 0-3,8."""
+def _ranges(numbers: Iterable[int]) -> str:
+    """Write numbers as taskset and Slurm do, such as 0-3,8."""
     runs = groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
 
 
-def _node(node: Node, others: int) -> Iterator[tuple[str, str]]:
+def _node_rows(node: Node, others: int) -> Iterator[tuple[str, str]]:
     host, kernel = node.host, node.kernel
-    yield "node", node.name + f", and {counted(others, 'other')}" * bool(others)
+    yield "node", f"{node.name}, and {counted(others, 'other')}" if others else node.name
     yield "versions", ", ".join(f"{name} {version}" for name, version in host.versions.items())
     usable = f", of which this process may use {host.usable_cores}"
-    yield "cores", f"{host.cores}" + usable * (host.usable_cores < host.cores)
+    yield "cores", f"{host.cores}{usable if host.usable_cores < host.cores else ''}"
     limit = f", limited to {_gibibytes(host.memory_limit)}" if host.memory_limit else ""
     yield "memory", _gibibytes(host.memory) + limit
     kinds = ", ".join(f"{count} x {kind}" for kind, count in Counter(node.devices).items())
@@ -73,9 +74,12 @@ def _node(node: Node, others: int) -> Iterator[tuple[str, str]]:
 
 def _card(card: Card) -> str:
     parts = [f"GPU {card.index}: {card.name}"]
-    parts += [_gibibytes(card.memory)] if card.memory else []
-    parts += [f"NUMA node {card.wiring.numa}"] if card.wiring.numa else []
-    parts += [f"cores {ranges(card.wiring.cores)}"] if card.wiring.cores else []
+    if card.memory:
+        parts.append(_gibibytes(card.memory))
+    if card.wiring.numa:
+        parts.append(f"NUMA node {card.wiring.numa}")
+    if card.wiring.cores:
+        parts.append(f"cores {_ranges(card.wiring.cores)}")
     return ", ".join(parts)
 
 
@@ -83,16 +87,18 @@ def _links(links: dict[int, str]) -> str:
     parts = []
     for kind in dict.fromkeys(links.values()):
         name = f"NVLink x{kind[2:]}" if kind.startswith("NV") else f"PCIe ({kind})"
-        parts.append(f"{name} to {ranges(other for other in links if links[other] == kind)}")
+        parts.append(f"{name} to {_ranges(other for other in links if links[other] == kind)}")
     return "; ".join(parts)
 
 
-def _mpi(mpi: Mpi, cards: dict[str, list[Card]]) -> Iterator[tuple[str, str]]:
-    yield "mpi", (mpi.library or "none") + f", started by {mpi.in_use}" * bool(mpi.in_use)
+def _mpi_rows(mpi: Mpi, cards: dict[str, list[Card]]) -> Iterator[tuple[str, str]]:
+    library = mpi.library or "none"
+    yield "mpi", f"{library}, started by {mpi.in_use}" if mpi.in_use else library
     for launcher in mpi.launchers:
-        outcome = ", started two ranks" if mpi.allreduce else ", failed to start two ranks"
-        family = launcher.family or "unknown kind"
-        yield "launchers", f"{launcher.path} ({family})" + outcome * (launcher.path == mpi.tried)
+        text = f"{launcher.path} ({launcher.family or 'unknown kind'})"
+        if launcher.path == mpi.tried:
+            text += ", started two ranks" if mpi.allreduce else ", failed to start two ranks"
+        yield "launchers", text
     for rank in mpi.ranks[:_MOST_RANKS]:
         yield "ranks", _rank(rank, cards.get(rank.host, []))
     if len(mpi.ranks) > _MOST_RANKS:
@@ -107,10 +113,10 @@ def _mpi(mpi: Mpi, cards: dict[str, list[Card]]) -> Iterator[tuple[str, str]]:
 
 
 def _rank(rank: Placement, cards: list[Card]) -> str:
-    """GPUs go by nvidia-smi's numbers, since CUDA's may be 0 on every rank."""
+    """Describe a rank. GPUs get nvidia-smi's numbers, because CUDA's may be 0 on every rank."""
     gpus = [next((str(c.index) for c in cards if c.holds(gpu)), gpu.bus) for gpu in rank.gpus]
     on = f", GPU {','.join(gpus)}" if gpus else ""
-    return f"{rank.rank}: {rank.host}, cores {ranges(rank.cores)}{on}"
+    return f"{rank.rank}: {rank.host}, cores {_ranges(rank.cores)}{on}"
 
 
 def _gibibytes(size: int) -> str:

@@ -1,1 +1,1 @@
-"""Batch scripts for Slurm, from a configuration and a site's profile. Nothing here loads JAX."""
+"""`frnn slurm`: writes batch scripts from a configuration and a site's profile, without JAX."""

@@ -33,7 +33,7 @@ _OWN_OPTIONS = {
     "no-requeue": "restarts",
     "array": "array.tasks",
 }
-"""Options of sbatch that the script has to know of, and the keys that set them."""
+"""The sbatch options that only a profile's own keys may set, each with its key."""
 
 
 def _one_line(text: str) -> str:
@@ -75,13 +75,13 @@ class Site(Settings):
 
     @field_validator("sbatch", "environment", "modules", "setup", mode="before")
     @classmethod
-    def _may_be_empty(cls, value: Any, info: ValidationInfo) -> Any:
+    def _default_if_null(cls, value: Any, info: ValidationInfo) -> Any:
         default = cls.model_fields[str(info.field_name)].get_default(call_default_factory=True)
         return default if value is None else value
 
     @field_validator("gres")
     @classmethod
-    def _resources(cls, gres: str | None) -> str | None:
+    def _check_gres(cls, gres: str | None) -> str | None:
         if gres is not None and not re.fullmatch(rf"{_RESOURCE}(,{_RESOURCE})*", gres):
             raise ValueError("should be like gpu, gpu:a100 or gpu:a100:4,nvme:100")
         if sum(bool(_GPUS.fullmatch(entry)) for entry in (gres or "").split(",")) > 1:
@@ -90,35 +90,35 @@ class Site(Settings):
 
     @field_validator("memory")
     @classmethod
-    def _with_a_unit(cls, memory: str | None) -> str | None:
+    def _check_memory(cls, memory: str | None) -> str | None:
         if memory not in (None, "0") and not _MEMORY.fullmatch(memory or ""):
-            raise ValueError("should be a whole number and a unit, like 64G, or 0 for all there is")
+            raise ValueError("should be a whole number and a unit, like 64G, or 0 for all of it")
         return memory
 
     @field_validator("time")
     @classmethod
-    def _unambiguous(cls, time: str | None) -> str | None:
-        """Slurm reads 90 as minutes, where our other times are seconds, and 4:00 as minutes too."""
+    def _check_time(cls, time: str | None) -> str | None:
+        """Require the full form, because Slurm reads both 90 and 4:00 as minutes."""
         if time is not None and not (_TIME.fullmatch(time) and time.strip("0:-")):
             raise ValueError("should be hours:minutes:seconds, like 04:00:00 or 2-00:00:00")
         return time
 
     @field_validator("sbatch")
     @classmethod
-    def _long_options(cls, options: dict[str, str | None]) -> dict[str, str | None]:
+    def _check_sbatch(cls, options: dict[str, str | None]) -> dict[str, str | None]:
         options = {name.removeprefix("--"): value for name, value in options.items()}
         for name, value in options.items():
             if name in _OWN_OPTIONS:
                 raise ValueError(f"'{name}' is set by the profile's key {_OWN_OPTIONS[name]}")
             if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
                 raise ValueError(f"{name!r} is not the long name of an option, like mail-type")
-            if not value:  # bare, it would take the next directive for its value
+            if not value:  # sbatch would take the next directive as its value
                 raise ValueError(f"'{name}' needs a value: true for a flag, false to leave it out")
         return options
 
     @field_validator("environment")
     @classmethod
-    def _variables(cls, environment: dict[str, str | None]) -> dict[str, str | None]:
+    def _check_environment(cls, environment: dict[str, str | None]) -> dict[str, str | None]:
         for name in environment:
             if not re.fullmatch(_VARIABLE, name):
                 raise ValueError(f"{name!r} cannot be the name of a variable")
@@ -126,7 +126,7 @@ class Site(Settings):
 
     @field_validator("launcher", mode="before")
     @classmethod
-    def _known_launcher(cls, launcher: Any) -> Any:
+    def _check_launcher(cls, launcher: Any) -> Any:
         words = shlex.split(launcher) if isinstance(launcher, str) else launcher
         if isinstance(words, list) and not (
             words and re.fullmatch(r"srun|mpi(run|exec)(\..+)?", Path(str(words[0])).name)
@@ -136,34 +136,35 @@ class Site(Settings):
 
     @field_validator("stage")
     @classmethod
-    def _folder_of_a_node(cls, stage: str | None) -> str | None:
+    def _check_stage(cls, stage: str | None) -> str | None:
         if stage is not None and not (stage.startswith("/") or _IN_VARIABLE.fullmatch(stage)):
             raise ValueError("should be a folder on each node, like /dev/shm or $TMPDIR")
         return stage
 
     @model_validator(mode="after")
-    def _time_to_work(self) -> Self:
-        if self.seconds and self.notice >= self.seconds:
+    def _check_warning(self) -> Self:
+        if self.limit_seconds and self.warning_seconds >= self.limit_seconds:
             raise ValueError(
-                f"a warning {self.notice} s before the end of time {self.time} leaves none to work"
+                f"a warning {self.warning_seconds} s before the time limit of {self.time} "
+                "leaves no time to work"
             )
         return self
 
     @property
     def gpus(self) -> int:
-        """On each node."""
+        """The number of GPUs on each node."""
         if self.gpus_per_node is not None:
             return self.gpus_per_node
         return self._gpus_in_gres[1]
 
     @property
     def ranks(self) -> int:
-        """On each node."""
+        """The number of ranks on each node."""
         return self.ranks_per_node or self.gpus or 1
 
     @property
     def cpus(self) -> int:
-        """For each rank."""
+        """The number of CPUs for each rank."""
         shared = self.cpus_per_gpu * self.gpus // self.ranks if self.gpus else self.cpus_per_gpu
         return self.cpus_per_rank or max(1, shared)
 
@@ -178,27 +179,27 @@ class Site(Settings):
 
     @property
     def _gpus_in_gres(self) -> tuple[str, int]:
-        """Their name, with any type, and their count."""
+        """The GPU resource's name, such as gpu:a100, and its count."""
         found = next(filter(None, map(_GPUS.fullmatch, (self.gres or "").split(","))), None)
         return (found[1], int(found[2] or 1)) if found else ("gpu", 1)
 
     @property
     def megabytes(self) -> int | None:
-        """On each node, if the profile names an amount."""
+        """The memory of each node, if the profile names an amount."""
         amount = _MEMORY.fullmatch(self.memory or "")
         return int(amount[1]) * 1024 ** "MGT".index(amount[2].upper()) if amount else None
 
     @property
-    def seconds(self) -> int | None:
+    def limit_seconds(self) -> int | None:
         if not (time := _TIME.fullmatch(self.time or "")):
             return None
         days, hours, minutes, seconds = (int(part or 0) for part in time.groups())
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
     @property
-    def notice(self) -> int:
-        """Seconds from the signal to the time limit."""
-        return self.warning or min(300, max(1, (self.seconds or 1500) // 5))
+    def warning_seconds(self) -> int:
+        """The seconds from Slurm's warning signal to the time limit."""
+        return self.warning or min(300, max(1, (self.limit_seconds or 1500) // 5))
 
     @property
     def stage_parts(self) -> tuple[str | None, str]:
@@ -207,7 +208,7 @@ class Site(Settings):
         return (found[1] or found[2], found[3] or "") if found else (None, self.stage or "")
 
     def for_one_trial(self) -> Self:
-        """One GPU, with its share of a node's CPUs and memory; without GPUs, one rank's share."""
+        """Shrink the job to one GPU with its share of CPUs and memory; without GPUs, to a rank."""
         memory = self.megabytes and f"{max(1, self.megabytes // (self.gpus or self.ranks))}M"
         return self.but(
             nodes=1,

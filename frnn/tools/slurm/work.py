@@ -1,4 +1,4 @@
-"""What a job is to run, checked now so that a slip does not cost a wait in the queue."""
+"""The training or sweep that a job runs. It is checked now, before the job waits in the queue."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from frnn.studies.sweep.checks import checked
 from frnn.studies.sweep.settings import load_sweep
 from frnn.tools.slurm.site import Site
 
-_SHAPE_NO_SHOT = ("data.normaliser", "data.profiles")
+_KEYS_THAT_KEEP_THE_STORE = ("data.normaliser", "data.profiles")
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Work:
     overrides: tuple[str, ...]
     out: Path
     trials: int | None
-    """Of a sweep; None for training."""
+    """The number of trials of a sweep; None for training."""
     store: Path | None = None
-    """To be copied to each node."""
+    """The store to copy to each node, if any."""
 
     @property
     def is_sweep(self) -> bool:
@@ -38,8 +38,8 @@ class Work:
         return ["-m", *module, str(self.conf.absolute())]
 
     def key(self, dotted: str) -> str:
-        """A key of training, as this command's overrides spell it."""
-        return "set." * self.is_sweep + dotted
+        """Spell a training key as this command's overrides need it."""
+        return f"set.{dotted}" if self.is_sweep else dotted
 
 
 def plan_work(conf: Path, overrides: Sequence[str], site: Site) -> Work:
@@ -59,7 +59,7 @@ def plan_work(conf: Path, overrides: Sequence[str], site: Site) -> Work:
 
     if config.training.device == "gpu" and not site.gpus:
         raise InputError(f"{conf}: training.device is gpu, and the job asks for none")
-    # Left to itself, a rank that found no GPU would spend the allocation on its CPUs.
+    # Otherwise a rank that found no GPU would spend the whole allocation on its CPUs.
     if site.gpus and "device" not in config.training.model_fields_set:
         work = replace(work, overrides=(*overrides, work.key("training.device=gpu")))
     if site.stage:
@@ -80,12 +80,12 @@ def _check_inputs(config: Config, conf: Path) -> None:
 
 
 def _store_to_stage(config: Config, swept: Sequence[str]) -> Path:
-    """Only a store that training reads as it is; from anything else it makes one of its own."""
+    """Return the store, if training reads it unchanged. From other sources it makes its own."""
     recipe, otherwise = expand(config.data), "or set site.stage=null"
     if config.data.staged:
         raise InputError(f"data.staged names a copy already; leave it out, {otherwise}")
     for key in swept:
-        if key.partition(".")[0] == "data" and not key.startswith(_SHAPE_NO_SHOT):
+        if key.partition(".")[0] == "data" and not key.startswith(_KEYS_THAT_KEEP_THE_STORE):
             raise InputError(
                 f"{key}: is swept, so trials share no store to stage; fix it, {otherwise}"
             )

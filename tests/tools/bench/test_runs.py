@@ -1,16 +1,19 @@
-"""That the benchmarks of whole runs measure what they say. Their figures are not judged."""
+"""The benchmarks of whole runs measure what they say. No test depends on how fast they are."""
 
 import json
+import signal
 
 import pandas as pd
 import pytest
 
+from frnn.primitives.interruption import STOPPED
+from frnn.tools.bench import runs
 from frnn.tools.bench.runs import bench_devices
 
 SMALL = ["--layers", 1, "--width", 8, "--json"]
 
 
-def test_scoring_reports_the_product_s_time(command):
+def test_scoring_reports_its_time_and_backend(command):
     status, output, _ = command("bench", "scoring", "--shots", 3, "--steps", 200, *SMALL)
     result = json.loads(output)
     assert (status, result["device"], result["precision"]) == (0, "cpu", "fp32")
@@ -46,6 +49,26 @@ def test_devices_are_compared_on_the_same_work(tmp_path):
     )
     assert ours.train_loss.tolist() == pytest.approx(theirs.train_loss[:2], rel=1e-2)
     assert row["cpu"]["epoch"] == pytest.approx(ours.seconds[1], abs=2e-3)
+
+
+def test_a_file_that_is_no_store_is_refused_and_left_alone(command, tmp_path):
+    (mine := tmp_path / "shots.h5").write_text("mine")
+    status, _, errors = command("bench", "run", "--store", mine)
+    assert (status, mine.read_text()) == (2, "mine")
+    assert str(mine) in errors
+
+
+def test_a_stopped_benchmark_removes_its_scratch_folder(command, monkeypatch):
+    stores = []
+
+    def stop_while_writing(path, shots, steps):
+        path.write_text("half a store")
+        stores.append(path)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(runs, "make_large_store", stop_while_writing)
+    assert command("bench", "run")[0] == STOPPED
+    assert not stores[0].parent.exists()
 
 
 def test_comparing_devices_needs_a_gpu(command, monkeypatch):

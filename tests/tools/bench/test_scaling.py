@@ -1,3 +1,5 @@
+"""Timing real ranks, the fit and the projection. No test depends on how fast the ranks are."""
+
 import json
 import sys
 import textwrap
@@ -10,6 +12,7 @@ import pytest
 from frnn.config import ParallelSettings
 from frnn.preprocess.batches import BatchLayout
 from frnn.primitives.errors import InputError
+from frnn.tools.bench.scaling import bench
 from frnn.tools.bench.scaling import launch as launching
 from frnn.tools.bench.scaling.bench import summarise
 from frnn.tools.bench.scaling.launch import Launcher
@@ -42,7 +45,7 @@ def test_the_fit_recovers_the_law_and_shows_where_it_does_not_hold():
     assert "largest error over 5 points" in describe_fit(serial)
 
 
-def test_too_few_points_are_not_passed_off_as_a_fit():
+def test_a_fit_to_too_few_points_says_so():
     assert "No fit" in describe_fit(fit_epoch_time([1], [3.0]))
     fit = fit_epoch_time([1, 2], [3.0, 2.0])
     assert [fit["a_s"], fit["b_s"]] == pytest.approx([3, 1])
@@ -94,14 +97,18 @@ def test_a_projected_epoch_is_never_longer_than_the_real_one(workers):
     assert 0.85 * real <= replace(JOB, lengths=lengths).patches(workers) <= real
 
 
-def test_a_projection_is_called_one_in_the_text_and_the_figure():
-    result = {
+def projection_result():
+    return {
         "model": {"type": "lstm", "layers": 2, "width": 200},
         "simulated": True,
         "training_shots": 64,
         "sync": "average",
         "projected": {"step_origin": "given", **project(JOB, LINK)},
     }
+
+
+def test_a_projection_is_called_one_in_the_text_and_the_figure():
+    result = projection_result()
     text = " ".join(describe(result).split())
     for words in ("simulated", "Projection, not", "10 µs and 1 GB/s", "more than 16 workers"):
         assert words in text
@@ -148,6 +155,18 @@ def test_bad_input_is_refused_before_any_work(command, arguments, words):
     assert words in errors
 
 
+def test_a_users_figure_is_refused_and_an_edited_one_is_kept(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(bench, "bench_scaling", lambda *_, **__: projection_result())
+    path = tmp_path / "scaling.svg"
+    path.write_text("mine")
+    assert command("bench", "scaling", "--out", path)[0] == 2
+    assert path.read_text() == "mine"
+    path.write_text(edited := "<!-- written by frnn bench scaling --> and then edited")
+    assert command("bench", "scaling", "--out", path)[0] == 0
+    assert "Projection" in path.read_text()
+    assert (tmp_path / "scaling.1.svg").read_text() == edited
+
+
 PINNING = """
     import json, os
     import numpy
@@ -183,10 +202,9 @@ def test_ranks_are_timed_through_a_launcher_on_the_users_shots(
 ):
     monkeypatch.chdir(tmp_path)
     launcher = f"env MARK='a b' {Launcher.find(None, 'auto').command[0]}"
-    status, output, errors = command(
-        *("bench", "scaling", "--parts", "measure", "--config", conf, "--ranks", 2),
-        *("--launcher", launcher, f"parallel.sync={sync}", "training.device=cpu"),
-    )
+    options = ["--parts=measure", "--ranks=2", f"--config={conf}", f"--launcher={launcher}"]
+    keys = [f"parallel.sync={sync}", "training.device=cpu"]
+    status, output, errors = command("bench", "scaling", *options, *keys)
     assert status == 0, errors
     assert f"sync {sync}" in output
     assert "does not test" in " ".join(output.split())
@@ -207,11 +225,11 @@ def test_a_launcher_that_fails_or_starts_nothing_is_reported(command, conf, tmp_
 @pytest.mark.slow
 @two_cores
 def test_all_parts_on_simulated_shots(command, tmp_path):
-    status, output, errors = command(
-        *("bench", "scaling", "--shots", 300, "--ranks", 2, "--workers", "2,16", "--target", 0.7),
-        *("--json", "--out", tmp_path / "scaling.svg", "training.device=cpu"),
-        *("model.layers=1", "model.width=8", "training.epochs=10", "optimiser.learning_rate=0.01"),
-    )
+    options = ["--shots=300", "--ranks=2", "--workers=2,16", "--target=0.7", "--json"]
+    options += ["--out", tmp_path / "scaling.svg"]
+    keys = ["model.layers=1", "model.width=8", "optimiser.learning_rate=0.01"]
+    keys += ["training.epochs=10", "training.device=cpu"]
+    status, output, errors = command("bench", "scaling", *options, *keys)
     assert status == 0, errors
     result = json.loads(output)
     one, two = result["measured"]["rows"]

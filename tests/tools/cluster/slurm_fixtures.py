@@ -18,8 +18,8 @@ def write_configurations(folder, shots_csv):
     return folder
 
 
-def until(happened, patience=240, pause=0.02):
-    deadline = time.monotonic() + patience
+def until(happened, timeout=240, pause=0.02):
+    deadline = time.monotonic() + timeout
     while not happened():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(pause)

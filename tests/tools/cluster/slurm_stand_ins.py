@@ -1,4 +1,4 @@
-"""Programs that play Slurm's part and Python's, so that a job's script runs in an instant."""
+"""Stand-ins for Slurm's commands and for Python, so that a job's script runs quickly."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 WORKER = r"""
 trap 'touch saved; exit "${ON_SIGNAL:-75}"' USR1 TERM
-[[ $DEAF ]] && trap '' USR1 TERM
+[[ $IGNORE_SIGNALS ]] && trap '' USR1 TERM
 printf '%s\0' "$@" >arguments
 printf %s "${TEXT-unset}" >text
 for word; do [[ $word == *data.staged=* ]] && cat "${word#*=}" >"read-on-$SLURMD_NODENAME"; done

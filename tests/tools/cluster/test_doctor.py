@@ -19,7 +19,7 @@ def doctor(environment, *arguments, ranks=1):
     return done
 
 
-def said(report, severity):
+def messages(report, severity):
     return " ".join(each["message"] for each in report["findings"] if each["severity"] == severity)
 
 
@@ -27,8 +27,8 @@ def test_a_login_node_is_healthy_and_its_mpirun_is_really_tried(tmp_path):
     done = doctor(node(tmp_path, None), "--json")
     report = json.loads(done.stdout)
     assert (done.returncode, done.stderr, report["ok"]) == (0, "", True)
-    assert said(report, "warning") == ""
-    assert "no NVIDIA driver" in said(report, "note")
+    assert messages(report, "warning") == ""
+    assert "no NVIDIA driver" in messages(report, "note")
     assert set(report["nodes"][0]["devices"]) == {"cpu"}
     assert report["mpi"]["tried"] == MPIRUN
     assert [rank["rank"] for rank in report["mpi"]["ranks"]] == [0, 1]
@@ -59,14 +59,14 @@ def test_under_mpirun_one_rank_reports_for_all(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_launcher_that_does_not_match_is_a_fault_said_by_its_first_rank(tmp_path):
+def test_a_launcher_that_does_not_match_is_a_fault_that_only_rank_0_reports(tmp_path):
     environment = node(tmp_path, None, SLURM_STEP_NUM_TASKS="2", JAX_PLATFORMS="cuda")
     first, second = (doctor(environment | {"SLURM_PROCID": rank}, "--json") for rank in "01")
     assert (first.returncode, second.returncode, second.stdout) == (1, 0, "")
     report = json.loads(first.stdout)
     assert not report["ok"]
-    assert "does not match the MPI library" in said(report, "fault")
-    assert "a GPU was demanded" in said(report, "fault")
+    assert "does not match the MPI library" in messages(report, "fault")
+    assert "a GPU was demanded" in messages(report, "fault")
     assert "--mpi=pmi2" in first.stdout
 
 
@@ -80,6 +80,7 @@ def test_without_mpi_one_rank_is_healthy_and_two_are_not(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.privileged
 def test_under_a_real_slurm(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", PATH)
     with private_cluster(tmp_path) as cluster:
@@ -91,7 +92,7 @@ def test_under_a_real_slurm(tmp_path, monkeypatch):
         across = examine("srun", "--mpi=pmi2", "-N2", "-n2")
         assert across["ok"]
         assert [each["name"] for each in across["nodes"]] == ["one", "two"]
-        assert "does not match" in said(examine("srun", "--mpi=none", "-n2"), "fault")
+        assert "does not match" in messages(examine("srun", "--mpi=none", "-n2"), "fault")
         for allocation in (["srun", "--mpi=pmi2", "-n1"], ["salloc", "-N2"]):
             alone = examine(*allocation)
             assert alone["mpi"]["allreduce"], alone["findings"]
@@ -110,4 +111,6 @@ def test_a_real_gpu_node(ranks):
     first, second = ({gpu["uuid"] for gpu in rank["gpus"]} for rank in report["mpi"]["ranks"])
     assert first
     assert first | second <= {card["uuid"] for card in found["gpus"]}
-    assert ("2 ranks share 1 GPU" in said(report, "warning")) == (ranks == 2 and first == second)
+    assert ("2 ranks share 1 GPU" in messages(report, "warning")) == (
+        ranks == 2 and first == second
+    )

@@ -1,14 +1,14 @@
-"""The doctor's readers and judgements, one at a time."""
+"""The doctor's readers and checks, one at a time."""
 
 import os
+import subprocess
 from types import SimpleNamespace
 
 import pytest
 
 from frnn.hardware.binding import memory_limits
 from frnn.hardware.gpus import Gpu
-from frnn.tools.doctor import devices, examine
-from frnn.tools.doctor import mpi as launchers
+from frnn.tools.doctor import devices, examine, mpi
 from frnn.tools.doctor.host import Finding
 from frnn.tools.doctor.placement import (
     Placement,
@@ -49,7 +49,7 @@ def gpu(card):
     return Gpu(0, f"slice-of-{card}", f"0000:{card + 1:02x}:00.0", "H100", 1)
 
 
-def test_eight_gpus_on_an_nvswitch(folder):
+def test_eight_gpus_on_an_nvswitch_have_no_finding(folder):
     install_smi(folder, listing(8), topology(8, lambda a, b: "NV18"))
     cards = read_cards()
     near = [*range(56, 112), *range(168, 224)]
@@ -58,7 +58,7 @@ def test_eight_gpus_on_an_nvswitch(folder):
     assert list(card_findings(cards)) == []
 
 
-def test_busy_gpus_on_pcie_alone(folder):
+def test_busy_gpus_and_pcie_links_are_reported(folder):
     matrix = topology(4, lambda a, b: "PIX" if a // 2 == b // 2 else "SYS")
     install_smi(folder, listing(4, used=30000), matrix)
     busy, slow = card_findings(read_cards())
@@ -67,7 +67,7 @@ def test_busy_gpus_on_pcie_alone(folder):
     assert "4 of them across NUMA nodes" in slow.message
 
 
-def test_an_old_driver_s_topology_and_one_with_no_affinity():
+def test_topologies_from_an_old_driver_and_without_affinity_are_read():
     old = (
         "\tGPU0\tGPU1\tmlx4_0\tCPU Affinity\nGPU0\t X \tPHB\tPHB\t0-1,8\nmlx4_0\tPHB\tPHB\t X \t\n"
     )
@@ -105,7 +105,7 @@ def test_each_bad_binding_has_its_one_finding(folder, ranks, mode, expected):
     assert all(f"{each.severity} {each.message}".startswith(expected) for each in found)
 
 
-def test_nodes_that_differ_are_found_and_like_findings_are_merged():
+def test_nodes_that_differ_are_found_and_equal_findings_are_merged():
     common = Finding("note", "binding", "alike", "none")
 
     def rank(name, jax, device):
@@ -134,30 +134,38 @@ def test_memory_limits_are_inherited_in_both_versions_of_cgroups(tmp_path):
     assert list(memory_limits(tmp_path)) == [1000, 2000]
 
 
-def test_a_wrong_mpirun_that_hides_the_right_one(tmp_path, monkeypatch):
+def test_a_wrong_mpirun_that_hides_the_right_one_is_reported(tmp_path, monkeypatch):
     wrong = script(tmp_path / "a/mpirun", "echo 'mpirun (Open MPI) 4.1.6'")
     script(tmp_path / "a/mpiexec", "echo 'mpiexec (OpenRTE) 4.1.6'")
     right = script(tmp_path / "b/mpirun", "echo 'HYDRA build details:'")
     monkeypatch.setenv("PATH", f"{tmp_path / 'a'}{os.pathsep}{tmp_path / 'b'}")
-    found = launchers.find_launchers()
+    found = mpi.find_launchers()
     assert [(each.path, each.family) for each in found] == [(wrong, "Open MPI"), (right, "MPICH")]
-    finding = launchers.failed_trial("MPICH 5.0.2", found, "")
+    finding = mpi.failed_trial("MPICH 5.0.2", found, "")
     assert "does not match" in finding.message
     assert right in finding.remedy
 
 
-def test_a_launcher_whose_ranks_do_not_meet_fails_its_trial(tmp_path):
+def test_a_launcher_whose_ranks_do_not_connect_fails_its_trial(tmp_path):
     path = script(tmp_path / "mpirun", 'shift 4; "$@"; exit 0')
-    with pytest.raises(launchers.TrialFailed, match="believes that it is alone"):
-        launchers.try_launcher(launchers.Launcher(path, None))
+    with pytest.raises(mpi.TrialFailed, match="did not find each other"):
+        mpi.try_launcher(mpi.Launcher(path, None))
 
 
-def test_a_launcher_that_hangs_is_ended(tmp_path):
-    path = script(tmp_path / "mpirun", 'echo $$ > "$0.pid"; exec sleep 600')
-    with pytest.raises(launchers.TrialFailed, match="did not finish"):
-        launchers.try_launcher(launchers.Launcher(path, None), patience=0.5)
-    with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "mpirun.pid").read_text()), 0)
+def test_a_launcher_that_hangs_is_ended(tmp_path, monkeypatch):
+    started = []
+
+    class Recorded(subprocess.Popen):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            started.append(self)
+
+    monkeypatch.setattr(subprocess, "Popen", Recorded)
+    path = script(tmp_path / "mpirun", "exec sleep 600")
+    with pytest.raises(mpi.TrialFailed, match="did not finish"):
+        mpi.try_launcher(mpi.Launcher(path, None), timeout=0.05)
+    [launcher] = started
+    assert launcher.wait(60) < 0  # ended by a signal
 
 
 @pytest.mark.parametrize(("capability", "warnings"), [("9.0", 1), ("8.0", 0)])

@@ -97,7 +97,7 @@ def test_gpus_that_are_asked_for_are_demanded_unless_the_user_chose(slurm):
         ("nodes=2", "write site.nodes=2"),
         ("site.time=90", "hours:minutes:seconds"),
         ("site.time=4:00", "hours:minutes:seconds"),
-        ("site.warning=3600", "leaves none to work"),
+        ("site.warning=3600", "leaves no time to work"),
         ("site.gres=GPU:4", "should be like gpu"),
         ("site.gres=gpu:a:1,gpu:b:1", "one kind"),
         ("site.memory=64", "a unit"),
@@ -131,7 +131,7 @@ def test_a_mistake_in_a_profile_is_named_with_its_line(slurm):
     assert "site.yaml:2: nodes" in slurm("--site", "site.yaml")[2]
 
 
-def test_a_profile_is_no_configuration(slurm):
+def test_a_profile_is_refused_as_a_configuration(slurm):
     Path("site.yaml").write_text("nodes: 2\n")
     status, _, errors = slurm(conf=Path("site.yaml").absolute())
     assert (status, "this with --site" in errors) == (2, True)
@@ -156,7 +156,7 @@ def test_trials_that_make_their_own_shots_have_no_store_to_stage(slurm):
     assert "data.dt: is swept" in errors
 
 
-def test_a_store_in_memory_has_to_leave_some(slurm, inputs):
+def test_a_store_staged_in_memory_must_be_smaller_than_the_jobs_memory(slurm, inputs):
     large = Path(shutil.copy(inputs / "shots.h5", "large.h5"))
     with large.open("ab") as file:
         file.truncate(2**21)
@@ -174,7 +174,15 @@ def test_only_an_unedited_script_is_replaced(slurm):
     assert script.read_text() == edited
 
 
-def test_submitting_says_what_sbatch_said(slurm, tmp_path, monkeypatch):
+def test_a_file_or_link_of_the_users_is_not_replaced(slurm):
+    Path("mine.sh").write_text("#!/bin/bash\n")
+    Path("link.sh").symlink_to("elsewhere.sh")
+    assert slurm("--out", "mine.sh")[0] == slurm("--out", "link.sh")[0] == 2
+    assert Path("mine.sh").read_text() == "#!/bin/bash\n"
+    assert Path("link.sh").is_symlink()
+
+
+def test_submitting_reports_the_answer_of_sbatch(slurm, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "login node" in slurm("--submit")[2]
     program(tmp_path / "sbatch", "echo 'invalid account' >&2; exit 1")

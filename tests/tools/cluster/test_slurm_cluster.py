@@ -11,7 +11,7 @@ from tests.tools.cluster.slurm_cluster import NODES, private_cluster
 from tests.tools.cluster.slurm_fixtures import until, write_configurations
 from tests.tools.cluster.slurm_stand_ins import WORKER, program
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.privileged]
 
 TWO_RANKS = ("site.gres=gpu:fake:2", "site.constraint=fast", "training.device=cpu")
 TWO_NODES = ("site.nodes=2", "site.gpus_per_node=0")

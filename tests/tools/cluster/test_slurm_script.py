@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -36,8 +37,10 @@ def script(node, inputs):
     return make
 
 
-def started(node):
-    until((node.folder / "started").exists, 60)
+def started(node, job):
+    """Wait until the work has begun, and the script has gone on to wait for it."""
+    until((node.folder / "started").exists)
+    until(lambda: "State:\tS" in Path(f"/proc/{job.pid}/status").read_text())
 
 
 @pytest.mark.parametrize("stage", ["$TMPDIR", "null"])
@@ -58,7 +61,7 @@ def test_only_a_job_that_stopped_requeues(node, script, stage, status, calls):
 )
 def test_signals_reach_the_work_and_only_the_warning_requeues(node, script, sent, status, calls):
     with node.start(script(), ON_SIGNAL=status) as job:
-        started(node)
+        started(node, job)
         assert node.copies
         job.send_signal(sent)
         assert job.wait(60) == status
@@ -67,8 +70,8 @@ def test_signals_reach_the_work_and_only_the_warning_requeues(node, script, sent
 
 
 def test_work_that_does_not_stop_is_killed_in_time_to_requeue(node, script):
-    with node.start(script("site.warning=1"), DEAF=1) as job:
-        started(node)
+    with node.start(script("site.warning=1"), IGNORE_SIGNALS=1) as job:
+        started(node, job)
         job.send_signal(signal.SIGUSR1)
         assert job.wait(60) == 137
         assert (node.calls, node.copies) == ([REQUEUE], [])
@@ -77,7 +80,7 @@ def test_work_that_does_not_stop_is_killed_in_time_to_requeue(node, script):
 def test_a_warning_in_the_middle_of_the_copy_requeues(node, script):
     program(node.bin / "dd", "touch started; exec sleep 600")
     with node.start(script()) as job:
-        started(node)
+        started(node, job)
         job.send_signal(signal.SIGUSR1)
         assert job.wait(60) == 75
         assert (node.calls, node.copies) == ([REQUEUE], [])
@@ -92,7 +95,7 @@ def test_a_warning_in_the_middle_of_the_copy_requeues(node, script):
         ({"SLURM_RESTART_COUNT": 2}, []),
     ],
 )
-def test_requeueing_heeds_slurm_and_the_cap(node, script, variables, calls):
+def test_requeueing_obeys_the_jobs_state_and_the_limit_on_restarts(node, script, variables, calls):
     assert node.run(script("site.restarts=2"), STATUS=75, **variables) == 75
     assert node.calls == calls
 
@@ -123,13 +126,13 @@ def test_without_room_the_store_is_read_where_it_is(node, script, capfd, name, t
 
 def test_a_job_clears_away_a_killed_jobs_copy_but_not_a_live_ones(node, script):
     with node.start(script(), SLURM_JOB_ID=8) as other:
-        started(node)
+        started(node, other)
         theirs = node.copies
         assert node.run(script()) == 0
         assert node.copies == theirs
         os.killpg(other.pid, signal.SIGKILL)
     assert node.copies == theirs != []
-    until(lambda: node.run(script()) == 0 and not node.copies, 10)
+    until(lambda: node.run(script()) == 0 and not node.copies)
 
 
 @pytest.mark.parametrize("failing", ["site.modules=[a, absent]", "site.setup=false"])

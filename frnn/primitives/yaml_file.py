@@ -18,6 +18,13 @@ MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**21, 32, 200_000
 Key = tuple[str, ...]
 
 
+class Unquoted(str):
+    """Text that was written without quotes, and so may stand for a number or a truth value."""
+
+
+yaml.SafeDumper.add_representer(Unquoted, yaml.SafeDumper.represent_str)
+
+
 @dataclass
 class Document:
     """Nested dicts, lists, strings and None, and where each key was written."""
@@ -76,7 +83,10 @@ class _Reader:
             return [self.convert(item, key, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, key, depth)
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        quoted = isinstance(node, yaml.ScalarNode) and node.style
+        return node.value if quoted else Unquoted(node.value)
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

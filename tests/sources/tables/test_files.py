@@ -116,6 +116,7 @@ REFUSED = {
     "no header": BODY,
     "header and no rows": HEADER,
     "binary": bytes(range(256)),
+    "is binary or damaged": CLEAN.replace("NaN", "NaN\0"),
     "spreadsheet": b"PK\x03\x04" + bytes(40),
     "damaged gzip": SAVED["gzip"][:-12],
     "damaged Parquet": PARQUET[:-20],

@@ -68,7 +68,7 @@ def _recipe_signals() -> dict[str, tuple[str, ...]]:
 
 
 def _follow(outcomes: Iterable[Outcome], total: int) -> list[Outcome]:
-    """On a terminal a bar, above which only the remarkable is printed; elsewhere a line a shot."""
+    """Show progress: on a terminal a bar and any remarks, and elsewhere a line for each shot."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -88,7 +88,7 @@ def _follow(outcomes: Iterable[Outcome], total: int) -> list[Outcome]:
 
 
 def _next_command(out: Path, wanted: Wanted, known: Mapping[str, object]) -> str:
-    """With the recipe where it covers what some shot has; labelling needs the current."""
+    """The command to run next. It names the recipe if that covers the signals, ip among them."""
     chosen = [
         name.casefold()
         for name, places in wanted.items()

@@ -185,7 +185,7 @@ def _divide(
 
 
 def _newest_first(shots: Sequence[Entry]) -> list[list[Entry]]:
-    """Whole days where all shots have a date; otherwise shot numbers stand for time."""
+    """Group shots by day, newest first. Unless all have a date, shot numbers stand for time."""
     if not all(shot.date for shot in shots):
         return [[shot] for shot in reversed(shots)]
     days = defaultdict(list)

@@ -72,7 +72,7 @@ def decode(data: bytes) -> str:
     The candidates are kept few, because statistics fail on short tables: given the choice, the
     detector takes the UTF-8 of a Greek letter for two letters of Windows-1252.
     """
-    unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in data[:2] else ["utf_8"]
+    unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in data[:4] else ["utf_8"]
     candidates = ["utf_16", "utf_32", *unmarked]  # the first two need a byte-order mark
     match = from_bytes(data, cp_isolation=candidates, threshold=math.inf).best()
     text = str(match) if match else data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")

@@ -11,7 +11,7 @@ _FORMULA = re.compile(r"^(?=['=+\-@\t\r])")
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Parquet or CSV by suffix. In CSV, text that a spreadsheet would run gets a leading quote."""
+    """Write Parquet or CSV by suffix. In CSV, text that a spreadsheet would run gets a quote."""
     with atomic(path) as scratch:
         if path.suffix == ".parquet":
             table.to_parquet(scratch, index=False)

@@ -1,4 +1,4 @@
-"""Readers: shots in whatever format they were saved, recognised by content."""
+"""Readers of shots, one for each format. `recognise.py` picks the reader by a source's content."""
 
 from frnn.sources.recognise import labelled, open_memory, open_source
 from frnn.sources.source import Columns, ReadOptions, Source

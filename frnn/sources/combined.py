@@ -20,7 +20,7 @@ _MAX_NOTES = 12
 
 class Combined:
     def __init__(self, format: str, parts: Mapping[str, Source], notes: Sequence[str] = ()) -> None:
-        """`parts` by what messages call them."""
+        """The keys of `parts` are the names that messages give them."""
         self.format, self._parts = format, parts
         machines = sorted({shot.machine for part in parts.values() for shot in part.shots})
         spelling = {bare(machine): machine for machine in reversed(machines)}
@@ -65,7 +65,7 @@ def _overlap(pieces: Iterable[RawShot]) -> bool:
 
 
 def join(shot: ShotId, pieces: Mapping[str, RawShot]) -> RawShot:
-    """One shot from its pieces, which are keyed by what messages call them."""
+    """Join the pieces of one shot. Their keys are the names that messages give them."""
     labels = [(name, piece.label) for name, piece in pieces.items() if piece.label]
     for name, label in labels[1:]:
         if not agree(labels[0][1], label, LABEL_ROUNDING):
@@ -99,7 +99,7 @@ def _join_series(shot: ShotId, name: str, parts: Mapping[str, Series]) -> Series
 
 
 def _distinct_notes(parts: Mapping[str, Source]) -> list[str]:
-    """Each once, saying where unless it is true of every part."""
+    """The parts' notes, each once. A note that is not true of all parts names its part."""
     places = defaultdict(list)
     for name, part in parts.items():
         for note in part.notes:

@@ -1,4 +1,4 @@
-"""Finding a folder's files, numbering shots by file name, and reading one signal's file."""
+"""Listing a folder, finding shot numbers in names, and checking the times in signals' files."""
 
 import os
 import re
@@ -23,9 +23,9 @@ from frnn.sources.tables.table import first
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
 _DOCUMENTS = (
-    *(".md", ".rst", ".pdf", ".html", ".png", ".jpg", ".jpeg", ".svg", ".log"),
-    *(".yaml", ".yml", ".json", ".toml", ".py", ".ipynb", ".m", ".sh", ".bak", ".crc"),
-)
+    ".md", ".rst", ".pdf", ".html", ".png", ".jpg", ".jpeg", ".svg", ".log",
+    ".yaml", ".yml", ".json", ".toml", ".py", ".ipynb", ".m", ".sh", ".bak", ".crc",
+)  # fmt: skip
 
 
 class Listing(NamedTuple):
@@ -49,7 +49,7 @@ def listing(folder: Path) -> Listing:
 
 
 def data_files(names: list[str]) -> list[str]:
-    """Without the notes, plots and scripts that people keep beside their data."""
+    """The names, without the notes, plots and scripts that people keep beside their data."""
     return [
         name
         for name in names
@@ -69,7 +69,7 @@ def has_number(name: str) -> bool:
 
 
 def shot_numbers(folder: Path, names: Sequence[str]) -> dict[str, int]:
-    """By name. Of several numbers in one, it is the only one that other names do not all share."""
+    """Each name's shot. Of several numbers in a name, it is the one that not all names share."""
     candidates = {name: _candidates(name) for name in names}
     common = set.intersection(*candidates.values()) if len(names) > 1 else set()
     numbers = {}
@@ -89,7 +89,7 @@ def _candidates(name: str) -> set[int]:
 
 
 def read_times(path: Path, matrix: Matrix, unit: str | None, column: int = 0) -> np.ndarray:
-    """(rows,) the times in a column."""
+    """The (rows,) times in a column, in seconds."""
     time = matrix.values[:, column] / PER_SECOND[unit or "s"]
     if not np.isfinite(time).all():
         line = matrix.lines[first(~np.isfinite(time))]
@@ -98,7 +98,7 @@ def read_times(path: Path, matrix: Matrix, unit: str | None, column: int = 0) ->
 
 
 def in_order(series: Series) -> Series:
-    """Sorted by time. Samples at one time are merged by the rule for a table's repeated rows."""
+    """Sort a series by time. Samples at one time are merged as a table's repeated rows are."""
     time, coordinates = series.time, series.coordinates
     if (time[1:] > time[:-1]).all():
         return series
@@ -112,8 +112,8 @@ def in_order(series: Series) -> Series:
 def check_times(times: Mapping[Path, np.ndarray], declared: str | None) -> None:
     """Refuse one shot's files if their times are probably not in the unit taken.
 
-    One signal may well be slow, so only the finest step of the shot raises suspicion. Steps
-    and times are taken halfway through, where a stray time does not reach.
+    One signal may well be slow, so only the finest step of the shot raises suspicion. Steps and
+    times are taken from the middle of each signal, so that a stray time does not count.
     """
     times = {path: time for path, time in times.items() if len(time) > 2}
     if declared == "s" or not times:

@@ -60,7 +60,7 @@ class ShotFolders:
     def _files(
         self, folder: Path, shot: ShotId, wanted: Container[str] | None
     ) -> dict[Header, Path]:
-        """`ip.txt`, `30421_ip.dat` and `ip [kA].csv` all hold ip."""
+        """Each wanted signal's file. `ip.txt`, `30421_ip.dat` and `ip [kA].csv` all hold ip."""
         number = re.compile(rf"^0*{shot.number}[-_ .]+|[-_ .]+0*{shot.number}$")
         files: dict[str, tuple[Header, Path]] = {}
         for name in data_files(listing(folder).files):
@@ -97,7 +97,7 @@ class ShotFolders:
 
 
 def open_shot_folders(root: Path, options: ReadOptions) -> ShotFolders | None:
-    """None without numbered folders, or if they are a few strays among numbered files."""
+    """Gives None if there are no numbered folders, or only a few among many numbered files."""
     folders, files = listing(root)
     numbered = list(filter(has_number, folders))
     if not numbered or len(numbered) < sum(map(has_number, data_files(files))) // 2:
@@ -119,7 +119,7 @@ _FILES_TRIED = 8
 
 
 class ShotTables:
-    """The file's name gives the shot. A shot column, if there is one, must agree."""
+    """A folder with a table for each shot. A shot column must agree with the file's name."""
 
     format = "table for each shot"
     per_shot = True
@@ -171,7 +171,7 @@ def open_table_folder(root: Path, options: ReadOptions) -> Source | None:
 
 
 def open_lone_table(path: Path, options: ReadOptions) -> Source:
-    """A long table, or one shot's, named for it as it would be in a folder of such."""
+    """Open a long table, or a table of one shot whose number is in the file's name."""
     table = load_table(path, options.decimal)
     unnumbered = not find_column(table.headers, options.columns.shot)
     if unnumbered and has_number(path.name) and _is_monotonic(table, options):
@@ -196,7 +196,7 @@ def _example(root: Path, names: Sequence[str], options: ReadOptions) -> tuple[Ta
 
 
 def _is_one_shot(table: Table, name: str, options: ReadOptions) -> bool:
-    """Whether the name alone identifies the table's shot, as it must if files are to wait."""
+    """Whether the file's name identifies its shot, so that it need not be read in advance."""
     if find_column(table.headers, options.columns.machine):
         return False
     header = find_column(table.headers, options.columns.shot)
@@ -229,7 +229,7 @@ def _one_shot(table: Table, number: int, options: ReadOptions) -> LongTable:
 
 
 def _long_tables(root: Path, names: Sequence[str], options: ReadOptions) -> Source:
-    """A table without shots and times, such as a label list, is passed over."""
+    """Read all tables at once. One without times, such as a label list, is passed over."""
     parts: dict[str, Source] = {}
     others: dict[str, Table] = {}
     problems = []

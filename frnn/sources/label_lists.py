@@ -36,9 +36,9 @@ from frnn.sources.tables.values import is_text, numbers
 
 SHOT_NAMES = ("shot", "shot_id", "shot_number", "shot_no", "pulse", "discharge")
 TIME_NAMES = (
-    *("t_disrupt", "t_disruption", "t_dis", "t_d", "time_disrupt", "time_of_disruption"),
-    *("disrupt_time", "disruption_time", "down_time"),
-)
+    "t_disrupt", "t_disruption", "t_dis", "t_d", "time_disrupt", "time_of_disruption",
+    "disrupt_time", "disruption_time", "down_time",
+)  # fmt: skip
 FLAG_NAMES = ("disruptive", "disrupted", "is_disrupt", "is_disruptive", "is_disrupted")
 FLAG_WORDS = {
     **dict.fromkeys(("yes", "y", "true", "1", "disruptive"), 1.0),
@@ -58,7 +58,7 @@ class Row(NamedTuple):
 class ShotList(NamedTuple):
     path: Path
     rows: list[Row]
-    """Of the shots whose end the list tells."""
+    """Only the rows that give a label."""
     notes: list[str]
 
 
@@ -120,12 +120,12 @@ def _layout(lines: list[str], columns: Columns) -> Layout:
 
 
 def _with_unit(header: str) -> str:
-    """`t_disrupt_ms` is `t_disrupt [ms]`."""
+    """Rewrite a unit that is a suffix: `t_disrupt_ms` becomes `t_disrupt [ms]`."""
     return _UNIT_SUFFIX.sub(r" [\1]", header)
 
 
 def _time_names(columns: Columns) -> tuple[str, ...]:
-    """The default label column counts down, so it is no time of disruption."""
+    """The names of a column of disruption times. The default label is a countdown, and not one."""
     return TIME_NAMES if columns.label == Columns().label else (columns.label, *TIME_NAMES)
 
 
@@ -134,7 +134,7 @@ def _any_column(headers: Sequence[str], names: Iterable[str]) -> str | None:
 
 
 def _times(table: Table, options: ReadOptions) -> np.ndarray | None:
-    """(rows,) seconds, with negative marks left negative."""
+    """The (rows,) disruption times in seconds. Negative ones, which mark clean shots, are kept."""
     header = _any_column(table.headers, _time_names(options.columns))
     if header is None:
         return None
@@ -192,7 +192,7 @@ def _classes(
     table: Table, time: np.ndarray | None, flags: np.ndarray, headed: bool, options: ReadOptions
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Which rows are clean and which disruptive. The rest stay unlabelled."""
-    bare_list = time is None
+    no_times = time is None
     time = np.full(len(flags), np.nan) if time is None else time
     timed = np.isfinite(time) & (time >= 0) & (flags != 0)
     marked = np.isfinite(time) & (time < 0) & (flags != 1)
@@ -201,12 +201,12 @@ def _classes(
         raise table.error(first(against), "the shot is marked clean, and has a disruption time")
     clean = marked | (flags == 0)
     blank = ~np.isfinite(time) & np.isnan(flags)
-    # Where a list has another way to say clean, or is FRNN's, a blank says something else.
-    usual = "clean" if bare_list or (headed and not clean.any()) else "unlabelled"
+    # In FRNN's lists, and in any that marks clean shots in another way, a blank is not clean.
+    usual = "clean" if no_times or (headed and not clean.any()) else "unlabelled"
     meaning = options.no_disruption_time or usual
 
     notes = []
-    if blank.any() and not bare_list:
+    if blank.any() and not no_times:
         notes.append(
             f"{table.name} gives no disruption time for {counted(int(blank.sum()), 'shot')}, "
             f"taken as {meaning}; no_disruption_time decides."

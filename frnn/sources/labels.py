@@ -18,6 +18,8 @@ from frnn.sources.tree import catalogue
 
 
 class MachineMatcher:
+    """Decides which of a source's machines the rows of a label list belong to."""
+
     def __init__(self, shots: Sequence[ShotId]) -> None:
         self._numbers: dict[str, set[int]] = {}
         for shot in shots:
@@ -25,7 +27,7 @@ class MachineMatcher:
         self._by_key = {catalogue().key(machine): machine for machine in self._numbers}
 
     def is_foreign(self, path: Path) -> bool:
-        """Whether the list's name gives it to a machine that the source lacks."""
+        """Whether the list's name assigns it to a machine that the source lacks."""
         named = self._named_in(path)
         return named is not None and self._ours(named) is None
 
@@ -73,11 +75,11 @@ class MachineMatcher:
 
 
 _SAME_TIME = 1e-5
-"""Seconds: what float32 makes of a time late in a JET shot."""
+"""Two lists agree within so many seconds, which is float32's rounding late in a JET shot."""
 
 
 class ListLabelled:
-    """Labels are kept in arrays, in the order of the shots, so that it stays small."""
+    """A source with labels from lists. They are kept in arrays, for quick pickling."""
 
     def __init__(
         self,
@@ -144,7 +146,7 @@ def label_from_lists(source: Source, options: ReadOptions, found: Sequence[Path]
 def _gather(
     lists: Sequence[ShotList], matcher: MachineMatcher, held: Container[ShotId]
 ) -> tuple[dict[ShotId, tuple[Label, int]], dict[ShotId, Label]]:
-    """Labels of the shots that are held, each with the list that gave it, and of the rest."""
+    """The labels of the source's shots, each with its list's index, and those of absent shots."""
     rows: dict[ShotId, tuple[Row, int]] = {}
     absent = {}
     for origin, one in enumerate(lists):

@@ -28,7 +28,7 @@ FORMAT = "arrays"
 
 
 def open_arrays(data: Mapping[Any, Any] | np.ndarray, options: ReadOptions) -> Source:
-    """The arrays are neither changed nor referred to again."""
+    """Open a table of arrays, or a mapping of shots to such. The arrays are not changed or kept."""
     if not isinstance(data, Mapping) or not any(map(_is_table, data.values())):
         return open_columns(_columns(data, "the arrays"), options, "the arrays")
     parts = {}
@@ -48,7 +48,7 @@ def open_columns(
     format: str = FORMAT,
     coordinates: Mapping[str, np.ndarray] | None = None,
 ) -> LongTable:
-    """From arrays of (rows,) or (rows, channels), and single values that hold for every row."""
+    """Open arrays of (rows,) or (rows, channels), and single values that hold for every row."""
     check_limit(name, len(columns), MAX_COLUMNS, "columns")
     arrays = {header: _array(name, header, column) for header, column in columns.items()}
     lengths = {header: len(array) for header, array in arrays.items() if array.ndim}
@@ -104,7 +104,7 @@ def _array(name: str, header: str, column: Any) -> np.ndarray:
 def _with_countdown(
     name: str, arrays: dict[str, np.ndarray], time: str, options: ReadOptions
 ) -> dict[str, np.ndarray]:
-    """A disruption time is a label, never a signal. Negative or NaN, it marks a clean shot."""
+    """Replace a disruption time by a countdown. A negative time or NaN marks a clean shot."""
     header = next(filter(is_disruption_time, arrays), None)
     if header is None:
         return arrays

@@ -17,9 +17,9 @@ if TYPE_CHECKING:  # source.py imports the rule from here
     from frnn.sources.source import Source
 
 CURRENTS = (
-    *("ip", "summary/ip", "summary/plasma_current", "magnetics/ip"),
-    *("summary/global_quantities/ip", "plasma_current"),
-)
+    "ip", "summary/ip", "summary/plasma_current", "magnetics/ip",
+    "summary/global_quantities/ip", "plasma_current",
+)  # fmt: skip
 FLAT_TOP_QUENCH = "flat-top quench, by rule"
 RAMP_DOWN_QUENCH = "ramp-down quench, by rule"
 NO_QUENCH = "no hard quench, by rule"
@@ -41,7 +41,7 @@ class QuenchRule(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _a_switch_suffices(cls, given: Any, validate: ModelWrapValidatorHandler[Any]) -> Any:
+    def _accept_true_or_false(cls, given: Any, validate: ModelWrapValidatorHandler[Any]) -> Any:
         word = str(given).casefold()
         if word == "false":
             return None
@@ -54,13 +54,13 @@ class QuenchRule(Settings):
 class Ending(NamedTuple):
     label: Label
     end: float
-    """Of the flat top, in seconds."""
+    """The end of the flat top, in seconds."""
 
 
 def classify(current: Series, rule: QuenchRule) -> Ending | None:
-    """How a shot ended; None if it has no flat top, or its record stops too soon to tell.
+    """How a shot ended, or None if it has no flat top or its record stops too soon to tell.
 
-    Samples count by the time that they cover, so the rate and its changes do not matter.
+    Samples are weighted by the time that they cover, so the sampling rate does not matter.
     """
     values = current.values.reshape(len(current.time), -1)[:, 0].astype(np.float64)
     time, values = current.time[np.isfinite(values)], values[np.isfinite(values)]
@@ -79,7 +79,7 @@ def classify(current: Series, rule: QuenchRule) -> Ending | None:
         # The current often dips and then spikes; the quench starts from the spike.
         start = float(time[np.flatnonzero(share[: gone[0]] >= rule.flat)[-1]])
         return Ending(Label(start, FLAT_TOP_QUENCH), start)
-    # Clean needs proof: a sample a whole span later, or the last before the loss, with current.
+    # A shot is clean only if it still has current a whole span later, or just before the loss.
     alive = time[: gone[0]] if len(gone) else time
     if alive[-1] == end or (not len(gone) and (alive[-1] - end) * _ROUNDING < span):
         return None
@@ -91,7 +91,7 @@ def classify(current: Series, rule: QuenchRule) -> Ending | None:
 def _share_of_level(
     values: np.ndarray, covers: np.ndarray, span: float, rule: QuenchRule
 ) -> np.ndarray:
-    """The current over its flat level, so positive whichever way it runs; zero if there is none."""
+    """The current as a share of its flat level, positive in either direction; zero without one."""
     size = np.abs(values)
     # What is exceeded for less than a span is a spike or a glitch, and no measure of the peak.
     lasting = max(0.0, 1 - span / covers.sum())
@@ -104,7 +104,7 @@ def _share_of_level(
 
 
 def _last_flat(time: np.ndarray, high: np.ndarray, covers: np.ndarray, span: float) -> int | None:
-    """The last high sample after a span mostly high: the spike of a ramp-down quench is not."""
+    """The index of the last high sample after a mostly high span. That excludes a late spike."""
     since = np.searchsorted(time, time - span * _ROUNDING)
     spent = np.concatenate([[0], np.cumsum(covers * high)])
     flat = np.flatnonzero(high & (spent[:-1] - spent[since] > span * _ROUNDING / 2))
@@ -112,7 +112,7 @@ def _last_flat(time: np.ndarray, high: np.ndarray, covers: np.ndarray, span: flo
 
 
 def until(end: float, series: Mapping[str, Series]) -> dict[str, Series]:
-    """Each series up to and including the time `end`, if it had begun by then."""
+    """Cut each series after the time `end`, and drop those that had not begun by then."""
     cut = {}
     for name, whole in series.items():
         rows = slice(np.searchsorted(whole.time, end, side="right"))
@@ -126,11 +126,6 @@ def until(end: float, series: Mapping[str, Series]) -> dict[str, Series]:
     return cut
 
 
-def label_by_quench(source: Source, rule: QuenchRule) -> Source:
-    """`source`, with a label from the rule for each shot that has none of its own."""
-    return QuenchLabelled(source, rule)
-
-
 @dataclass(frozen=True)
 class _Either:
     first: Container[str]
@@ -141,6 +136,8 @@ class _Either:
 
 
 class QuenchLabelled:
+    """A source with a label from the rule for each shot that has none of its own."""
+
     def __init__(self, source: Source, rule: QuenchRule) -> None:
         self._source, self._rule = source, rule
         self._names = (rule.signal.casefold(),) if rule.signal else CURRENTS
@@ -165,7 +162,7 @@ class QuenchLabelled:
         }
         if raw.label is not None:
             return replace(raw, series=series)
-        # A reader may keep a fast current back unless it is named.
+        # Some readers leave out a fast signal unless it is asked for by name.
         current = self._current(self._source.read(shot, self._names) if wanted is None else raw)
         ending = classify(current, self._rule) if current else None
         if ending is None:

@@ -13,7 +13,7 @@ from frnn.sources.archives.recognise import open_archive
 from frnn.sources.folders import open_folder, open_lone_table
 from frnn.sources.labels import label_from_lists
 from frnn.sources.memory import open_arrays, open_dataset
-from frnn.sources.quench import label_by_quench
+from frnn.sources.quench import QuenchLabelled
 from frnn.sources.source import ReadOptions, Source
 from frnn.sources.tables.long_table import open_frame
 from frnn.sources.tree import open_tree
@@ -48,4 +48,4 @@ def open_memory(data: Any, options: ReadOptions) -> Source:
 def labelled(source: Source, options: ReadOptions, lists: Sequence[Path] = ()) -> Source:
     """Lists label first, and the quench rule labels whatever they leave."""
     source = label_from_lists(source, options, lists)
-    return label_by_quench(source, options.quench) if options.quench else source
+    return QuenchLabelled(source, options.quench) if options.quench else source

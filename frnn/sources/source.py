@@ -13,7 +13,7 @@ from frnn.sources.quench import QuenchRule
 
 
 class Columns(Settings):
-    """Names of a table's bookkeeping columns, matched whatever their case. None is an input."""
+    """Names of a table's bookkeeping columns, in any case. They are never signals."""
 
     shot: str = "shot"
     time: str = "time"
@@ -28,14 +28,14 @@ class ReadOptions(Settings):
     machine: str | None = None
     """Names the machine where the source does not."""
     time_unit: Literal["s", "ms", "us"] | None = None
-    """Of times and labels in the source. Undeclared means seconds, checked for plausibility."""
+    """The unit of the source's times and labels. None means seconds, checked for plausibility."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a text file, where its content leaves that ambiguous."""
     columns: Columns = Columns()
     labels: InputPaths = ()
     """Lists of shots with their disruption times, for sources that hold no labels."""
     no_disruption_time: Literal["clean", "unlabelled"] | None = None
-    """What a shot without one is, in a format that leaves this open."""
+    """What a shot without a disruption time is, in a format that leaves this open."""
     quench: QuenchRule | None = None
     """Label shots from their plasma current."""
     unreadable: Literal["refuse", "skip"] = "refuse"
@@ -52,7 +52,7 @@ class Source(Protocol):
     format: str
     """A few words for people, such as "CSV table"."""
     shots: Sequence[ShotId]
-    """Sorted, each once."""
+    """They are sorted, and each occurs once."""
     notes: Sequence[str]
     """What the reader set right or passed over, with counts, as sentences for the summary."""
 
@@ -78,10 +78,12 @@ class MemorySource:
 
 
 SHOT_DIGITS = 18
-"""The most that int64 always holds."""
+"""int64 holds any number of so many digits."""
 
 
 class ShotIndex(Sequence[ShotId]):
+    """Sorted shots in arrays, which are far quicker than a list to send to worker processes."""
+
     def __init__(self, shots: Iterable[ShotId]) -> None:
         ordered = sorted(set(shots))
         self._machines = sorted({shot.machine for shot in ordered})
@@ -105,6 +107,6 @@ class ShotIndex(Sequence[ShotId]):
 
 
 def position(shots: Sequence[ShotId], shot: ShotId) -> int | None:
-    """Where a shot stands among sorted ones, if it is there."""
+    """The index of a shot among sorted ones, or None if it is not there."""
     at = bisect_left(shots, shot)
     return at if at < len(shots) and shots[at] == shot else None

@@ -37,7 +37,7 @@ class Catalogue(Settings):
     unlike: tuple[str, ...]
 
     def key(self, machine: str) -> str:
-        """The same for every spelling of a machine's name, whether or not it is catalogued."""
+        """A key that all spellings of a machine's name share, whether or not it is catalogued."""
         for name, known in self.machines.items():
             if bare(machine) in map(bare, known.aliases):
                 return name
@@ -65,7 +65,7 @@ _MAX_DEPTH = 8
 
 
 def machine_folders(path: Path, machine: str | None) -> dict[str, Path]:
-    """By the machine's name. `path` is the root, `signal_data` or a machine's own folder."""
+    """Each machine's folder. `path` is the root, `signal_data` or a machine's own folder."""
     known = catalogue()
     if (path / SIGNAL_DATA).is_dir():
         path = path / SIGNAL_DATA
@@ -105,7 +105,7 @@ def shot_lists(machine: Path) -> list[Path]:
 
 
 def _named(path: Path) -> Path:
-    """Absolute, but with links kept: `signal_data` is often one, to a disk without the lists."""
+    """The absolute path with links kept, as `signal_data` often links to a disk without lists."""
     return Path(os.path.normpath(path.absolute()))
 
 
@@ -114,7 +114,7 @@ MISSING = -1.0
 
 class SignalFolder(NamedTuple):
     name: str
-    """The catalogue's, or else the path."""
+    """The name in the catalogue, or else the path."""
     path: str
     unit: str
     folder: Path
@@ -139,7 +139,7 @@ class SignalTree:
         self.shots: Sequence[ShotId] = ShotIndex(shots)
         self.notes: Sequence[str] = self._drop_unshared_units()
         self.lists = shot_lists(next(iter(machines.values()))) if shots else []
-        """Those that label the shots unless others are named."""
+        """The shot lists that label the shots, unless the user names others."""
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
         if shot not in self.shots:
@@ -157,7 +157,7 @@ class SignalTree:
         return RawShot(shot, None, found)
 
     def _read_file(self, path: Path, unit: str) -> Series | None:
-        """None for FRNN's mark of a signal that it could not download."""
+        """Gives None for a file of -1, which is FRNN's mark of a signal that it could not get."""
         matrix = read_matrix(path, self._decimal)
         rows, columns = matrix.values.shape
         if (matrix.values[:1] == MISSING).all() and (matrix.values == MISSING).all():
@@ -176,7 +176,7 @@ class SignalTree:
         return in_order(Series(time[: rows // 2], values, unit, coordinates))
 
     def _drop_unshared_units(self) -> list[str]:
-        """A unit is true of a signal only if every machine's values can be converted to it."""
+        """Keep a signal's unit only if it is known on every machine, and note the others."""
         everywhere = [signal for signals in self._signals.values() for signal in signals]
         doubtful = {signal.name for signal in everywhere if not signal.unit}
         doubtful |= set(catalogue().unlike) if len(self._signals) > 1 else set()
@@ -189,7 +189,7 @@ class SignalTree:
 
 
 def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
-    """None if the folder is no signal tree. `options.machine` picks one machine of several."""
+    """Gives None if the folder is no signal tree. `options.machine` picks one of several."""
     machines, key = machine_folders(path, options.machine), catalogue().key
     chosen = {name: at for name, at in machines.items() if key(name) == key(options.machine or "")}
     tree = SignalTree(chosen or machines, options)
@@ -200,7 +200,7 @@ def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
 
 
 def _name_signals(machine: str, folder: Path, paths: Iterable[str]) -> list[SignalFolder]:
-    """In the catalogue's order, then the rest. Older trees repeat the machine: d3d/d3d/efsli."""
+    """The signals in the catalogue's order, then the rest. Older trees have paths like d3d/d3d/."""
     known = catalogue().of(machine).signals
     names = {entry.path.casefold(): name for name, entry in known.items()}
     signals = []

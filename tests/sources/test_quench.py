@@ -12,9 +12,9 @@ from frnn.sources.quench import (
     FLAT_TOP_QUENCH,
     NO_QUENCH,
     RAMP_DOWN_QUENCH,
+    QuenchLabelled,
     QuenchRule,
     classify,
-    label_by_quench,
 )
 from frnn.sources.recognise import open_source
 from frnn.sources.source import MemorySource, ReadOptions
@@ -36,7 +36,7 @@ def current(ending, step=0.001, size=1e6, stop=0.9):
 
 
 def labelled(series, label=None, rule=RULE):
-    return label_by_quench(MemorySource([RawShot(SHOT, label, series)]), rule)
+    return QuenchLabelled(MemorySource([RawShot(SHOT, label, series)]), rule)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -116,7 +116,7 @@ def test_the_option_is_a_switch_or_a_section():
 
 def test_it_agrees_with_the_labels_of_the_real_mast_table(real_data):
     table = open_source(real_data / "mast/shots.parquet", ReadOptions())
-    ours = label_by_quench(
+    ours = QuenchLabelled(
         open_source(real_data / "mast/current_uncut.parquet", ReadOptions()), RULE
     )
     pairs = [(ours.read(shot, ()).label, table.read(shot, ()).label) for shot in table.shots]

@@ -24,7 +24,7 @@ class ArchiveFormat:
     shots: Callable[[Group, ReadOptions], list[ShotId]]
     read: Callable[[Group, ShotId, Container[str] | None, ReadOptions], RawShot]
     notes: Callable[[Group, ShotId, ReadOptions], list[str]]
-    """Taken from the first shot that can be read, to speak for the rest."""
+    """The notes of the first readable shot stand for all shots."""
 
 
 class Archive:
@@ -75,7 +75,7 @@ def number_in_name(path: Path) -> int:
 
 
 MAX_RATE = 25e3
-"""Hz. Taken unasked, faster signals would fill memory and drag the time step down with them."""
+"""In Hz. Faster signals are read only by name, as they fill memory and shorten the time step."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class StoredSignal:
         return bool(steps.any() and np.median(steps[steps > 0]) * MAX_RATE < 1)
 
     def load(self) -> Series:
-        """In order of time. Samples without a time are dropped; of repeats the last stands."""
+        """Read in order of time. Samples without one are dropped; of repeats the last is kept."""
         values = np.moveaxis(self.variable.values(), self.time_axis, 0)
         if self.time.shape != values.shape[:1]:
             raise ValueError(f"'{self.name}' has {len(values)} samples and {self.time.size} times")
@@ -112,7 +112,7 @@ def is_wanted(name: str, wanted: Container[str] | None) -> bool:
 
 
 def load(signals: Iterable[StoredSignal], wanted: Container[str] | None) -> dict[str, Series]:
-    """All of them if they were asked for by name; otherwise those that suit a first look."""
+    """Load all the signals if they were asked for by name, or else all but the fast and wide."""
     chosen = list(signals)
     if wanted is None and chosen:
         chosen = [one for one in chosen if not (one.only_if_named or one.fast)]
@@ -139,7 +139,7 @@ def passed_over(signals: Iterable[StoredSignal]) -> list[str]:
 
 
 def seconds(time: Variable, declared: str | None) -> np.ndarray:
-    """By the variable's own unit, else by the declared one."""
+    """Times in seconds, converted from the variable's own unit or else from the declared one."""
     unit = time.unit.casefold() or declared or "s"
     if unit not in PER_SECOND and not declared:
         raise ValueError(f"'{time.name}' is in '{time.unit}'; declare time_unit=s, ms or us")

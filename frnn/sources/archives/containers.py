@@ -19,7 +19,7 @@ import numpy as np
 from frnn.primitives.errors import InputError
 
 MAX_VALUES = 250_000_000
-"""In one variable: four minutes at 1 MHz. A small file can declare far more than memory holds."""
+"""The limit for one variable: four minutes at 1 MHz. A small file can declare far more."""
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ZARR_GROUP, _ZARR_ARRAY, _ZARR_NODE = ".zgroup", ".zarray", "zarr.json"
@@ -29,7 +29,7 @@ _DAMAGE = (OSError, RuntimeError, ValueError, KeyError, TypeError, EOFError)
 
 
 def text(value: Any) -> str:
-    """An attribute or a string variable, however it was stored; empty for None."""
+    """The text of an attribute or a string variable, however it was stored. It may be empty."""
     if isinstance(value, np.ndarray):
         value = value.flat[0] if value.size else None
     if value is None or isinstance(value, h5py.Empty):
@@ -63,7 +63,7 @@ class Variable:
         return np.asarray(self._array[...]) if size else np.empty(self.shape)
 
     def values(self) -> np.ndarray:
-        """Floats, unpacked, with NaN for fill values. float32 stays so."""
+        """The values as floats, scaled as the attributes say, with NaN for fill values."""
         if not self.numeric:
             raise ValueError(f"'{self.name}' does not hold numbers")
         stored = self.stored()
@@ -134,7 +134,7 @@ class Hdf5Group:
 
 
 class ZarrGroup:
-    """Goes by the folders that are there: consolidated metadata may list arrays left out."""
+    """Lists the folders that exist, as consolidated metadata may name arrays that were left out."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -62,7 +62,7 @@ def is_table(group: Group) -> bool:
 def open_dataset(
     group: Group, options: ReadOptions, wanted: Container[str] | None = None
 ) -> Source:
-    """Of its signals only the `wanted` are read."""
+    """Open a group that is a long table. Of its signals only the `wanted` ones are read."""
     clock = group.variable("time")
     assert clock is not None
     bookkeeping = {name.casefold() for name in options.columns.model_dump().values()}
@@ -122,7 +122,7 @@ def _row_axis(variable: Variable, clock: Variable) -> int:
 
 
 def _column(variable: Variable, clock: Variable, bookkeeping: bool) -> Any:
-    """Numbers, text or a list for each row; None for what does not run along the rows."""
+    """Numbers, text or a list for each row, or None for a variable that is not along the rows."""
     if variable.shape == () and bookkeeping:
         value = variable.stored().item() if variable.numeric else text(variable.stored())
         return np.full(clock.shape, value)

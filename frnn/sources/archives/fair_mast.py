@@ -22,10 +22,10 @@ from frnn.sources.archives.containers import Group
 from frnn.sources.source import ReadOptions
 
 GROUPS = (
-    *("summary", "equilibrium", "magnetics", "pulse_schedule", "thomson_scattering"),
-    *("charge_exchange", "gas_injection", "interferometer", "pf_active", "pf_passive"),
-    *("soft_x_rays", "spectrometer_visible"),
-)
+    "summary", "equilibrium", "magnetics", "pulse_schedule", "thomson_scattering",
+    "charge_exchange", "gas_injection", "interferometer", "pf_active", "pf_passive",
+    "soft_x_rays", "spectrometer_visible",
+)  # fmt: skip
 """Any one of these marks the format; all groups are read."""
 RADIAL = ("major_radius", "profile_r", "psi_norm")
 """Other axes count probes or points of an outline, and their length changes between shots."""
@@ -45,11 +45,10 @@ def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: Read
 
 
 def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
-    unlabelled = "FAIR-MAST has no disruption labels: give `labels`, or set quench=true."
-    return [
-        *([] if options.labels or options.quench else [unlabelled]),
-        *passed_over(_signals(root, None, options)),
-    ]
+    found = passed_over(_signals(root, None, options))
+    if options.labels or options.quench:
+        return found
+    return ["FAIR-MAST has no disruption labels: give `labels`, or set quench=true.", *found]
 
 
 def _is_time(dimension: str) -> bool:

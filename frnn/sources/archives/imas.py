@@ -23,7 +23,7 @@ from frnn.sources.archives.containers import Group, Variable, text
 from frnn.sources.source import ReadOptions
 
 STRUCTURES = ("summary", "core_profiles")
-# Bookkeeping, error bars, axes, and the description of the disruption, which is the answer.
+# Bookkeeping, error bars, axes, and the description of the disruption, which would leak the label.
 _NOT_SIGNALS = re.compile(
     r"^(ids_properties|code|disruption|profiles_1d\.grid)\.|(^|\.)time(_width)?$|_error_|:"
 )
@@ -76,7 +76,7 @@ def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
 
 
 def _structure(root: Group, name: str) -> Group | None:
-    """Its lowest occurrence."""
+    """The lowest occurrence of a structure, if the file has any."""
     occurrences = root.group(name)
     if occurrences is None:
         return None
@@ -84,7 +84,7 @@ def _structure(root: Group, name: str) -> Group | None:
 
 
 def _identity(root: Group, name: str) -> Variable | None:
-    """Dictionary 4.1 keeps these in `summary`; earlier ones in `dataset_description`."""
+    """A variable from `summary` (dictionary 4.1) or `dataset_description` (earlier ones)."""
     places = {"summary": [name], "dataset_description": [name, f"data_entry.{name}"]}
     for structure, paths in places.items():
         group = _structure(root, structure)

@@ -63,7 +63,7 @@ def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
 
 
 def _meta(root: Group, name: str) -> float:
-    """NaN for a label that is absent, as when it lives in the companion database."""
+    """A label's value, or NaN if it is absent, as when it is kept in the companion database."""
     meta = root.group("meta")
     label = meta.variable(name) if meta else None
     if label is None:
@@ -96,7 +96,7 @@ def _signals(
 
 
 def _times(tag: Variable, per_second: float) -> np.ndarray | None:
-    """None without a positive rate: the exporter writes 0 for a signal that it failed to get."""
+    """A tag's times in seconds, or None for the rate 0 that marks a signal that is missing."""
     if "Dim" in tag.attrs:
         return np.ravel(tag.attrs["Dim"]).astype(np.float64) / per_second
     rate = np.asarray(tag.attrs.get("SampleRate", 0), np.float64).item()

@@ -30,7 +30,7 @@ def open_archive(path: Path, options: ReadOptions) -> Source | None:
 
 
 def format_of(path: Path) -> ArchiveFormat | None:
-    """Raises InputError for an HDF5 file too damaged to tell."""
+    """The format of a file or Zarr store. An HDF5 file too damaged to tell raises InputError."""
     if not _is_container(path):
         return None
     with open_root(path) as root:
@@ -98,7 +98,7 @@ def _recognise(root: Group) -> ArchiveFormat | None:
 
 
 def _walk(folder: Path, within: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Files and Zarr stores, nearest first. Hidden ones, such as half a download, are not shots."""
+    """Files and Zarr stores, nearest first. Hidden ones, such as half a download, are skipped."""
     real = folder.resolve()
     if real in within or len(within) > _MAX_DEPTH:
         return
@@ -126,7 +126,7 @@ def _first_recognised(folder: Path) -> tuple[Path, ArchiveFormat] | None:
 
 
 def _shots_in(path: Path, format: ArchiveFormat, options: ReadOptions) -> list[ShotId]:
-    """Nothing for a file that is damaged or in none of the formats."""
+    """A file's shots. A file that is damaged or in none of the formats has none."""
     if not _is_container(path):
         return []
     try:

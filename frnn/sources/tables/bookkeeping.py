@@ -1,4 +1,4 @@
-"""The columns that say which shot and time a row belongs to, and rows that repeat them."""
+"""The columns that give a row's shot, machine, date, time and label, and the merging of repeats."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,15 +14,15 @@ from frnn.sources.tables.table import Header, Table, bare, first
 from frnn.sources.tables.values import floats, is_numeric, numbers
 
 DATE_FORMATS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"),
-    *("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
-)
+    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",
+    "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y",
+    "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y",
+)  # fmt: skip
 TIME_OF_DAY = r"[T ]\d{1,2}:\d\d.*"
 
 
 def shot_numbers(table: Table, header: str) -> np.ndarray:
-    """(rows,) int64, refused where they have lost digits, since shots would merge unseen."""
+    """(rows,) int64. Numbers that have lost digits are refused, as they would merge shots."""
     column = table[header]
     if pa.types.is_signed_integer(column.type) and not column.null_count:
         return column.to_numpy().astype(np.int64, copy=False)
@@ -51,7 +51,7 @@ def shot_numbers(table: Table, header: str) -> np.ndarray:
 def machine_names(
     table: Table, header: str | None, default: str | None
 ) -> tuple[np.ndarray, list[str]]:
-    """Sorted names, one for each machine however spelt, and each row's index into them."""
+    """Each row's index into the machines' names, and those names: sorted, in one spelling each."""
     if header is None or table[header].null_count == len(table.places):
         return np.zeros(len(table.places), np.int32), [default or UNNAMED_MACHINE]
     text = _text(table, header)
@@ -68,7 +68,7 @@ def machine_names(
 
 
 def dates(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
-    """(rows,) datetime64[D]; or None and a note, as only a split by date needs them."""
+    """(rows,) datetime64[D]. Unclear dates give None and a note, as only some splits need them."""
     codes, written = _encode(_text(table, header).fill_null(""))
     text = pd.Series(written, dtype=object).str.replace(TIME_OF_DAY, "", regex=True)
     given = (text != "").to_numpy()
@@ -90,7 +90,7 @@ def dates(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
 
 
 def _read_dates(text: pd.Series, format: str) -> np.ndarray:
-    """NaT where the format does not fit, or fits by chance, as 150811 does the year 1508."""
+    """The dates in one format, with NaT where it does not fit or gives an implausible year."""
     dates = pd.to_datetime(text, format=format, errors="coerce")
     return dates.where(dates.dt.year.between(1950, 2200)).to_numpy().astype("datetime64[D]")
 
@@ -116,15 +116,15 @@ PER_SECOND = {
 }
 SUSPECT_STEP = 0.5
 SUSPECT_TIME = 100.0
-"""Seconds. A shot whose median step or median time reaches these may be in milliseconds."""
+"""A shot whose median step or median time reaches so many seconds may be in milliseconds."""
 UNIT_JUMP = 300.0
 """Shots that differ so many times over in both step and time are not in one unit."""
 LABEL_ROUNDING = 1e-3
-"""Seconds, beside float32's own rounding: text files often keep three decimals."""
+"""Labels may differ by so many seconds, because text files often keep three decimals."""
 
 
 def stated_unit(table: Table, header: str, declared: str | None) -> str | None:
-    """The unit that a column's type or header gives, else the declared one."""
+    """The unit of time that a column's type or header gives, or else the declared one."""
     if pa.types.is_duration(table[header].type):
         return "s"
     return header_unit(table.name, header, declared)
@@ -247,11 +247,11 @@ def _merge(table: Table, both: str, a: pa.ChunkedArray, b: pa.ChunkedArray) -> p
 
 
 def merge_rows(values: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One row for each run of rows that begins at `starts`, and which runs disagreed.
+    """Merge each run of rows that begins at `starts` into one, and say which runs disagreed.
 
-    A value beats a gap, and differing values give the midpoint of the least and the greatest.
-    Unlike the first, the last or the mean, that depends neither on the order of the rows nor on
-    how often one is repeated.
+    Gaps are ignored, and differing values give the midpoint of the least and the greatest. Unlike
+    the first, the last or the mean, that depends neither on the order of the rows nor on how often
+    one is repeated.
     """
     low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     differ = low < high

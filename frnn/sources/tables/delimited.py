@@ -71,7 +71,7 @@ def _matches(lines: pa.Array, pattern: str) -> np.ndarray:
 
 
 def _classify(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Which lines are not blank, and which are comments. Most begin with a digit: skip those."""
+    """Which lines are not blank, and which are comments. Lines that begin with a digit are rows."""
     _, offsets, text = lines.buffers()
     initial = np.frombuffer(text, np.uint8)[np.frombuffer(offsets, np.int64)[:-1]]
     unsure = (initial < ord("0")) | (initial > ord("9"))
@@ -83,7 +83,7 @@ def _classify(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
-    """Lines with their ends, sharing the text's memory, and the number of each."""
+    """The lines with their ends, which share the text's memory, and their line numbers."""
     offsets = np.concatenate([[0], _positions(text, "\n") + 1])
     starts_row = np.ones(len(offsets), bool)
     if b'"' in text and np.any(np.searchsorted(_positions(text, '"'), offsets) % 2):
@@ -140,7 +140,7 @@ def _split_cells(
 
 
 def _unpadded(rows: pa.Array, delimiter: str) -> pa.Array:
-    """Without the spaces that would mislead Arrow: runs between cells, and those before quotes."""
+    """The rows without spaces that would mislead Arrow: runs between cells, and before quotes."""
     if delimiter == WHITESPACE:
         space, nothing, end = (pa.scalar(text, rows.type) for text in (" ", "", "\n"))
         words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(rows))

@@ -22,12 +22,12 @@ SPACED_CELL = re.compile(r'"([^"]*)"|(\S+(?: ?[\[(][^\[\]()]{0,40}[\])])?)')
 class Layout:
     delimiter: str
     headers: list[str]
-    """Up to the last that is not blank; none if the table has no header."""
+    """The names up to the last that is not blank. It is empty if the table has no header."""
     header_line: int | None
     first_row: int
-    """Positions among the lines given."""
+    """This and `header_line` are indices into the lines that were examined."""
     width: int
-    """Cells in a row, which trailing delimiters can make more than the headers."""
+    """The cells in a row. With trailing delimiters there are more than there are headers."""
 
 
 class Line(NamedTuple):
@@ -38,7 +38,7 @@ class Line(NamedTuple):
 
 
 def find_layout(lines: list[str]) -> Layout:
-    """The reading under which the header best matches the rows, and most cells are numbers."""
+    """Choose the delimiter by which the header best matches the rows and most cells are numbers."""
     readings = [_reading(lines, delimiter) for delimiter in DELIMITERS]
     return max(readings, key=lambda reading: reading[0])[1]
 
@@ -89,10 +89,10 @@ def usual_width(rows: list[Line], preferred: int = 0) -> int:
 
 
 def _header_line(lines: list[Line], width: int) -> int | None:
-    """The line with most words for a row's width.
+    """The index of the line that has most words, counted up to a row's width.
 
-    Of equals the last is taken, as titles stand above the header; but a digit in the first cell
-    betrays a row with a mistyped number.
+    Of equals the last is taken, since titles stand above the header. A line with a digit in its
+    first cell is not taken, as it is probably a row with a mistyped number.
     """
     rows = [i for i, line in enumerate(lines) if not line.comment]
     if not rows:
@@ -125,7 +125,7 @@ def with_units(headers: list[str], cells: list[str]) -> list[str]:
 
 
 def find_numeric_layout(texts: list[str]) -> Layout:
-    """The rows begin at the first line that begins with a number.
+    """The layout of a file whose rows start at the first line that begins with a number.
 
     Without a header the columns are called 1, 2 and so on, and `header_line` is None.
     """
@@ -153,7 +153,7 @@ def find_numeric_layout(texts: list[str]) -> Layout:
 
 
 def _quality(lines: list[Line]) -> tuple[int, int]:
-    """Rows that split into numbers alone, then numbers. A space in one suggests that it is two."""
+    """Count the rows that split into numbers without spaces in them, and then all numbers."""
     rows = [line for line in lines if _is_row(line) and not line.words and _filled(line.cells) > 1]
     whole = sum(not any(" " in cell for cell in row.cells) for row in rows)
     return whole, sum(line.numbers for line in lines if not line.comment)
@@ -167,7 +167,7 @@ def _is_row(line: Line) -> bool:
 
 
 def _is_mistyped(line: Line, width: int) -> bool:
-    """A digit in the first cell betrays a row, which must be refused and not taken for a title."""
+    """A line with a digit in its first cell is a bad row, and must not be taken for a title."""
     fits = not line.comment and line.numbers > 0 and len(line.cells) == width
     return fits and any(map(str.isdigit, line.cells[0]))
 

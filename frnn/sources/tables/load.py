@@ -84,6 +84,7 @@ def read_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:
 def typed_table(
     name: str, format: str, headers: list[str], columns: list[pa.ChunkedArray], decimal: str | None
 ) -> Table:
+    """A table from columns that have types already. Text among them is parsed as in a CSV file."""
     if not columns:
         raise InputError(f"{name}: has no columns")
     headers = [header.strip() for header in headers]
@@ -137,6 +138,6 @@ def read_parquet(path: Path, decimal: str | None) -> Table:
 
 
 def _values(metadata: pq.FileMetaData) -> int:
-    """Counted from the footer, so that a small file cannot unpack into more than memory holds."""
+    """Count the values from the footer, so that a small file cannot unpack beyond the memory."""
     groups = (metadata.row_group(i) for i in range(metadata.num_row_groups))
     return sum(group.column(i).num_values for group in groups for i in range(group.num_columns))

@@ -57,7 +57,7 @@ class SortedRows(NamedTuple):
 
 
 class LongTable:
-    """Sorts the table once, so that reading a shot is taking a slice."""
+    """A source that sorts its table once, so that reading a shot takes only a slice."""
 
     def __init__(
         self,
@@ -173,7 +173,7 @@ def _unlabelled(table: Table, columns: Columns) -> str:
 
 
 def _dates(table: Table, columns: Columns, rows: SortedRows) -> tuple[dict[ShotId, str], list[str]]:
-    """Each shot's earliest, since a shot may run past midnight."""
+    """Each shot's earliest date, since a shot may run past midnight, and any notes."""
     header = find_column(table.headers, columns.date)
     days, notes = dates(table, header) if header else (None, [])
     if days is None:

@@ -1,4 +1,4 @@
-"""A file of numbers as one array: quickly if a program wrote it, else as any other table."""
+"""A file of numbers as one array. Plain files take a fast path, and others are read as tables."""
 
 import re
 from dataclasses import replace
@@ -23,7 +23,7 @@ class Matrix(NamedTuple):
     values: np.ndarray
     """(rows, columns) float64, NaN for a gap. Named columns of remarks are left out."""
     headers: list[str]
-    """Empty if the file has none."""
+    """This is empty if the file has no header."""
     lines: np.ndarray | range
     """The line that each row stands on."""
 
@@ -61,11 +61,11 @@ def _column(table: Table, may_be_remarks: bool) -> np.ndarray | None:
 
 
 def plain_numbers(data: bytes) -> np.ndarray | None:
-    """(rows, columns), if equal lines hold plain numbers with one space, tab or comma between.
+    """Parse lines of plain numbers with one space, tab or comma between, or else give None.
 
-    The bytes are handed to Arrow as they lie, as a column of strings in which every other one,
-    a delimiter, is null. That spares its CSV reader's copy and its cost for each column, and
-    the numbers are still rounded correctly.
+    The result is (rows, columns). Arrow gets the bytes uncopied, as a column of strings in which
+    every other one, a delimiter, is null. That avoids its CSV reader's copy and its cost for each
+    column, and the numbers are still rounded correctly.
     """
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")

@@ -34,7 +34,7 @@ class Table:
     """The file, as messages call it."""
     format: str
     headers: list[str]
-    """As written, less padding. They may repeat, and may be empty."""
+    """They are as written but for padding, so they may repeat and may be empty."""
     columns: list[pa.ChunkedArray]
     places: np.ndarray
     """(rows,) the line or row of the source that each row stands on."""
@@ -45,7 +45,7 @@ class Table:
 
     @cached_property
     def _by_header(self) -> dict[str, pa.ChunkedArray]:
-        """Of columns that share a header, the first."""
+        """Where columns share a header, the first is kept."""
         return dict(zip(reversed(self.headers), reversed(self.columns), strict=True))
 
     def with_column(self, header: str, value: int) -> "Table":
@@ -107,12 +107,12 @@ class Header(NamedTuple):
 
     @property
     def unnamed(self) -> bool:
-        """Blank, or what pandas calls an index that it saved without a name."""
+        """Whether the name is blank, or is what pandas calls an index that had no name."""
         return bool(UNNAMED.fullmatch(self.key))
 
 
 def bare(name: str) -> str:
-    """Letters and digits alone: `Time Until Disrupt` is `time_until_disrupt`, `C-Mod` is `cmod`."""
+    """A name's letters and digits in lower case, by which `C-Mod` and `cmod` compare equal."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(filter(str.isalnum, folded)) or folded
 

@@ -15,10 +15,10 @@ from frnn.primitives.formatting import counted
 from frnn.sources.tables.table import MAX_VALUES, Table, check_limit, first
 
 GAPS = (
-    *("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?"),
-    *("nan", "-nan", "+nan", "na", "n/a", "n.a.", "<na>", "nat", "null", "none", "missing", "\\n"),
-    *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#null!"),
-)
+    "", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?",
+    "nan", "-nan", "+nan", "na", "n/a", "n.a.", "<na>", "nat", "null", "none", "missing", "\\n",
+    "#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#null!",
+)  # fmt: skip
 GROUP_MARKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 OTHER_MARK = {".": ",", ",": "."}
 TRIAL_ROWS = 100
@@ -104,7 +104,7 @@ def _parse(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
 
 
 def _decimal_mark(table: Table, irregular: list[pa.ChunkedArray]) -> str:
-    """The mark that some number needs, as 0,5 does a comma. 1,234 alone could have either."""
+    """The decimal mark that some number proves, as 0,5 does. Alone, 1,234 could have either."""
     if not any(_matches(text, ",").any() and _mostly_numbers(text) for text in irregular):
         return "."
     needed, doubtful = set(), []
@@ -138,13 +138,13 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def floats(column: pa.ChunkedArray) -> np.ndarray:
-    """float32 stays so, to halve the memory of a large table."""
+    """The column as float64, except that float32 is kept, to halve the memory of a large table."""
     kind = pa.float32() if column.type == pa.float32() else pa.float64()
     return column.cast(kind, safe=False).to_numpy()
 
 
 def numbers(table: Table, header: str) -> np.ndarray:
-    """(rows,) from a column that must hold numbers."""
+    """The (rows,) values of a column that must hold numbers."""
     column = table[header]
     if is_text(column):
         raise _stray_word(table, header, numbers_and_words(column)[1])
@@ -154,7 +154,7 @@ def numbers(table: Table, header: str) -> np.ndarray:
 
 
 def signal(table: Table, header: str) -> np.ndarray | None:
-    """(rows,) or (rows, channels); None for a column of something other than numbers."""
+    """The (rows,) or (rows, channels) values of a column, or None if it does not hold numbers."""
     column = table[header]
     kind = column.type
     if is_numeric(kind):

@@ -44,7 +44,7 @@ class Outcome:
 
 
 def parse_shots(text: str) -> list[int]:
-    """From "30420-30422,30430", in which ranges include both ends."""
+    """Parse a list such as "30420-30422,30430", in which ranges include both ends."""
     shots: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", part)
@@ -68,7 +68,7 @@ def choose_signals(names: Sequence[str], known: Mapping[str, Sequence[str]]) -> 
 
 
 def check_address(url: str) -> str:
-    """The folder of stores, without a final slash."""
+    """The address of the folder of stores, without a final slash."""
     with suppress(ValueError):
         parts = urlsplit(url)
         plain = re.fullmatch(r"[!-~]+", url) and not (parts.query or parts.fragment)

@@ -34,7 +34,7 @@ class Array:
     documents: Documents
     dimensions: tuple[str, ...]
     chunks: tuple[str, ...]
-    """Their keys, relative to the array."""
+    """The chunks' keys, relative to the array."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,10 @@ class Catalogue:
 
 
 def read_catalogue(client: Client, url: str, groups: Iterable[str]) -> Catalogue:
-    """Raises Absent if there is no store. `groups` serves stores consolidated group by group."""
+    """Read a store's metadata, or raise Absent.
+
+    `groups` are those to look for if the store's metadata is consolidated group by group.
+    """
     errors: list[FetchError] = []
     for name in ("zarr.json", ".zmetadata", ".zgroup"):
         try:
@@ -115,7 +118,7 @@ def _format_3(url: str, root: Mapping[str, Any]) -> Catalogue:
 
 
 def _own(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Without a group's list of members, since only some of those will be fetched."""
+    """The metadata without a group's list of members, since only some of those are fetched."""
     return {key: value for key, value in document.items() if key != "consolidated_metadata"}
 
 
@@ -189,14 +192,14 @@ def copy_arrays(
 
 
 def _staging(store: Path, catalogue: Catalogue) -> Path:
-    """Named by the metadata, so that chunks of two releases of a shot are never mixed."""
+    """A hidden folder named by the metadata, so that two releases of a shot are never mixed."""
     described = json.dumps([catalogue.groups, catalogue.arrays], sort_keys=True)
     digest = hashlib.sha256(described.encode()).hexdigest()[:12]
     return store.parent / STAGING / f"{store.stem}-{digest}"
 
 
 def _chunk(client: Client, url: str, array: Array, key: str, staging: Path) -> int | None:
-    """Bytes downloaded, or None for a chunk that the server does not keep."""
+    """Download a chunk and give the bytes that took, or None if the server does not have it."""
     path = staging / array.path / key
     if path.exists():
         return 0
@@ -214,7 +217,7 @@ def _write(folder: Path, documents: Documents) -> None:
 
 
 def _check_unchanged(catalogue: Catalogue, arrays: Iterable[Array], store: Path) -> None:
-    """New signals must not be laid on the times of an earlier release."""
+    """Refuse a store from an earlier release, whose times may not suit the new signals."""
     nodes: Mapping[str, Documents] = {"": catalogue.groups[""]} | {
         array.path: array.documents for array in arrays
     }
@@ -236,7 +239,7 @@ def _holds(path: Path, document: object) -> bool:
 
 
 def _move_in(staging: Path, store: Path, paths: Iterable[str]) -> None:
-    """One rename for a new store. An old one gains whole groups and arrays, coordinates first."""
+    """Rename a new store into place. An old one gains whole groups and arrays, axes first."""
     for scratch in list(staging.rglob(".*.partial")):  # left by a kill
         scratch.unlink()
     for path in paths:

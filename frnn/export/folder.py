@@ -61,10 +61,11 @@ def write_export(folder: Path, files: Mapping[str, bytes]) -> None:
     digests = {name: _digest(content) for name, content in files.items()}
     owned = _owned(folder, digests)
     header, *others = files
+    for name in (*files, MANIFEST):
+        for leftover in folder.glob(f".{name}.{'[0-9a-f]' * 8}.partial"):
+            leftover.unlink()
     with contextlib.ExitStack() as moves:  # on leaving, it moves the files in reverse order
         for name, content in files.items():
-            for leftover in folder.glob(f".{name}.{'[0-9a-f]' * 8}.partial"):
-                leftover.unlink()
             moves.enter_context(atomic(folder / name)).write_bytes(content)
         _write_manifest(folder, sha256=owned, pending=digests)
         if others:

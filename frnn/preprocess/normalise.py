@@ -226,7 +226,7 @@ def unused_keys(settings: NormaliserSettings) -> list[str]:
     """The keys that are off their default, although the chosen type does not read them."""
     read = ("type", "clip", "mark_missing", *METHODS[settings.type].keys)
     changed = settings.model_dump(exclude_defaults=True)
-    return [f"normaliser.{key}" for key in changed if key not in read]
+    return [f"data.normaliser.{key}" for key in changed if key not in read]
 
 
 class Normaliser(Settings):

@@ -1,10 +1,14 @@
 """What the C promises beside its numbers, and what export does to a folder."""
 
+import errno
+import itertools
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -140,6 +144,75 @@ def test_only_an_unedited_export_is_replaced(tmp_path):
     (tmp_path / "export.json").write_text('{"version": 2}')
     with pytest.raises(InputError, match="upgrade frnn"):
         write_export(tmp_path, {"a.c": b"third"})
+
+
+def interrupted(folder, files, failing, monkeypatch):
+    """Export with a full disk at one write. Give the folders that this and a kill there leave."""
+    killed, calls = folder.with_name(f"{folder.name}-killed"), itertools.count()
+
+    def guarded(function):
+        def call(*arguments, **keys):
+            if next(calls) == failing:
+                shutil.copytree(folder, killed)
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return function(*arguments, **keys)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("touch", "write_bytes", "write_text", "replace"):
+            patch.setattr(Path, name, guarded(getattr(Path, name)))
+        patch.setattr(os, "fsync", guarded(lambda file: None))
+        try:
+            write_export(folder, files)
+        except (OSError, InputError):
+            return [folder, killed]
+    return []
+
+
+@pytest.mark.parametrize("make_files", [c_files, onnx_files])
+@pytest.mark.parametrize("first", [True, False])
+def test_an_interrupted_export_is_whole_or_says_why_not(make_files, first, tmp_path, monkeypatch):
+    new = make_files(STEP, EPISODES, "one")
+    old, later = ({name: text + end for name, text in new.items()} for end in (b"\n", b"\n\n"))
+    old, states = {} if first else old, set()
+
+    def content(folder):
+        return {name: (folder / name).read_bytes() for name in new if (folder / name).exists()}
+
+    for failing in itertools.count():
+        (folder := tmp_path / str(failing)).mkdir()
+        (folder / "main.c").write_text("mine")
+        if old:
+            write_export(folder, old)
+        if not (left := interrupted(folder, new, failing, monkeypatch)):
+            break
+        for folder in left:
+            found = content(folder)
+            states.add("old" if found == old else "new" if found == new else "mixed")
+            if found not in (old, new):
+                assert found["one.h"].startswith(b"#error")
+            if found.keys() == new.keys() and found not in (old, new) and "built" not in states:
+                states.add("built")
+                assert "was interrupted" in make(folder)[1]
+            write_export(folder, later)
+            assert content(folder) == later
+            assert {path.name for path in folder.iterdir()} == {*new, "export.json", "main.c"}
+    assert states == ({"old", "new", "mixed", "built"} if len(new) > 1 else {"old", "new"})
+
+
+def test_a_file_edited_after_an_interruption_is_kept(tmp_path, monkeypatch):
+    folder = tmp_path / "out"
+    write_export(folder, {"a.h": b"old", "a.c": b"old"})
+    for failing in itertools.count():  # each attempt starts from what the last one left
+        shutil.rmtree(tmp_path / "out-killed", ignore_errors=True)
+        assert interrupted(folder, {"a.h": b"new", "a.c": b"%d" % failing}, failing, monkeypatch)
+        if (folder / "a.c").read_bytes() != b"old":
+            break
+    (folder / "a.c").write_text("mine")
+    with pytest.raises(InputError, match="has been edited"):
+        write_export(folder, {"a.h": b"newer", "a.c": b"newer"})
+    assert (folder / "a.c").read_text() == "mine"
 
 
 def test_the_command_writes_an_object_that_needs_only_libm(run, command, tmp_path):

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
+from frnn.preprocess.normalise import METHODS, NormaliserSettings, fit_normaliser, unused_keys
 from frnn.primitives.shot import Label, Shot, ShotId, Signal
 
-TYPES = ["robust", "quantile", "var", "meanvar", "averagevar", "minmax"]
+TYPES = list(METHODS)
 
 
 def shot(values, machine="jet", missing=False):
@@ -86,6 +86,12 @@ def test_held_values_do_not_count():
 def test_each_machine_has_its_own_statistics_and_a_new_one_gets_the_pooled():
     normalise = fitted("meanvar", [shot([0, 2], "jet"), shot([10, 16], "d3d")])
     assert [normalise([7], machine)[0] for machine in ("jet", "d3d", "iter")] == [6, -2, 0]
+
+
+def test_keys_of_another_type_are_named():
+    keys = {"window": 5, "clip": 3, "mark_missing": False}
+    assert unused_keys(NormaliserSettings(**keys)) == ["data.normaliser.window"]
+    assert unused_keys(NormaliserSettings(**keys, type="averagevar")) == []
 
 
 def test_gaps_are_flagged_beside_the_values():

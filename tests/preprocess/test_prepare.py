@@ -5,19 +5,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import frnn
 from frnn.preprocess.calibrate import conversion
-from frnn.preprocess.prepare import Exclusion
+from frnn.preprocess.prepare import Exclusion, prepare
+from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Series
-from tests.synthetic import prepared, raw_shot
+from tests.synthetic import FIRST_SHOT, prepared, raw_shot, table
 
 TIME = np.arange(10) / 100
 RAMP = np.arange(10.0)
 NAN = np.nan
 
 
-def column(how, **signals):
-    shot = prepared(raw_shot(**signals), signals={"x": how})
+def column(signal, **signals):
+    shot = prepared(raw_shot(**signals), signals={"x": signal})
     return shot.values[:, 0].tolist()
 
 
@@ -63,11 +65,63 @@ def test_the_window_follows_the_current_whatever_its_sign_even_if_it_is_no_input
     assert shot.values.tolist() == [[2], [3], [4], [5], [6], [7]]
 
 
+def with_times(*strays, value=9.0):
+    time = np.sort(np.concatenate([TIME, strays]))
+    return time, np.where(np.isin(time, TIME), 9.0, value)
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        (raw_shot(ip=with_times(-999)), "between -999 s and 0 s"),
+        (raw_shot(ip=with_times(999)), "between 0.09 s and 999 s"),
+        (raw_shot(ip=with_times(1.7e9)), "between 0.09 s and 1700000000 s"),
+        (raw_shot(ip=with_times(-999, -998, 500)), "between -998 s and 0 s"),
+        (raw_shot(ip=with_times(), li=with_times(-999)), "stray time in 'li',"),
+        (raw_shot(500.0, ip=with_times(999)), "between 0.09 s and 500 s"),
+    ],
+)
+def test_a_stray_time_is_refused_and_named(raw, cause):
+    with pytest.raises(InputError, match=cause):
+        prepared(raw, dt=0.01)
+
+
+@pytest.mark.parametrize(
+    ("raw", "recipe", "steps"),
+    [
+        (raw_shot(ip=with_times(-999, 999, value=0)), {"window": {"threshold": 1}}, 10),
+        (raw_shot(ip=with_times(), li=with_times(-999)), {"window": {"threshold": 1}}, 10),
+        (raw_shot(0.09, ip=with_times(999)), {}, 10),
+        (raw_shot(ip=with_times(5)), {}, 501),
+        (raw_shot(ip=([0.0, 100], [1.0, 2])), {}, 10_001),
+        (raw_shot(ip=([0.0, 50, 100], [1.0, 2, 3]), li=([0.01, 50.01], [1.0, 2])), {}, 10_001),
+        (raw_shot(ip=with_times(*range(-200, 0, 20))), {}, 20_010),
+        (raw_shot(ip=with_times(100), li=(np.arange(101.0), np.ones(101))), {}, 10_001),
+    ],
+)
+def test_sparse_shots_and_strays_that_are_cut_away_are_kept(raw, recipe, steps):
+    assert len(prepared(raw, dt=0.01, **recipe).time) == steps
+
+
+def test_a_shot_with_a_stray_time_is_named_or_skipped(tmp_path):
+    shots, out = table(4), tmp_path / "shots.h5"
+    shots.loc[3, "time"] = -999
+    with pytest.raises(InputError, match=f"shot {FIRST_SHOT}: .*-999 s"):
+        frnn.make_store(shots, out)
+    assert frnn.inspect(frnn.make_store(shots, out, {"unreadable": "skip"}))["shots"] == 3
+
+
+def test_a_time_step_far_below_the_sampling_is_refused():
+    raw = raw_shot(ip=(np.arange(70) * 0.005, np.ones(70)))
+    with pytest.raises(InputError, match=r"70 samples .* 3,450,000 time steps of 1e-07 s"):
+        prepare(raw, ResolvedRecipe(dt=1e-7, signals={"ip": {}}))
+
+
 def test_names_units_and_signs_are_aligned():
-    how = {"aliases": ["plasma_current"], "unit": "A", "absolute": True}
-    assert column(how, Plasma_Current=Series(TIME, -RAMP, "kA")) == (RAMP * 1e3).tolist()
-    how = {"source_unit": "MA", "unit": "A", "scale": -1}
-    assert column(how, X=(TIME, RAMP)) == (RAMP * -1e6).tolist()
+    signal = {"aliases": ["plasma_current"], "unit": "A", "absolute": True}
+    assert column(signal, Plasma_Current=Series(TIME, -RAMP, "kA")) == (RAMP * 1e3).tolist()
+    signal = {"source_unit": "MA", "unit": "A", "scale": -1}
+    assert column(signal, X=(TIME, RAMP)) == (RAMP * -1e6).tolist()
 
 
 def test_a_unit_that_changes_between_shots_is_converted_to_the_first():
@@ -152,8 +206,8 @@ def test_the_time_is_a_signal_that_is_never_missing():
 
 
 def test_a_trailing_mean_forgets_a_wild_sample():
-    how = {"derive": {"op": "mean", "of": "a", "over": 0.02}}
-    assert column(how, a=(TIME, np.where(RAMP == 2, 1e35, 1)))[4:] == [1] * 6
+    signal = {"derive": {"op": "mean", "of": "a", "over": 0.02}}
+    assert column(signal, a=(TIME, np.where(RAMP == 2, 1e35, 1)))[4:] == [1] * 6
 
 
 @pytest.mark.parametrize(

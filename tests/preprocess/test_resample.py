@@ -48,7 +48,7 @@ def test_float32_times_land_on_their_own_steps(first, dt):
     assert not any(missing)
 
 
-def test_a_signal_faster_than_float32_resolves_lends_no_future():
+def test_a_signal_faster_than_float32_resolves_shows_no_future():
     times = 40 + np.arange(-50, 50) / 1e6
     values, _ = held(times, np.arange(-50, 50), [40.0], 0.001)
     assert values.tolist() == [0]

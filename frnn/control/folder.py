@@ -1,23 +1,25 @@
 """The files of a control job, and the record that says which job a folder holds."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import yaml
 
-from frnn.control.controllers import TUNED, Policy
+from frnn.control.controllers import TUNED, Policy, perceptron
+from frnn.control.metrics import describe
+from frnn.control.observation import FEATURES
 from frnn.control.settings import ControlConfig
-from frnn.primitives.errors import InputError
-from frnn.primitives.files import claimed, read_versioned, write_text
+from frnn.primitives.files import read_versioned, write_text
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
+from frnn.primitives.job_folder import JobFolder, read_csv, write_json
 from frnn.primitives.settings import Settings
 
 VERSION = 1
+HISTORY_COLUMNS = {"update": int, "shots": int, "disrupted": int, "reward": float}
 POLICY = Format("frnn policy", version=1)
 CHECKPOINT = Format("frnn policy checkpoint", version=1)
 
@@ -28,13 +30,14 @@ class ControlRecord(Settings):
     version: int = VERSION
     config: ControlConfig
     predictor: str | None
-    """A digest of the one that the configuration names."""
+    """A digest of the predictor that the configuration names."""
 
 
-class ControlFolder:
+class ControlFolder(JobFolder[ControlRecord]):
+    kind, schema = "control job", ControlRecord
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.record = path / "control.json"
+        super().__init__(path)
         self.config = path / "config.yaml"
         self.predictor_run = path / "predictor"
         self.predictor = path / "predictor.h5"
@@ -48,65 +51,59 @@ class ControlFolder:
         self.metrics = path / "metrics.json"
         """Written last: a job is finished if and only if this exists."""
 
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder against other jobs."""
-        if not self.record.exists() and (foreign := self._first_file()):
-            raise InputError(
-                f"{self.path}: is not a control folder but holds a {foreign.name}, which would be "
-                "overwritten; choose another out"
-            )
-        with claimed(self.path):
-            yield
-
     @property
     def has_progress(self) -> bool:
-        """Until it has, any configuration may take over."""
-        return self._first_file(but=(self.record, self.config)) is not None
+        """Whether any stage has left a result. Until then, any configuration may take over."""
+        return any(path.exists() for path in self.outputs if path != self.config)
 
     def write_record(self, record: ControlRecord) -> None:
-        write_text(self.record, record.model_dump_json())
+        super().write_record(record)
         write_text(self.config, as_yaml(record.config))
 
-    def read_record(self) -> ControlRecord:
-        return read_versioned(self.record, VERSION, ControlRecord.model_validate)
-
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        _write_json(self.metrics, metrics)
+        write_json(self.metrics, {"version": VERSION, **metrics})
 
     def read_metrics(self) -> dict[str, Any]:
-        if not self.metrics.exists():
-            raise InputError(f"{self.path}: has not finished; run frnn control again to resume")
-        return read_versioned(self.metrics, VERSION, dict)
+        def checked(metrics: dict[str, Any]) -> dict[str, Any]:
+            describe(metrics)  # which fails if a key is missing
+            return metrics
+
+        self.require_finished(self.metrics)
+        return read_versioned(self.metrics, VERSION, checked)
+
+    def read_history(self) -> pd.DataFrame:
+        updates = self.read_record().config.policy.updates
+        return read_csv(self.history, list(HISTORY_COLUMNS), updates)
 
     def write_policy(self, policy: Policy) -> None:
-        with POLICY.create(self.policy, in_memory=True) as file:
+        with POLICY.create(self.policy) as file:
             write_arrays(file.create_group("layers"), policy.layers)
             file["sees_predictor"] = bool(policy.sees_predictor)
 
     def read_policy(self) -> Policy:
         with POLICY.read(self.policy) as file:
             layers: Any = read_arrays(file["layers"])
+            if np.shape(perceptron(layers, np.zeros(FEATURES))) != (3,):  # type: ignore[arg-type]
+                raise ValueError("its layers do not give three actions")
             return Policy(layers, bool(file["sees_predictor"][()]))
 
     def write_references(self, tuned: Mapping[str, Any]) -> None:
         values = {
             name: jax.tree.map(np.ndarray.tolist, own._asdict()) for name, own in tuned.items()
         }
-        _write_json(self.references, values)
+        write_json(self.references, {"version": VERSION, **values})
 
     def read_references(self) -> dict[str, Any]:
-        def parse(values: Any) -> dict[str, Any]:
-            return {
-                name: kind(*(np.array(values[name][key], np.float32) for key in kind._fields))
-                for name, kind in TUNED.items()
-            }
+        def parse(kind: Any, values: Any) -> Any:
+            shapes = map(np.shape, kind.guess()[0])
+            arrays = (np.array(values[field], np.float32) for field in kind._fields)
+            return kind(*map(np.reshape, arrays, shapes))
 
-        return read_versioned(self.references, VERSION, parse)
-
-    def _first_file(self, but: tuple[Path, ...] = ()) -> Path | None:
-        files = (file for file in vars(self).values() if file not in (self.path, *but))
-        return next(filter(Path.exists, files), None)
+        return read_versioned(
+            self.references,
+            VERSION,
+            lambda values: {name: parse(kind, values[name]) for name, kind in TUNED.items()},
+        )
 
 
 def as_yaml(config: ControlConfig) -> str:
@@ -114,7 +111,3 @@ def as_yaml(config: ControlConfig) -> str:
     values = config.model_dump(mode="json")
     values["test"]["shifts"] = {name: shift.changes for name, shift in config.test.shifts.items()}
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
-
-
-def _write_json(path: Path, values: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"version": VERSION, **values}, indent=2, allow_nan=False) + "\n")

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +22,9 @@ from frnn.hardware.world import World
 from frnn.plant import CAUSES, simulate
 from frnn.predictor.folder import RunFolder
 from frnn.preprocess.pipeline import from_simulation
-from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic
 from frnn.primitives.formatting import counted
+from frnn.primitives.job_folder import differences
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.tables import write_table
 from frnn.train.job import run_job
@@ -49,7 +48,7 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
     )
     with folder.claim():
         if folder.has_progress:
-            _require_same(folder, record)
+            folder.refuse_if_different(_changes(folder.read_record(), record))
         if folder.metrics.exists():
             log.info("%s has already finished", folder.path)
             return folder.read_metrics()
@@ -74,7 +73,7 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
 
 
 def _named_predictor(config: ControlConfig, folder: ControlFolder) -> Path | None:
-    """Refused before anything is written if it does not fit. One that has gone is not missed."""
+    """The named run's predictor.h5, checked against the plant, or the copy if the run is gone."""
     if config.predictor is None:
         return None
     has_copy = folder.record.exists() and folder.predictor.exists()
@@ -88,31 +87,10 @@ def _named_predictor(config: ControlConfig, folder: ControlFolder) -> Path | Non
     return path
 
 
-def _require_same(folder: ControlFolder, now: ControlRecord) -> None:
-    """Paths may differ: a predictor is compared by its content."""
-    before = folder.read_record()
-    old, new = (
-        dict(_flat(r.config.model_dump(exclude={"out", "predictor"}))) for r in (before, now)
-    )
-    differences = [
-        f"{key} was {old.get(key)}, and is now {new.get(key)}"
-        for key in old | new
-        if old.get(key) != new.get(key)
-    ]
-    if before.predictor != now.predictor:
-        differences.insert(0, "it has another predictor")
-    if differences:
-        raise InputError(
-            f"{folder.path}: holds another control job: {'; '.join(differences[:5])}. "
-            "Choose another out, or remove the folder"
-        )
-
-
-def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        yield from (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-        )
+def _changes(before: ControlRecord, now: ControlRecord) -> list[str]:
+    """Paths may differ, since a predictor is compared by its content."""
+    found = ["it has another predictor"] if before.predictor != now.predictor else []
+    return found + differences(before.config, now.config, {"out", "predictor"})
 
 
 def _train_predictor(config: ControlConfig, run: Path) -> Path:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from frnn.control.rollouts import Outcomes
-from frnn.evaluate.intervals import REPLICATES
-from frnn.evaluate.metrics import wilson_interval
+from frnn.evaluate.intervals import REPLICATES, wilson_interval
 from frnn.plant import CAUSES, Action
 from frnn.primitives.formatting import counted, percent, shortened
 

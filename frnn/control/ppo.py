@@ -19,7 +19,7 @@ from jax import Array
 
 from frnn.control.controllers import Layers, Policy, draw_layers, inputs, perceptron
 from frnn.control.environment import Environment, Episode, Seeds, planned_energy
-from frnn.control.folder import CHECKPOINT, ControlFolder
+from frnn.control.folder import CHECKPOINT, HISTORY_COLUMNS, ControlFolder
 from frnn.control.observation import FEATURES
 from frnn.control.settings import PolicySettings
 from frnn.plant import proximity
@@ -264,9 +264,9 @@ def train_policy(trainer: Trainer, folder: ControlFolder) -> None:
             if stop:
                 log.info("stopped after update %d; run the same command to resume", len(rows))
                 raise Stopped
-        history = pd.DataFrame(rows, columns=_COLUMNS).astype({"shots": int, "disrupted": int})
+        history = pd.DataFrame(rows, columns=_COLUMNS)
         history.insert(0, "update", history.index + 1)
-        write_table(folder.history, history)
+        write_table(folder.history, history.astype(HISTORY_COLUMNS))
         folder.write_policy(Policy(state.networks.actor, trainer.settings.sees_predictor))
         folder.checkpoint.unlink(missing_ok=True)
 
@@ -283,14 +283,14 @@ def _describe(rows: list[list[float]]) -> str:
 
 def _save(folder: ControlFolder, state: TrainState, rows: list[list[float]]) -> None:
     arrays = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
-    with CHECKPOINT.create(folder.checkpoint, in_memory=True) as file:
+    with CHECKPOINT.create(folder.checkpoint) as file:
         write_arrays(file, arrays | {"history": rows})
 
 
 def _restore(folder: ControlFolder, like: TrainState) -> tuple[TrainState, list[list[float]]]:
     with CHECKPOINT.read(folder.checkpoint) as file:
         arrays = read_arrays(file)
-        state = jax.tree.map_with_path(lambda path, _: arrays[_name(path)], like)
+        state = jax.tree.map_with_path(lambda path, x: arrays[_name(path)].reshape(x.shape), like)
         return state, arrays["history"].tolist()
 
 

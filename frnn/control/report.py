@@ -112,7 +112,7 @@ def write_report(
             model=predictor.design.model.type,
             configuration=as_yaml(config),
             trade_off=trade_off_figure(metrics),
-            learning=learning_figure(pd.read_csv(folder.history)),
+            learning=learning_figure(folder.read_history()),
             examples=[
                 (title, shot, shot_figure(traces, row, system.period, predictor.threshold))
                 for row, (title, shot) in enumerate(examples.items())

@@ -106,6 +106,7 @@ class ControlConfig(Settings):
     @field_validator("machine")
     @classmethod
     def _is_simulated(cls, name: str) -> str:
+        name = name.removeprefix("simulated-")  # as its shots name it
         if name not in MACHINES:
             raise ValueError(f"should be {' or '.join(MACHINES)}")
         return name

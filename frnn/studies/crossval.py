@@ -13,29 +13,34 @@ import pandas as pd
 
 from frnn.config import Config
 from frnn.hardware.world import World
-from frnn.predictor.folder import changes, digest
-from frnn.preprocess.layers import expand
-from frnn.preprocess.pipeline import open_as_store
-from frnn.preprocess.recipe import ResolvedRecipe
-from frnn.preprocess.splits import split_shots
+from frnn.predictor.job_data import (
+    config_changes,
+    digest,
+    draft_store,
+    shot_changes,
+    with_data,
+    with_store,
+)
+from frnn.preprocess.splits import Splits, split_shots
 from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.files import write_text
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
 from frnn.primitives.tables import write_table
-from frnn.sources import read_table
+from frnn.sources.tables.load import read_table
 from frnn.studies.crossval_folder import CrossvalFolder, CrossvalRecord, summarise
 from frnn.train.job import run_job
 
 log = logging.getLogger(__name__)
 
 
+_DEFAULT_FOLDS = 5
 _FEWEST_BLOCKS, _FEWEST_BLOCKS_A_FOLD = 20, 4
 
 
 def grouped_folds(shots: Sequence[ShotId], folds: int, block: int, seed: int) -> pd.DataFrame:
-    """machine, shot and fold. Each machine's blocks of neighbours are shuffled and dealt out."""
+    """A table of machine, shot and fold. Blocks of neighbouring shots stay in one fold."""
     if not 2 <= folds <= len(shots):
         raise InputError(
             f"folds should be from 2 to the {len(shots):,} labelled shots, not {folds}"
@@ -65,9 +70,6 @@ def folds_in(path: Path) -> list[int]:
     return sorted(set(map(int, numbers)))
 
 
-_USUAL_FOLDS = 5
-
-
 def cross_validate(config: Config, folds: int | None, seeds: int, world: World) -> dict[str, Any]:
     """Train or resume every run in `config.out`, and give their summary. All ranks call this."""
     _check(config, seeds)
@@ -77,10 +79,9 @@ def cross_validate(config: Config, folds: int | None, seeds: int, world: World) 
         cases = [(fold, config.seed + k) for k, fold in product(range(seeds), numbers)]
         for count, (fold, seed) in enumerate(cases, start=1):
             log.info("run %d of %d: fold %d, seed %d", count, len(cases), fold, seed)
-            split = shared.data.split.model_copy(update={"fold": fold})
-            own = {"out": folder.run(fold, seed).path, "seed": seed}
-            run_job(_with_data(shared, split=split).model_copy(update=own), world)
-        return world.on_root(lambda: _conclude(folder, cases, config))
+            own = with_data(shared, split=shared.data.split.but(fold=fold))
+            run_job(own.but(out=folder.run(fold, seed).path, seed=seed), world)
+        return world.on_root(lambda: _finalise(folder, cases, config))
 
 
 def _check(config: Config, seeds: int) -> None:
@@ -95,82 +96,69 @@ def _check(config: Config, seeds: int) -> None:
 
 
 def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple[Config, list[int]]:
-    """What the runs share, and the folds. The folder changes only once the job is known to fit."""
-    config, recipe = with_absolute_paths(config), expand(config.data)
-    home, given = CrossvalFolder(config.out), config.data.split.file
-    if not given and folder.folds.exists() and not folder.made_its_folds:
+    """Give the configuration that the runs share, and the folds.
+
+    Nothing in the folder changes until the job has proved to be the same one, or a new one.
+    """
+    config, earlier = with_absolute_paths(config), folder.earlier_record()
+    given = config.data.split.file
+    made_its_folds = earlier and not earlier.config.data.split.file
+    if not given and folder.folds.exists() and not made_its_folds:
         raise InputError(f"{folder.folds}: would be overwritten; name it in data.split.file")
-    with tempfile.TemporaryDirectory(prefix=".candidate", dir=folder.path) as scratch:
-        draft = CrossvalFolder(Path(scratch))
-        with open_as_store(recipe, draft.store, config.data.others) as store:
-            entries = [entry for entry in store.entries if entry.label]
-            made = store.path == draft.store
-            config = _reading(config, store.recipe, home.store if made else store.path)
-        numbers = _choose_folds(entries, config, folds, draft.folds)
-        data = _digest(entries, config, given or draft.folds, numbers)
-        record = CrossvalRecord(config=config, folds=len(numbers), data=data)
-        if folder.has_begun:
-            _require_same(folder, record)
-        write_text(folder.record, record.model_dump_json())
+    with draft_store(config, folder.store) as draft, tempfile.TemporaryDirectory() as scratch:
+        entries = [entry for entry in draft.store.entries if entry.label]
+        config = with_store(config, draft.recipe, draft.path)
+        file = given or _deal_folds(entries, config, folds, Path(scratch, folder.folds.name))
+        by_fold = {fold: _split(entries, config, file, fold) for fold in folds_in(file)}
+        if folds not in (None, len(by_fold)):
+            raise InputError(f"{file}: names {len(by_fold)} folds, not {folds}")
+        tests = {str(fold): splits["test"] for fold, splits in by_fold.items()}
+        record = CrossvalRecord(config=config, folds=len(by_fold), data=digest(tests))
+        if earlier and folder.has_begun:
+            folder.refuse_if_different(_changes(earlier, record, folder, by_fold))
+        folder.write_record(record)
         folder.summary.unlink(missing_ok=True)
-        for file in filter(Path.exists, (draft.store, draft.folds)):
-            file.replace(folder.path / file.name)
-    split = config.data.split.model_copy(update={"file": given or home.folds})
-    return _with_data(config, split=split), numbers
+        draft.promote(fresh=not folder.has_begun)
+        if not given:
+            write_text(folder.folds, file.read_text(encoding="utf-8"))
+    split = config.data.split.but(file=given or folder.folds.resolve())
+    return with_data(config, split=split), list(by_fold)
 
 
-def _choose_folds(entries: list[Entry], config: Config, folds: int | None, path: Path) -> list[int]:
-    """Those of the user's file, or else new ones, which are written to `path`."""
-    split = config.data.split
-    if split.file:
-        numbers = folds_in(split.file)
-        if folds not in (None, len(numbers)):
-            raise InputError(f"{split.file}: names {len(numbers)} folds, not {folds}")
-        return numbers
-    folds = _USUAL_FOLDS if folds is None else folds
+def _deal_folds(entries: list[Entry], config: Config, folds: int | None, path: Path) -> Path:
+    split, shots = config.data.split, [entry.id for entry in entries]
+    folds = _DEFAULT_FOLDS if folds is None else folds
     seed = config.seed if split.seed is None else split.seed
-    write_table(path, grouped_folds([entry.id for entry in entries], folds, split.block, seed))
-    return list(range(folds))
+    write_table(path, grouped_folds(shots, folds, split.block, seed))
+    return path
 
 
-def _digest(entries: list[Entry], config: Config, file: Path, numbers: list[int]) -> str:
+def _split(entries: list[Entry], config: Config, file: Path, fold: int) -> Splits:
     """Splitting every fold now also finds one that lacks a class, before any is trained."""
-    tested = {}
-    for fold in numbers:
-        split = config.data.split.model_copy(update={"file": file, "fold": fold})
-        try:
-            tested[str(fold)] = split_shots(entries, split, config.seed)["test"]
-        except InputError as error:
-            raise InputError(f"fold {fold}: {error}") from error
-    return digest(tested)
+    try:
+        return split_shots(entries, config.data.split.but(file=file, fold=fold), config.seed)
+    except InputError as error:
+        raise InputError(f"fold {fold}: {error}") from error
 
 
-def _require_same(folder: CrossvalFolder, now: CrossvalRecord) -> None:
-    before = folder.read_record()
-    differences = changes(before.config, now.config)
+def _changes(
+    before: CrossvalRecord, now: CrossvalRecord, folder: CrossvalFolder, by_fold: dict[int, Splits]
+) -> list[str]:
+    found = config_changes(before.config, now.config)
     if before.folds != now.folds:
-        differences.append(f"it has {before.folds} folds, not {now.folds}")
-    if not differences and before.data != now.data:
-        differences = ["the shots, their labels or their folds have changed"]
-    if differences:
-        raise InputError(
-            f"{folder.path}: holds another cross-validation: {'; '.join(differences[:5])}. "
-            "Choose another out, or remove the folder"
-        )
+        found.append(f"it has {before.folds} folds, not {now.folds}")
+    if not found and before.data != now.data:
+        found.append("the shots, their labels or their folds have changed")
+    for fold, splits in by_fold.items():
+        run = folder.run(fold, now.config.seed)
+        if not found and run.has_progress:  # only the runs know the causes that shots had
+            found = shot_changes(run.read_record().data, run.splits, splits)
+    return found
 
 
-def _conclude(
+def _finalise(
     folder: CrossvalFolder, cases: list[tuple[int, int]], config: Config
 ) -> dict[str, Any]:
     summary = summarise({case: folder.run(*case) for case in cases}, config.alarm)
     folder.write_summary(summary)
     return summary
-
-
-def _reading(config: Config, recipe: ResolvedRecipe, store: Path) -> Config:
-    """With the store in place of the sources that it was made from."""
-    return _with_data(config, **dict(recipe) | {"source": store, "others": ()})
-
-
-def _with_data(config: Config, **keys: Any) -> Config:
-    return config.model_copy(update={"data": config.data.model_copy(update=keys)})

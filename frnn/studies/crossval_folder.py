@@ -1,8 +1,6 @@
 """The files of a cross-validation: its runs, what they share, and their summary."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +8,11 @@ import pandas as pd
 
 from frnn.config import Config
 from frnn.evaluate import AlarmSettings, estimate
-from frnn.evaluate.intervals import FIGURES
-from frnn.evaluate.metrics import wilson_interval
+from frnn.evaluate.intervals import CURVE_METRICS, wilson_interval
 from frnn.predictor.folder import RunFolder
-from frnn.primitives.errors import InputError
-from frnn.primitives.files import claimed, read_versioned, write_text
+from frnn.primitives.files import read_versioned
 from frnn.primitives.formatting import counted, percent
+from frnn.primitives.job_folder import JobFolder, write_json
 from frnn.primitives.settings import Settings
 from frnn.primitives.tables import write_table
 
@@ -29,61 +26,52 @@ class CrossvalRecord(Settings):
     config: Config
     folds: int
     data: str
-    """A digest of the shots, their labels and their folds."""
+    """The `digest` of the shots by fold. Their causes are in each run's splits.csv."""
 
 
-class CrossvalFolder:
+class CrossvalFolder(JobFolder[CrossvalRecord]):
+    kind, schema = "cross-validation", CrossvalRecord
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.record = path / "crossval.json"
+        super().__init__(path)
         self.store = path / "store.h5"
-        self.folds = path / "folds.csv"
         self.table = path / "summary.csv"
         self.summary = path / "summary.json"
         """Written last, and removed before any run changes."""
+
+    @property
+    def folds(self) -> Path:
+        """This is not among the `outputs`, since it may be the user's `data.split.file`."""
+        return self.path / "folds.csv"
 
     def run(self, fold: int, seed: int) -> RunFolder:
         return RunFolder(self.path / f"fold{fold}-seed{seed}")
 
     @property
     def has_begun(self) -> bool:
-        return self.record.exists() and any(self.path.glob("fold*-seed*/run.json"))
-
-    @property
-    def made_its_folds(self) -> bool:
-        return self.record.exists() and self.read_record().config.data.split.file is None
-
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder against other jobs."""
-        files = (RunFolder(self.path).record, self.store, self.table, self.summary)
-        if not self.record.exists() and (foreign := next(filter(Path.exists, files), None)):
-            raise InputError(
-                f"{self.path}: is not a cross-validation but holds a {foreign.name}; "
-                "choose another out"
-            )
-        with claimed(self.path):
-            yield
-
-    def read_record(self) -> CrossvalRecord:
-        return read_versioned(self.record, VERSION, CrossvalRecord.model_validate)
+        return any(self.path.glob("fold*-seed*/run.json"))
 
     def read_summary(self) -> dict[str, Any]:
-        if not self.summary.exists():
-            raise InputError(f"{self.path}: has not finished; run crossval again to resume")
-        return read_versioned(self.summary, VERSION, dict)
+        def checked(summary: dict[str, Any]) -> dict[str, Any]:
+            cases = {(row["fold"], row["seed"]) for row in summary["runs"]}
+            if len(cases) != summary["folds"] * summary["seeds"]:
+                raise ValueError("it does not list every run")
+            return summary
+
+        self.require_finished(self.summary)
+        return read_versioned(self.summary, VERSION, checked)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_table(self.table, pd.DataFrame(summary["runs"]))
-        write_text(self.summary, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+        write_json(self.summary, summary)
 
 
 _RATES = {"tpr": "disruptive", "strict_tpr": "disruptive", "fpr": "clean"}
-"""Each with the shots that it is a share of."""
+"""Each rate, with the class of shots that it is a share of."""
 
 
 def summarise(runs: Mapping[tuple[int, int], RunFolder], alarm: AlarmSettings) -> dict[str, Any]:
-    """Of finished runs, by fold and seed."""
+    """The content of summary.json, from finished runs by fold and seed."""
     metrics = {case: run.read_metrics() or {} for case, run in runs.items()}
     first = next(iter(metrics.values()))
     return {
@@ -103,23 +91,23 @@ def tested(runs: Sequence[RunFolder], alarm: AlarmSettings) -> dict[str, Any]:
 
     The rates' intervals count each shot once, however many seeds tested it.
     """
-    figures = estimate([run.read_scores("test") for run in runs], alarm)
-    judged = [(run.read_metrics() or {})["test"] for run in runs]
+    metrics = estimate([run.read_scores("test") for run in runs], alarm)
+    by_run = [(run.read_metrics() or {})["test"] for run in runs]
     for rate, kind in _RATES.items():
-        share = sum(own[rate] * own[kind] for own in judged) / sum(own[kind] for own in judged)
-        interval = wilson_interval(round(share * figures[kind]), figures[kind])
-        figures |= {rate: share, f"{rate}_interval": list(interval)}
-    return figures
+        share = sum(own[rate] * own[kind] for own in by_run) / sum(own[kind] for own in by_run)
+        interval = wilson_interval(round(share * metrics[kind]), metrics[kind])
+        metrics |= {rate: share, f"{rate}_interval": list(interval)}
+    return metrics
 
 
 def describe(summary: Mapping[str, Any]) -> str:
     """A few lines for the terminal."""
-    kind, test = "simulated " * summary["simulated"], summary["test"]
+    kind, test = "simulated " if summary["simulated"] else "", summary["test"]
     runs = f"{counted(summary['folds'], 'fold')} x {counted(summary['seeds'], 'seed')}"
     lines = [f"mean of {runs}, with 95% intervals over shots"]
     for split in ("validation", "test"):
-        figures = (_with_interval(summary[split], name) for name in FIGURES)
-        lines.append(f"{kind}{split} shots: {', '.join(figures)}")
+        metrics = (_with_interval(summary[split], name) for name in CURVE_METRICS)
+        lines.append(f"{kind}{split} shots: {', '.join(metrics)}")
     lines.append(
         f"the thresholds tuned on validation shots warned of {percent(test['tpr'])} of "
         f"{counted(test['disruptive'], 'disruption')}, with false alarms in "
@@ -128,16 +116,18 @@ def describe(summary: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _with_interval(figures: Mapping[str, Any], name: str) -> str:
-    low, high = figures[f"{name}_interval"]
-    return f"{name} {figures[name]:.3f} ({low:.3f} to {high:.3f})"
+def _with_interval(metrics: Mapping[str, Any], name: str) -> str:
+    low, high = metrics[f"{name}_interval"]
+    return f"{name} {metrics[name]:.3f} ({low:.3f} to {high:.3f})"
 
 
 def _row(fold: int, seed: int, metrics: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "fold": fold,
         "seed": seed,
-        **{name: metrics["test"][name] for name in (*FIGURES, *_RATES, "disruptive", "clean")},
-        **{f"validation_{name}": metrics["validation"][name] for name in FIGURES},
+        **{
+            name: metrics["test"][name] for name in (*CURVE_METRICS, *_RATES, "disruptive", "clean")
+        },
+        **{f"validation_{name}": metrics["validation"][name] for name in CURVE_METRICS},
         **{name: metrics[name] for name in ("threshold", "best_epoch", "epochs")},
     }

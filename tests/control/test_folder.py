@@ -11,7 +11,6 @@ import pytest
 from frnn.control.export import controller_step
 from frnn.control.folder import ControlFolder
 from frnn.control.metrics import CAUTION
-from frnn.primitives.files import claimed
 
 CONF = Path(__file__).parents[2] / "conf/control.yaml"
 
@@ -41,7 +40,7 @@ def test_a_folder_of_something_else_is_left_alone(command, tmp_path):
     (tmp_path / "metrics.json").write_text("mine")
     status, _, errors = command("control", CONF, f"out={tmp_path}")
     assert (status, (tmp_path / "metrics.json").read_text()) == (2, "mine")
-    assert "is not a control folder" in errors
+    assert "is not a control job" in errors
 
 
 def test_a_finished_folder_prints_its_result_wherever_it_is(command, released):
@@ -63,7 +62,7 @@ def test_another_configuration_and_a_second_job_are_refused(command, released):
     status, _, errors = command("control", released / "config.yaml", "limits.delay=0.05")
     assert status == 2
     assert "limits.delay was 0.01, and is now 0.05" in errors
-    with claimed(released):
+    with ControlFolder(released).claim():
         assert "another job" in command("control", released / "config.yaml")[2]
     assert contents(released) == before
 

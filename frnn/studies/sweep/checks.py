@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from frnn.config import Config, DataSettings
+from frnn.models.settings import BASELINES
 from frnn.primitives.errors import InputError
 from frnn.studies.sweep.settings import Dimension, Point, Sweep
 
@@ -122,7 +123,7 @@ def _check_loss(sweep: Sweep, key: str, config: Config) -> None:
     if any(_overlap(key, part) for part in ("target", *_RECIPE)):
         raise _refusal(sweep, key, f"changes what the loss measures{instead}")
     type_is_open = any(_overlap(other, "model.type") for other in sweep.search.space)
-    if config.model.is_baseline and (_overlap(key, "model.type") or not type_is_open):
+    if config.model.type in BASELINES and (_overlap(key, "model.type") or not type_is_open):
         raise InputError(f"metric: the {config.model.type} baseline has no loss{instead}")
 
 

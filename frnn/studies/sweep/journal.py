@@ -5,6 +5,7 @@ in a single step, sees the file afresh on NFS, and may cut off a line that a kil
 """
 
 import json
+import logging
 import math
 import os
 import random
@@ -27,8 +28,11 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from frnn.primitives.errors import InputError
-from frnn.studies.sweep.folder import SweepFolder, lock, try_lock
+from frnn.primitives.job_folder import lock, try_lock
+from frnn.studies.sweep.folder import SweepFolder
 from frnn.studies.sweep.settings import Dimension, Point, Search
+
+log = logging.getLogger(__name__)
 
 _RANDOM_START, _MOST_REDRAWS = 6, 20
 
@@ -139,7 +143,7 @@ class Journal:
             if (number := len(trials)) >= total:
                 return None
             point, held = next_point(self._search, trials), lock(self._lock(number))
-            shutil.rmtree(self._folder.trial(number).path, ignore_errors=True)
+            self._discard_files(number)
             trial = optuna.trial.create_trial(
                 state=TrialState.RUNNING,
                 params=point,
@@ -190,11 +194,21 @@ class Journal:
         starts = trial.user_attrs.get("starts", 0)
         if starts < MOST_DEATHS:
             self._note(trial.number, starts=starts + 1)
+            run = self._folder.trial(trial.number)
+            if run.config.exists() and not run.record.exists():  # as `slim` leaves it
+                self._discard_files(trial.number)
             return Claim(trial.number, trial.params, True, held)
         with held:
             cause = f"its worker was killed {starts} times before it finished an epoch"
             self._end(trial.number, TrialState.FAIL, None, cause=cause)
         return None
+
+    def _discard_files(self, number: int) -> None:
+        """Files that the journal does not account for mean that it has been cut short."""
+        path = self._folder.trial(number).path
+        if path.exists():
+            log.warning("%s has lost trial %d, which starts again", self._folder.journal, number)
+            shutil.rmtree(path, ignore_errors=True)
 
     def _end(self, number: int, state: TrialState, value: float | None, **notes: Any) -> None:
         self._note(number, **notes)
@@ -216,7 +230,7 @@ class Journal:
         return self._storage.get_trial_id_from_study_id_trial_number(study, number)
 
     def _lock(self, number: int) -> Path:
-        return self._folder.lock(f"trial-{number}")
+        return self._folder.lock_file(f"trial-{number}")
 
     @property
     def _storage(self) -> JournalStorage:
@@ -228,7 +242,7 @@ class Journal:
         path, verbosity = self._folder.journal, optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
-            with lock(self._folder.lock("journal")):
+            with lock(self._folder.lock_file("journal")):
                 _drop_partial_line(path)
                 self._open = self._open or self._load(path)
                 yield self._open[1]

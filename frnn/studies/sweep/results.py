@@ -8,16 +8,18 @@ import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 
 from frnn.config import Config, load_config
-from frnn.primitives.files import atomic, write_text
+from frnn.predictor.job_data import with_data, with_store
+from frnn.primitives.files import atomic
 from frnn.primitives.formatting import counted, listed, shortened
+from frnn.primitives.job_folder import lock
+from frnn.primitives.outputs import keeping_edits
 from frnn.primitives.tables import write_table
 from frnn.primitives.yaml_file import parse_yaml
 from frnn.studies.sweep.checks import sweeps_recipe
-from frnn.studies.sweep.folder import SweepFolder, lock
+from frnn.studies.sweep.folder import SweepFolder
 from frnn.studies.sweep.journal import Journal
 from frnn.studies.sweep.settings import Search
 from frnn.studies.sweep.setup import SweepSpec
-from frnn.studies.sweep.validation_set import reading, with_data
 from frnn.train.stopping import History, best_epoch, is_over
 
 OBJECTIVE_NAMES = {
@@ -35,22 +37,27 @@ def objective(row: Mapping[str, float], metric: str) -> float:
     return row[f"validation_{metric}"]
 
 
+def has_epochs(history: History) -> bool:
+    """A model that is fitted in one go, such as a baseline, gives one row without a loss."""
+    return "validation_loss" in history[0]
+
+
 def is_complete(history: History, config: Config) -> bool:
-    if config.model.is_baseline:
+    if not has_epochs(history):
         return True
     return is_over(len(history), best_epoch(history, config.training), config.training)
 
 
 def trial_metrics(history: History, config: Config, metric: str) -> dict[str, Any]:
-    """A trial's columns in the table. A baseline has no epochs."""
-    kept = 1 if config.model.is_baseline else best_epoch(history, config.training)
+    """A trial's columns in the table."""
+    kept = best_epoch(history, config.training) if has_epochs(history) else 1
     row = history[kept - 1]
     found = {
         "value": objective(row, metric),
         "auc": row["validation_auc"],
         "strict_auc": row["validation_strict_auc"],
     }
-    if config.model.is_baseline:
+    if not has_epochs(history):
         return found
     seconds = round(sum(epoch["seconds"] for epoch in history), 1)
     return found | {"best_epoch": kept, "epochs": len(history), "seconds": seconds}
@@ -68,12 +75,14 @@ _COUNTS = ("rank", "best_epoch", "epochs")
 def write_results(spec: SweepSpec, journal: Journal, at_end: bool = False) -> pd.DataFrame:
     """Write the table and best.yaml as they stand, and at a job's end the plots too."""
     folder = spec.folder
-    with lock(folder.lock("folder")):  # or an older view could overwrite a newer
+    with lock(folder.lock_file("folder")):  # or an older view could overwrite a newer
         trials = journal.trials()
         table = ranked(trials, spec.sweep.search)
         write_table(folder.table, table)
         if (table.state == "complete").any():
-            write_text(folder.best, _best_yaml(spec, trials[table.trial[0]], len(trials)))
+            best = _best_yaml(spec, trials[table.trial[0]], len(trials))
+            with keeping_edits(folder.best) as scratch:
+                scratch.write_text(best, encoding="utf-8")
             if at_end:
                 _write_plots(spec, table, trials)
         for trial in trials if at_end else ():
@@ -114,7 +123,7 @@ def _best_yaml(spec: SweepSpec, trial: FrozenTrial, trials: int) -> str:
     if sweeps_recipe(spec.sweep):  # it may keep other shots, which would be dealt out differently
         split = config.data.split.but(file=folder.splits)
     else:  # a trial lists only its inputs, but the other signals also decided which shots stay
-        config = reading(config, base.data, spec.store)
+        config = with_store(config, base.data, spec.store)
         split = split.but(seed=base.seed if split.seed is None else split.seed)
     keys = {"source": base.data.source, "others": base.data.others, "split": split}
     config = with_data(config, **keys, staged=None, workers=None).but(
@@ -129,7 +138,7 @@ def _best_yaml(spec: SweepSpec, trial: FrozenTrial, trials: int) -> str:
 
 
 def _write_plots(spec: SweepSpec, table: pd.DataFrame, trials: Sequence[FrozenTrial]) -> None:
-    from frnn.studies.outputs import mark_simulated
+    from frnn.evaluate.style import mark_simulated
     from frnn.studies.sweep import plots
 
     search = spec.sweep.search

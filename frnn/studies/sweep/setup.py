@@ -6,22 +6,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from frnn.config import Config
-from frnn.predictor.folder import RunFolder, changes, digest
+from frnn.predictor.folder import RunFolder
+from frnn.predictor.job_data import (
+    config_changes,
+    digest,
+    draft_store,
+    shot_changes,
+    with_data,
+    with_store,
+    write_labels,
+)
 from frnn.preprocess.layers import expand
-from frnn.preprocess.pipeline import open_as_store
+from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.splits import Splits, SplitSettings, split_shots
-from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_shots, summarise_store
-from frnn.primitives.errors import InputError
-from frnn.primitives.files import remove_leftovers, write_text
-from frnn.primitives.settings import with_absolute_paths
+from frnn.primitives.files import remove_leftovers
+from frnn.primitives.job_folder import differences, lock, try_lock
+from frnn.primitives.settings import Settings, with_absolute_paths
 from frnn.studies.sweep.checks import sweeps_recipe
-from frnn.studies.sweep.folder import SweepFolder, SweepRecord, local_locking, lock, try_lock
+from frnn.studies.sweep.folder import SweepFolder, SweepRecord, local_locking, validation_digest
 from frnn.studies.sweep.journal import Journal
-from frnn.studies.sweep.settings import Point, Search, Sweep
-from frnn.studies.sweep.validation_set import files_digest, labels_digest, reading, with_data
+from frnn.studies.sweep.settings import Point, Sweep
 
 log = logging.getLogger(__name__)
 
@@ -34,24 +42,24 @@ class SweepSpec:
     folder: SweepFolder
     record: SweepRecord
     store: Path
-    """The user's own, if that follows the base's recipe; else the sweep's."""
+    """The user's store if that follows the base's recipe, and otherwise the sweep's own."""
 
     def trial_config(self, point: Point, out: Path) -> Config:
         """The split comes from the sweep's file, so that no seed or recipe can move a shot."""
         config = with_absolute_paths(self.sweep.config_at(point)).but(out=out)
         if not sweeps_recipe(self.sweep):
-            config = reading(config, self.record.config.data, self.store)
+            config = with_store(config, self.record.config.data, self.store)
         return with_data(config, split=SplitSettings(file=self.folder.splits))
 
 
 @contextmanager
 def joined(sweep: Sweep) -> Iterator[SweepSpec]:
-    """While the block lasts, the folder cannot become another sweep's."""
+    """Begin or join the sweep. While the block lasts, no other sweep can take the folder."""
     folder = SweepFolder(sweep.out.resolve())
-    folder.read_record()  # to leave not even a lock in a folder that is not ours
-    with lock(folder.lock("folder")):
+    folder.earlier_record()  # so that a folder that is refused gains not even a lock file
+    with lock(folder.lock_file("folder")):
         spec = _set_up(sweep, folder)
-        member = lock(folder.lock("members"), shared=True)
+        member = lock(folder.lock_file("members"), shared=True)
     if option := local_locking(folder.path):
         log.warning("%s is mounted with %s: work on it from one host at a time", sweep.out, option)
     with member:
@@ -60,72 +68,95 @@ def joined(sweep: Sweep) -> Iterator[SweepSpec]:
 
 def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
     """Nothing in the folder changes until the job has proved to be the same sweep, or a new one."""
-    earlier, base = folder.read_record(), with_absolute_paths(sweep.base_config())
-    recipe, files, draft = expand(base.data), files_digest(base), folder.path / ".candidate.h5"
+    earlier, base = folder.earlier_record(), with_absolute_paths(sweep.base_config())
+    files = _files_digest(base)
+    same_files = earlier is not None and earlier.files == files
     remove_leftovers(folder.path)
-    draft.unlink(missing_ok=True)
-    kept = earlier and earlier.files == files and folder.store.exists()
-    try:
-        with Store(folder.store) if kept else open_as_store(recipe, draft, base.data.others) as got:
-            splits = split_shots(got.entries, base.data.split, base.seed)
-            config = with_data(base, **dict(got.recipe.but(source=recipe.source)))
-            record = _record(sweep.search, config, splits, files, got.provenance.simulated)
-            log.info("data: %s", describe_shots(summarise_store(got)))
-            store = got.path
-        if earlier and (differences := _differences(earlier, record)):
-            _require_unbegun(folder, earlier, differences)
-            if kept:
-                store = store.replace(draft)
-            folder.clear()
-        write_text(folder.record, record.model_dump_json())
-        if store == draft:  # an earlier one has the same shots, and may be open on other hosts
-            store = folder.store if folder.store.exists() else draft.replace(folder.store)
-    finally:
-        draft.unlink(missing_ok=True)
+    with draft_store(base, folder.store, reuse=same_files and folder.store.exists()) as draft:
+        splits = split_shots(draft.store.entries, base.data.split, base.seed)
+        log.info("data: %s", describe_shots(summarise_store(draft.store)))
+        record = SweepRecord(
+            search=sweep.search,
+            config=with_data(base, **dict(draft.recipe)),
+            data=digest(splits),
+            validation=validation_digest(splits),
+            start=_predictors_digest([base, *_swept_starts(sweep)]),
+            files=files,
+            simulated=draft.store.provenance.simulated,
+        )
+        if earlier and (found := _changes(earlier, record, folder, splits)):
+            if _is_in_use(folder, earlier):
+                folder.refuse_if_different(found)
+            folder.clear(keep=draft.store.path)
+        elif earlier and not same_files and sweeps_recipe(sweep):
+            log.warning(
+                "the data's files have changed or moved since the last job. The base's signals "
+                "are the same, but any others that trials read could not be compared"
+            )
+        folder.write_record(record)
+        if not folder.store.exists():  # else it has the same shots, and other hosts may be reading
+            draft.promote(fresh=True)
     if not folder.splits.exists():
-        RunFolder(folder.path).write_splits(splits)
+        write_labels(folder.splits, splits)
     log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
-    return SweepSpec(sweep, folder, record, store)
+    return SweepSpec(sweep, folder, record, draft.path)
 
 
-def _record(
-    search: Search, config: Config, splits: Splits, files: str, simulated: bool
-) -> SweepRecord:
-    start = config.training.start_from and RunFolder(config.training.start_from).predictor
-    return SweepRecord(
-        search=search,
-        config=config,
-        data=digest(splits),
-        validation=labels_digest(splits),
-        start=hashlib.sha256(start.read_bytes()).hexdigest() if start and start.exists() else None,
-        files=files,
-        simulated=simulated,
-    )
-
-
-def _differences(before: SweepRecord, now: SweepRecord) -> list[str]:
+def _changes(
+    before: SweepRecord, now: SweepRecord, folder: SweepFolder, splits: Splits
+) -> list[str]:
     was, space = before.search.space, now.search.space
     found = [f"the space of {key} differs" for key in was | space if was.get(key) != space.get(key)]
-    for key, value in now.search:
-        if key != "space" and value != (old := getattr(before.search, key)):
-            found.append(f"{key} was {old}, and is now {value}")
+    found += differences(before.search, now.search, {"space"})
     epochs, training = before.config.training.epochs, now.config.training
-    if training.epochs != epochs:  # which a run may raise, but finished trials cannot follow
+    if training.epochs != epochs:  # a run may raise it, but finished trials cannot train on
         found.append(f"training.epochs was {epochs}, and is now {training.epochs}")
-    found += changes(before.config, now.config.but(training=training.but(epochs=epochs)))
-    if not found and before.data != now.data:
-        found.append("the shots, their labels or their splits have changed")
-    if before.start != now.start:
+    found += config_changes(before.config, now.config.but(training=training.but(epochs=epochs)))
+    # Older records have a digest of the base's predictor alone.
+    if before.start not in (now.start, _predictors_digest([now.config])):
         found.append("its trials started from other weights")
-    return found
+    return found or shot_changes(before.data, folder.splits, splits)
 
 
-def _require_unbegun(folder: SweepFolder, earlier: SweepRecord, differences: list[str]) -> None:
-    """A sweep that came to nothing, and that nobody works on, makes way for its correction."""
-    if alone := try_lock(folder.lock("members")):
-        alone.close()
-    if not alone or Journal(folder, earlier.search).trained_point() is not None:
-        raise InputError(
-            f"{folder.path}: holds another sweep: {'; '.join(differences[:5])}. "
-            "Choose another out, or remove the folder"
-        )
+def _is_in_use(folder: SweepFolder, record: SweepRecord) -> bool:
+    """Whether a job is at work, or a trial has trained. Until then another sweep may take over."""
+    if not (alone := try_lock(folder.lock_file("members"))):
+        return True
+    alone.close()
+    return folder.best.exists() or Journal(folder, record.search).trained_point() is not None
+
+
+def _swept_starts(sweep: Sweep) -> list[Config]:
+    key = "training.start_from"
+    dimension = sweep.search.space.get(key)
+    return [sweep.config_at({key: run}) for run in dimension.finite or ()] if dimension else []
+
+
+def _predictors_digest(configs: list[Config]) -> str | None:
+    """A digest of the predictors that these configurations fine-tune, if there are any."""
+    runs = filter(None, (config.training.start_from for config in configs))
+    files = filter(Path.exists, (RunFolder(run).predictor for run in runs))
+    content = b"".join(file.read_bytes() for file in files)
+    return hashlib.sha256(content).hexdigest() if content else None
+
+
+def _files_digest(config: Config) -> str:
+    """A digest of the recipes, and of their files' sizes and dates. No shot is read."""
+    content = hashlib.sha256()
+    others = (Recipe(source=other) for other in config.data.others)
+    for recipe in map(expand, (config.data, *others)):
+        keys = set(Recipe.model_fields) - {"workers"}
+        content.update(recipe.model_dump_json(include=keys, exclude_unset=True).encode())
+        for path in _paths([getattr(recipe, key) for key in sorted(keys)]):
+            for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+                status = file.stat()
+                content.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
+    return content.hexdigest()
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, list | tuple | Settings):
+        for part in value:
+            yield from _paths(part)

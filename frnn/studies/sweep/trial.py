@@ -17,11 +17,13 @@ from typing import Any
 from frnn.config import Config
 from frnn.hardware.world import World
 from frnn.predictor.folder import RunFolder
+from frnn.predictor.job_data import draft_store, shot_changes, with_store
+from frnn.preprocess.splits import split_shots
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import log_to_stderr
 from frnn.primitives.interruption import stop_at_once
-from frnn.studies.sweep.folder import lock
-from frnn.studies.sweep.validation_set import on_the_sweeps_shots
+from frnn.primitives.job_folder import lock
+from frnn.studies.sweep.folder import validation_digest
 
 Message = dict[str, Any]
 
@@ -88,8 +90,27 @@ def _error_of_known_good(request: Message) -> str | None:
 def _train(config: Config, request: Message, watch: Callable[[Any], bool]) -> Any:
     from frnn.train.job import try_config
 
-    config = on_the_sweeps_shots(config, request["data"], request["validation"])
+    config = _with_checked_store(config, request["data"], request["validation"])
     return try_config(config, World(), watch)
+
+
+def _with_checked_store(config: Config, data: str | None, validation: str) -> Config:
+    """Preprocess if need be, and check the shots against the digests in the sweep's record.
+
+    `data` is None if the trial has a recipe of its own, and so only its labels can be checked.
+    """
+    assert config.data.split.file
+    with draft_store(config, config.out / "shots.h5") as draft:
+        splits = split_shots(draft.store.entries, config.data.split, config.seed)
+        if data and shot_changes(data, config.data.split.file, splits):
+            raise InputError(f"{draft.recipe.source}: its shots have changed since the sweep began")
+        if validation != validation_digest(splits):
+            raise InputError(
+                "its recipe leaves out or relabels some of the sweep's validation shots, "
+                "so it could not be compared with the other trials"
+            )
+        draft.promote(fresh=True)
+    return with_store(config, draft.recipe, draft.path)
 
 
 def _cause(error: Exception, config: Config) -> str:

@@ -24,7 +24,13 @@ from frnn.primitives.formatting import counted
 from frnn.primitives.interruption import Stopped, stop_at_once, stop_when_ready
 from frnn.studies.sweep.checks import sweeps_recipe
 from frnn.studies.sweep.journal import Claim, Journal
-from frnn.studies.sweep.results import is_complete, objective, trial_metrics, write_results
+from frnn.studies.sweep.results import (
+    has_epochs,
+    is_complete,
+    objective,
+    trial_metrics,
+    write_results,
+)
 from frnn.studies.sweep.settings import Sweep, given_keys
 from frnn.studies.sweep.setup import SweepSpec, joined
 from frnn.studies.sweep.trial import Message, receive, send
@@ -216,12 +222,10 @@ class Worker:
 
     def _finalise(self, slot: _Slot, claim: Claim, message: Message) -> None:
         history, config = message["history"], self._config(claim)
-        if not config.model.is_baseline:
+        if has_epochs(history):
             self._report(claim, message)  # a kill may have come between checkpoint and report
-        found, complete = (
-            trial_metrics(history, config, self._search.metric),
-            is_complete(history, config),
-        )
+        found = trial_metrics(history, config, self._search.metric)
+        complete = is_complete(history, config)
         if complete:
             notes = {"figures": found, "config": message["config"]}
             self._journal.finish(claim, TrialState.COMPLETE, found["value"], **notes)

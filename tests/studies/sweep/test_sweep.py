@@ -9,7 +9,8 @@ import pytest
 
 import frnn
 from frnn.config import load_config
-from frnn.studies.sweep import setup as plan
+from frnn.predictor import job_data
+from frnn.studies.sweep import setup
 from frnn.studies.sweep.checks import checked
 from frnn.studies.sweep.settings import load_sweep
 from tests import synthetic
@@ -76,7 +77,7 @@ def test_test_shots_have_no_influence(finished, tmp_path):
 
 
 def test_a_job_may_differ_in_its_own_keys_and_reads_the_source_no_more(copy, monkeypatch, command):
-    monkeypatch.setattr(plan, "open_as_store", None)
+    monkeypatch.setattr(job_data, "open_as_store", None)
     file = copy["out"].with_name("sweep.yaml")
     file.write_text(json.dumps(copy, default=str))
     own = ["training.device=cpu", "data.staged=/nowhere/copy.h5", "workers=3", "data.workers=2"]
@@ -112,9 +113,9 @@ def test_another_sweep_is_refused_and_nothing_changes(copy, tmp_path, change, me
 
 def test_a_sweep_that_never_trained_yields_to_another_unless_a_job_is_on_it(keys_for, tmp_path):
     first, second = (checked(load_sweep(keys_for(tmp_path, {"seed": [k]}))) for k in (1, 2))
-    with plan.joined(first), pytest.raises(frnn.InputError, match="holds another sweep"):
-        plan.joined(second).__enter__()
-    with plan.joined(second) as joined:
+    with setup.joined(first), pytest.raises(frnn.InputError, match="holds another sweep"):
+        setup.joined(second).__enter__()
+    with setup.joined(second) as joined:
         assert joined.folder.read_record().search == second.search
         assert joined.store.exists()
 

@@ -1,1 +1,1 @@
-"""Networks and baselines, one file each, and what networks are trained to say."""
+"""The networks and baselines, and the targets that networks are trained towards."""

@@ -5,7 +5,7 @@ run holds no pickle, and gives the same scores whichever scikit-learn is install
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.models.lookup import built_in_class
+from frnn.models.model import Outputs, Weights
 from frnn.models.settings import BaselineSettings
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ShotId, Signal
@@ -76,6 +77,7 @@ class Baseline(ABC):
     reads: ClassVar[tuple[str, ...]]
     """The keys of `model.baseline` that it uses."""
     layout: ClassVar[Layout]
+    outputs: ClassVar[Outputs] = Outputs()
     export_obstacle: ClassVar[str | None] = None
     """Why it cannot be exported to C or ONNX, if it cannot."""
 
@@ -98,23 +100,20 @@ class Baseline(ABC):
         """Refuse weights that `fit` cannot have made for this task, since they come from a file."""
 
     def score(
-        self,
-        weights: Mapping[str, Any],
-        inputs: Sequence[np.ndarray],
-        devices: Sequence[jax.Device],
+        self, weights: Weights, inputs: Iterable[np.ndarray], devices: Sequence[jax.Device]
     ) -> list[np.ndarray]:
         """From each shot's inputs (steps, features) to its scores (steps, 1)."""
-        if not inputs:
+        if not (shots := list(inputs)):
             return []
-        scores = self.score_steps(self.checked(weights), inputs, devices)
+        scores = self.score_steps(self.checked(weights), shots, devices)
         self.require(np.isfinite(scores).all(), "its scores are not finite")
-        return np.split(scores[:, None], np.cumsum([len(shot) for shot in inputs[:-1]], dtype=int))
+        return np.split(scores[:, None], np.cumsum([len(shot) for shot in shots[:-1]], dtype=int))
 
-    def stage(self, weights: Mapping[str, Any]) -> Stage:
+    def stage(self, weights: Weights) -> Stage:
         self.score(weights, [self.task.blank_inputs()], jax.local_devices()[:1])  # finds overflows
         return self.step_stage(self.checked(weights))
 
-    def checked(self, weights: Mapping[str, Any]) -> Arrays:
+    def checked(self, weights: Weights) -> Arrays:
         arrays = {name: np.asarray(array) for name, array in weights.items()}
         self.check(arrays)
         return arrays

@@ -12,11 +12,11 @@ from jax.typing import DTypeLike
 from frnn.models.settings import EncoderSettings
 
 _FEWEST_POINTS = 4
-"""That a block can convolve and pool. A shorter array goes to the network as it is."""
+"""The fewest that a block can convolve and pool. A shorter array bypasses the encoder."""
 
 
 class Convolutions(nnx.Module):
-    """Over profiles that share a grid. Each block halves the points and the filters."""
+    """Encodes the profiles that share a grid. Each block halves the points and the filters."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Convolutions(nnx.Module):
         return x
 
     def _blocks_in_half(self, x: jax.Array) -> jax.Array:
-        """The same for a GPU, whose time goes on moving activations, not on multiplying them.
+        """The same in half precision, where a GPU spends its time on moving activations.
 
         With the samples last, every slice is a long run in memory.
         """
@@ -71,7 +71,7 @@ class Convolutions(nnx.Module):
 
 
 def _times(kernel: jax.Array, x: jax.Array) -> jax.Array:
-    """Of x (points, channels, samples)."""
+    """Multiply x (points, channels, samples) by a kernel (channels, filters)."""
     return jnp.einsum("pcs,pcf->pfs", x, _for_each_point(kernel, x))
 
 
@@ -80,7 +80,7 @@ def _activate(linear: nnx.Linear, x: jax.Array) -> jax.Array:
 
 
 def _for_each_point(weights: jax.Array, x: jax.Array) -> jax.Array:
-    """Copied before rounding, so that the points' gradients are added up in float32."""
+    """Copy the weights before rounding, so that the points' gradients add up in float32."""
     return jnp.broadcast_to(weights, (len(x), *weights.shape)).astype(x.dtype)
 
 

@@ -75,24 +75,10 @@ class Model(Protocol):
 
 def make_model(spec: "PredictorSpec") -> Model:
     if spec.model.type in BASELINES:
-        return _Baseline(spec.task)
+        from frnn.models.baseline import make_baseline  # which imports this module
+
+        return make_baseline(spec.task)
     return NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
-
-
-@dataclass(frozen=True)
-class _Baseline:
-    task: Any
-    outputs = Outputs()
-
-    def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
-        from frnn.models.baselines.fitting import score_baseline  # loads scikit-learn
-
-        return [one[:, None] for one in score_baseline(self.task, weights, list(inputs), devices)]
-
-    def stage(self, weights: Weights) -> Stage:
-        from frnn.models.baselines.step import baseline_stage  # loads scikit-learn
-
-        return baseline_stage(self.task, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +116,7 @@ class NetworkModel:
         objective = self.objective
         return Outputs(
             score=objective.horizons.index(objective.warning),
-            horizons=objective.horizons if objective.target.type == "hazard" else (),
+            horizons=objective.horizons if objective.reports_horizons else (),
             causes=objective.causes,
             is_probability=objective.is_probability,
         )

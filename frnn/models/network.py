@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
 from frnn.models.kernels import RnnBackend, drop
+from frnn.models.settings import ModelSettings
 
 State = Any
 """A pytree of arrays whose first axis is the batch."""
@@ -17,7 +18,7 @@ State = Any
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """What a network is built to. All but `features` come from the `model` section."""
+    """What a network is built from. All but `features` and `loop` are keys of `model`."""
 
     features: int
     width: int
@@ -27,13 +28,18 @@ class NetworkSpec:
     options: Mapping[str, Any]
     loop: RnnBackend
 
+    @classmethod
+    def of(cls, settings: ModelSettings, features: int, backend: RnnBackend) -> Self:
+        keys = settings.model_dump(include={"width", "layers", "dropout", "forget_bias", "options"})
+        return cls(features=features, loop=backend, **keys)
+
     @property
     def dtype(self) -> DTypeLike:
-        """For products. Parameters, and state that accumulates, stay float32."""
+        """The type for matrix products. Parameters, and state that accumulates, stay float32."""
         return self.loop.dtype
 
     def drop(self, x: jax.Array, key: jax.Array | None, layer: int) -> jax.Array:
-        """Dropout while training, which is when there is a key."""
+        """Apply dropout if there is a key, which there is only while training."""
         if key is None or not self.dropout:
             return x
         return drop(x, self.dropout, jax.random.fold_in(key, layer))
@@ -43,7 +49,11 @@ class Network(nnx.Module):
     """A causal map from inputs to features, with all its memory in an explicit state.
 
     However a sequence is cut into chunks, carrying the state across them gives the same outputs.
+    The rows of a batch do not affect one another.
     """
+
+    reads: ClassVar[tuple[str, ...]] = ("layers", "dropout", "forget_bias", "options")
+    """The keys of `model` that it uses, beside `width`."""
 
     @abstractmethod
     def __init__(self, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
@@ -51,7 +61,7 @@ class Network(nnx.Module):
 
     @abstractmethod
     def init_state(self, batch: int) -> State:
-        """The state before a shot's first step."""
+        """The state before a shot's first time step."""
 
     @abstractmethod
     def __call__(

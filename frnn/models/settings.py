@@ -15,28 +15,28 @@ BASELINES = tuple(name for name in BASELINES if name not in ("base", "fitting", 
 
 class BaselineSettings(Settings):
     samples: int | None = Field(None, ge=100)
-    """The most training steps to learn from. None means what the baseline can fit briskly."""
+    """The most time steps to learn from. None means the baseline's own default."""
     differences: tuple[Annotated[float, Field(gt=0, le=1000)], ...] = Field(
         (0.010, 0.030), max_length=16
     )
-    """Seconds over which each signal's change is an input too, except to `threshold` and `svm`."""
+    """Seconds over which each signal's change is a feature, except for `threshold` and `svm`."""
     trees: int = Field(200, ge=1, le=10_000)
-    """Of `forest` and `boosting`."""
+    """The number of trees in `forest` and `boosting`."""
     neighbours: int = Field(100, ge=1, le=1000)
     window: float = Field(0.032, gt=0, le=10)
     """Seconds in each of the three windows of `svm`."""
     signal: str | None = None
-    """That `threshold` watches. None chooses the best on the training shots."""
+    """The signal that `threshold` watches. None chooses the best on the training shots."""
     direction: Literal["above", "below"] | None = None
     """The dangerous side of the threshold. None chooses likewise."""
 
 
 _Scalar = Annotated[int | float | bool | str, Field(union_mode="left_to_right")]
-_USUAL_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
+_DEFAULT_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
 
 
 class EncoderSettings(Settings):
-    """Of profiles. FRNN's has 128 filters."""
+    """The encoder of profiles. FRNN's has 128 filters."""
 
     blocks: int = Field(3, ge=0, le=16)
     """Zero feeds a profile's channels to the network as they are."""
@@ -52,11 +52,11 @@ class ModelSettings(Settings):
     width: int = Field(200, ge=1, le=16384)
     dropout: float = Field(0.1, ge=0, lt=1)
     forget_bias: float = 1.0
-    """Where the gate that keeps a recurrent unit's memory starts. Lower starts shorter."""
+    """The initial bias of the gate that keeps a unit's memory. A lower one forgets sooner."""
     ensemble: int = Field(1, ge=1, le=256)
     encoder: EncoderSettings = EncoderSettings()
     options: dict[str, _Scalar] = Field(default_factory=dict)
-    """For a user's own network."""
+    """Passed to a user's own network, each with the type that it was written with."""
     baseline: BaselineSettings = BaselineSettings()
 
     @property
@@ -67,7 +67,7 @@ class ModelSettings(Settings):
     @classmethod
     def _deeper_if_convolutional(cls, keys: Any) -> Any:
         if isinstance(keys, dict) and keys.get("type") == "tcn":
-            return {"layers": _USUAL_TCN_LAYERS} | keys
+            return {"layers": _DEFAULT_TCN_LAYERS} | keys
         return keys
 
     @field_validator("type")
@@ -91,21 +91,21 @@ class ModelSettings(Settings):
 class TargetSettings(Settings):
     type: str = "binary"
     warning: float | None = Field(None, gt=0)
-    """Steps less than this many seconds before a disruption are positive.
+    """Time steps less than this many seconds before a disruption are positive.
 
     None means `alarm.max_warning`.
     """
     horizons: tuple[PositiveFloat, ...] = Field((), max_length=64)
-    """Of the hazard, in seconds, beside `warning`. None given means 1/4, 1/2 and 2 times that."""
+    """The hazard's horizons beside `warning`, in seconds; by default 1/4, 1/2 and 2 times it."""
     positive_weight: float = Field(1.0, gt=0)
     ignore_last: float = Field(0.0, ge=0)
-    """Seconds before a disruption that teach nothing, since an alarm then is too late."""
+    """Seconds before a disruption that the loss leaves out, since an alarm then is too late."""
     ranking_weight: float = Field(0.0, ge=0)
-    """Of a loss that ranks the peaks of whole shots; zero leaves it out."""
+    """The weight of a loss that ranks the peaks of whole shots; zero leaves it out."""
     early_weight: float = Field(0.5, ge=0)
-    """Within that loss, of peaks that come too early."""
+    """Within that loss, the weight of peaks that come too early."""
     cause_weight: float = Field(0.0, ge=0)
-    """Of a second head that names the cause; zero leaves it out."""
+    """The weight of a second head that names the cause; zero leaves it out."""
 
     @field_validator("type")
     @classmethod

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
+from frnn.models.checks import check_network
 from frnn.models.encoder import Convolutions
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, backend_for
-from frnn.models.settings import NETWORKS, EncoderSettings, ModelSettings
-from frnn.primitives.errors import InputError
+from frnn.models.objective import Objective
+from frnn.models.settings import NETWORKS, EncoderSettings, ModelSettings, TargetSettings
 
 STEPS, BATCH, WIDTH = 12, 3, 5
 CHANNELS = (1, 9, 2, 9)
@@ -25,22 +26,23 @@ SEEDS = st.integers(0, 999)
 each_network = pytest.mark.parametrize("kind", NETWORKS)
 
 
-class Model:
+class Initialised:
     def __init__(self, kind, channels=CHANNELS, dtype=jnp.float32, ensemble=1):
         encoder = {"filters": 4, "width": 6}
         model = ModelSettings(
             type=kind, layers=2, width=WIDTH, dropout=0.5, ensemble=ensemble, encoder=encoder
         )
-        self.blueprint = NetworkModel(model, channels, 1, RnnBackend(dtype=dtype))
-        self.weights = self.blueprint.initial_weights(0)
-        self.fresh = self.blueprint.init_state(self.weights, BATCH)
-        self.apply = functools.partial(jax.jit(self.blueprint.apply), self.weights)
+        objective = Objective(TargetSettings(warning=0.1))
+        self.model = NetworkModel(model, channels, objective, RnnBackend(dtype=dtype))
+        self.weights = self.model.initial_weights(0)
+        self.fresh = self.model.init_state(self.weights, BATCH)
+        self.apply = functools.partial(jax.jit(self.model.apply), self.weights)
 
     def __call__(self, x, reset, key=None):
         return np.asarray(self.apply(self.fresh, x, reset, key)[1][0, ..., 0])
 
 
-model_of = functools.cache(Model)
+model_of = functools.cache(Initialised)
 
 
 def inputs(seed, features=21):
@@ -49,17 +51,8 @@ def inputs(seed, features=21):
 
 
 @each_network
-@settings(max_examples=15)
-@given(seed=SEEDS, sizes=st.lists(st.sampled_from([1, 5]), min_size=STEPS, max_size=STEPS))
-def test_any_chunking_gives_the_same_outputs(kind, seed, sizes):
-    model, (x, reset) = model_of(kind), inputs(seed)
-    state, outputs, at = model.fresh, [], 0
-    while at < STEPS:
-        size = sizes[at] if at + sizes[at] <= STEPS else 1
-        state, output = model.apply(state, x[at : at + size], reset[at : at + size], None)
-        outputs.append(np.asarray(output)[0, ..., 0])
-        at += size
-    np.testing.assert_allclose(np.concatenate(outputs), model(x, reset), atol=1e-5)
+def test_it_passes_the_checks_that_a_users_network_must(kind):
+    check_network(ModelSettings(type=kind, layers=2, width=WIDTH), CHANNELS)
 
 
 @each_network
@@ -87,11 +80,11 @@ def test_a_reset_lets_nothing_through_from_the_shot_before(kind, seed, now, earl
 
 @each_network
 def test_half_precision_follows_float32_and_no_gradient_crosses_a_reset(kind):
-    half, (x, reset) = Model(kind, dtype=jnp.float16), inputs(0)
+    half, (x, reset) = Initialised(kind, dtype=jnp.float16), inputs(0)
     reset[:] = np.arange(STEPS)[:, None] == 6
 
     def last(x):
-        outputs = half.blueprint.apply(half.weights, half.fresh, x, reset)[1][0, ..., 0]
+        outputs = half.model.apply(half.weights, half.fresh, x, reset)[1][0, ..., 0]
         return outputs[-1].sum(), outputs
 
     gradient, outputs = jax.jit(jax.grad(last, has_aux=True))(x)
@@ -103,7 +96,7 @@ def test_half_precision_follows_float32_and_no_gradient_crosses_a_reset(kind):
 def test_the_lstm_and_gru_are_those_of_flax():
     (x, reset), zeros = inputs(0, features=4), jnp.zeros((BATCH, WIDTH))
     for kind in ("lstm", "gru"):
-        model, hidden = Model(kind, channels=(1,) * 4), jnp.asarray(x)
+        model, hidden = Initialised(kind, channels=(1,) * 4), jnp.asarray(x)
         weights = {name: weight[0] for name, weight in model.weights.items()}
         for depth in range(2):
             layer = f"network.layers.{depth}"
@@ -150,7 +143,7 @@ def test_the_tcn_sees_exactly_its_receptive_field():
 
 
 def test_the_members_of_an_ensemble_differ_and_each_is_a_network_of_its_own():
-    three, one, (x, reset) = Model("lstm", ensemble=3), model_of("lstm"), inputs(0)
+    three, one, (x, reset) = Initialised("lstm", ensemble=3), model_of("lstm"), inputs(0)
     outputs = three.apply(three.fresh, x, reset, None)[1]
     last = {name: weight[2:] for name, weight in three.weights.items()}
     alone = one.apply.func(last, one.fresh, x, reset, None)[1]
@@ -166,33 +159,20 @@ def test_dropout_follows_its_key_and_is_off_without_one():
     assert not np.allclose(one, model(x, reset))
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("absent:Net", "PYTHONPATH"),
-        ("os:getpid", "subclass"),
-        ("frnn.models.networks.lstm:Lsdm", "has no 'Lsdm'; did you mean 'Lstm'"),
-    ],
-)
-def test_only_a_network_can_be_plugged_in(name, cause):
-    with pytest.raises(InputError, match=cause):
-        Model(name)
-
-
 @pytest.mark.gpu
 @each_network
 def test_an_ensemble_in_half_precision_on_a_gpu_has_the_gradients_of_float32(kind):
-    exact, (x, reset) = Model(kind, ensemble=2), inputs(0)
-    loop = backend_for(exact.blueprint.settings, "auto", jnp.float16, jax.devices()[0])
-    assert (loop.kind == "fused") == (kind in ("lstm", "gru"))
+    exact, (x, reset) = Initialised(kind, ensemble=2), inputs(0)
+    backend = backend_for(exact.model.settings, "auto", jnp.float16, jax.devices()[0])
+    assert (backend.kind == "fused") == (kind in ("lstm", "gru"))
 
-    def gradients(blueprint):
+    def gradients(model):
         def total(weights):
-            return blueprint.apply(weights, blueprint.init_state(weights, BATCH), x, reset)[1].sum()
+            return model.apply(weights, model.init_state(weights, BATCH), x, reset)[1].sum()
 
         return ravel_pytree(jax.jit(jax.grad(total))(exact.weights))[0]
 
     with jax.default_matmul_precision("highest"):
-        expected = gradients(exact.blueprint)
-    found = gradients(dataclasses.replace(exact.blueprint, loop=loop))
+        expected = gradients(exact.model)
+    found = gradients(dataclasses.replace(exact.model, backend=backend))
     assert jnp.linalg.norm(found - expected) < 1e-2 * jnp.linalg.norm(expected)

@@ -1,26 +1,22 @@
-"""One file a network."""
+"""The built-in networks, one to a file."""
 
-import importlib
 from typing import TypeGuard
 
-from frnn.models.lookup import built_in_class
+from frnn.models.lookup import built_in_class, users_module
 from frnn.models.network import Network
 from frnn.primitives.errors import InputError, suggest
 
 
 def network_class(name: str) -> type[Network]:
-    """One of ours, or a user's as `module:Class`."""
+    """A built-in network, or a user's `module:Class` as it is defined now."""
     if ":" not in name:
         return built_in_class("networks", name)
     module, _, attribute = name.partition(":")
-    try:
-        loaded = importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(f"model.type {name}: {error}; is its folder on PYTHONPATH?") from error
-    if not hasattr(loaded, attribute):
-        hint = suggest(attribute, (key for key, held in vars(loaded).items() if _is_network(held)))
+    defined = vars(users_module(name))  # unlike getattr, this cannot import anything more
+    if attribute not in defined:
+        hint = suggest(attribute, (key for key, held in defined.items() if _is_network(held)))
         raise InputError(f"model.type {name}: {module} has no '{attribute}'{hint}")
-    if not _is_network(found := getattr(loaded, attribute)):
+    if not _is_network(found := defined[attribute]):
         raise InputError(f"model.type {name}: is not a subclass of frnn.Network")
     return found
 

@@ -10,8 +10,8 @@ from flax import nnx
 
 from frnn.models.network import Network, NetworkSpec
 
-_SHORTEST_MEMORY, _LONGEST_MEMORY = 2.0, 1000.0  # steps, at the start of training
-_FASTEST_TURN = 0.3  # radians a step, likewise
+_SHORTEST_MEMORY, _LONGEST_MEMORY = 2.0, 1000.0  # time steps, at the start of training
+_FASTEST_TURN = 0.3  # radians a time step, likewise
 
 Span = tuple[jax.Array, jax.Array]
 
@@ -36,18 +36,20 @@ class Block(nnx.Module):
         gain = jnp.sqrt(-jnp.expm1(-2 * damping))  # gives every unit the same variance
         x = self.norm(x)
         drive = gain * jax.lax.complex(*jnp.split(self.drive(x).astype(jnp.float32), 2, axis=-1))
-        spans = jax.lax.associative_scan(_then, (jnp.where(reset[..., None], 0, pole), drive))
-        _, h = _then((jnp.ones_like(state)[None], state[None]), spans)
+        spans = jax.lax.associative_scan(_compose, (jnp.where(reset[..., None], 0, pole), drive))
+        _, h = _compose((jnp.ones_like(state)[None], state[None]), spans)
         return h[-1], self.mix(jax.nn.gelu(self.read(jnp.concatenate([h.real, h.imag, x], -1))))
 
 
-def _then(earlier: Span, later: Span) -> Span:
+def _compose(earlier: Span, later: Span) -> Span:
     """Join two spans of time, each h -> factor * h + sum. A zero factor forgets even a NaN."""
     (first, first_sum), (second, second_sum) = earlier, later
     return first * second, second * jnp.where(second == 0, 0, first_sum) + second_sum
 
 
 class Lru(Network):
+    reads = ("layers", "dropout")
+
     def __init__(self, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
         self.spec = spec
         self.embed = nnx.Linear(spec.features, spec.width, dtype=spec.dtype, rngs=rngs)

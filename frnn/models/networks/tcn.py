@@ -1,7 +1,7 @@
 """A causal temporal convolutional network: residual blocks dilated 1, 2, 4 and so on.
 
-With three taps a block, it sees the last 2 ** (layers + 1) - 1 steps. Its state is the recent
-input of each block, so it streams like a recurrent network.
+With three taps a block, it sees the last 2 ** (layers + 1) - 1 time steps. Its state is the
+recent input of each block, so it streams like a recurrent network.
 """
 
 from typing import NamedTuple
@@ -16,10 +16,10 @@ _TAPS = 3
 
 
 class TcnState(NamedTuple):
-    played: jax.Array
-    """(batch,) int32 steps of the present shot so far, counted no further than can be seen."""
+    elapsed: jax.Array
+    """(batch,) int32 time steps since the shot began, counted up to the longest reach."""
     histories: list[jax.Array]
-    """Each (batch, reach, width)."""
+    """The last inputs of each block, as (batch, reach, width)."""
 
 
 class Block(nnx.Module):
@@ -43,6 +43,8 @@ class Block(nnx.Module):
 
 
 class Tcn(Network):
+    reads = ("layers", "dropout")
+
     def __init__(self, spec: NetworkSpec, rngs: nnx.Rngs) -> None:
         self.spec = spec
         self.embed = nnx.Linear(spec.features, spec.width, dtype=spec.dtype, rngs=rngs)
@@ -57,7 +59,7 @@ class Tcn(Network):
         self, state: TcnState, x: jax.Array, reset: jax.Array, key: jax.Array | None = None
     ) -> tuple[TcnState, jax.Array]:
         step = jnp.arange(len(x))[:, None]
-        age = step - jax.lax.cummax(jnp.where(reset, step, -state.played[None]), axis=0)
+        age = step - jax.lax.cummax(jnp.where(reset, step, -state.elapsed[None]), axis=0)
         x, histories = self.embed(x), []
         for depth, (block, before) in enumerate(zip(self.blocks, state.histories, strict=True)):
             after, change = block(before, x, age)

@@ -50,6 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(2)
-    except OSError as error:  # a full disk, say: the user's to mend, but not bad input
+    except OSError as error:  # such as a full disk, which is neither bad input nor a defect
         typer.echo(f"error: {error}", err=True)
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""Commands that make or look at shots."""
+"""Commands that simulate, preprocess, inspect and audit shots."""
 
 import json
 import textwrap
@@ -10,48 +10,60 @@ import typer
 
 import frnn
 from frnn.cli.arguments import Json, Overrides, Source, StoreOut
+from frnn.primitives.formatting import counted, percent
+
+_WRAPPER = textwrap.TextWrapper(
+    100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+)
 
 
 def simulate(
-    shots: Annotated[int, typer.Option(help="How many.")],
+    shots: Annotated[int, typer.Option(help="The number of shots.")],
     out: StoreOut,
-    machine: Annotated[str, typer.Option(help="large or small.")] = "large",
+    machine: Annotated[str, typer.Option(help="The machine: large or small.")] = "large",
     seed: int = 0,
     dt: Annotated[float, typer.Option(help="Seconds between samples.")] = 0.005,
     profiles: bool = True,
 ) -> None:
     """Simulate shots of a reduced tokamak."""
     frnn.simulate(shots, out, machine=machine, seed=seed, dt=dt, profiles=profiles)
-    _show(frnn.inspect(out))
+    _print_summary(frnn.inspect(out))
     typer.echo(f"store: {out}")
 
 
 def preprocess(source: Source, out: StoreOut, overrides: Overrides = None) -> None:
     """Resample shots causally into a store."""
-    _show(frnn.inspect(frnn.make_store(source, out, overrides or ())))
+    _print_summary(frnn.inspect(frnn.make_store(source, out, overrides or ())))
     typer.echo(f"store: {out}")
 
 
 def inspect(
     source: Source,
     overrides: Overrides = None,
-    write_recipe: Annotated[Path | None, typer.Option(help="A recipe to start from.")] = None,
+    write_recipe: Annotated[Path | None, typer.Option(help="Write a recipe to start from.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Say what a source holds."""
+    """Summarise the shots and signals of a source."""
     summary = frnn.inspect(source, overrides or (), write_recipe=write_recipe)
     if as_json:
         typer.echo(json.dumps(summary, indent=2))
     else:
-        _show(summary)
+        _print_summary(summary)
 
 
-def _show(summary: Mapping[str, Any]) -> None:
+def audit(source: Source, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Check shots for label leaks, and show how complete their signals are."""
+    result = frnn.audit_source(source, overrides or ())
+    typer.echo(json.dumps(result, indent=2) if as_json else "\n".join(_audit_lines(result)))
+
+
+def _print_summary(summary: Mapping[str, Any]) -> None:
     from frnn.preprocess.summary import describe_exclusions, describe_shots
 
     def signal(name: str) -> str:
         channels, unit = summary["profiles"].get(name), summary["units"].get(name)
-        return name + f" x{channels}" * bool(channels) + f" [{unit}]" * bool(unit)
+        text = f"{name} x{channels}" if channels else name
+        return f"{text} [{unit}]" if unit else text
 
     lines = [
         ("source", f"{summary['source']} ({summary['format']})"),
@@ -63,49 +75,29 @@ def _show(summary: Mapping[str, Any]) -> None:
     ]
     for title, text in lines:
         if text:
-            wrapped = textwrap.wrap(
-                f"{title}: {text}",
-                100,
-                subsequent_indent="  ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            typer.echo("\n".join(wrapped))
+            typer.echo(_WRAPPER.fill(f"{title}: {text}"))
 
 
-def audit(source: Source, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Say whether the shots give their labels away, and how complete they are."""
-    result = frnn.audit_source(source, overrides or ())
-    typer.echo(json.dumps(result, indent=2) if as_json else "\n".join(_lines(result)))
-
-
-def _lines(result: Mapping[str, Any]) -> Iterator[str]:
+def _audit_lines(result: Mapping[str, Any]) -> Iterator[str]:
     """The findings come last, where they stay in sight under a long table."""
-    from frnn.primitives.formatting import counted
-
     total, read = sum(result["shots"].values()), result["shots_read"]
-    sampled = f"; the signals of {read:,} were examined" * (read < total)
+    sampled = f"; the signals of {read:,} were examined" if read < total else ""
     yield f"data: {counted(total, 'shot')} ({_counts(result['shots'])}){sampled}"
     for kind, reasons in result["exclusions"].items():
         yield f"left out, {kind}: {_counts(reasons)}"
     if clock := result["elapsed_time"]:
         yield f"elapsed time alone: auc {clock['auc']:.2f}, strict_auc {clock['strict_auc']:.2f}"
     yield ""
-    yield from _coverage(result["coverage"], list(result["shots"]))
+    yield from _coverage_table(result["coverage"], list(result["shots"]))
     for finding in result["findings"]:
-        text = f"{finding['severity']} ({finding['kind']}): {finding['message']}"
         yield ""
-        yield textwrap.fill(
-            text, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
+        yield _WRAPPER.fill(f"{finding['severity']} ({finding['kind']}): {finding['message']}")
     leaks = sum(finding["severity"] == "leak" for finding in result["findings"])
     yield ""
     yield f"found: {counted(leaks, 'leak')}, {counted(len(result['findings']) - leaks, 'warning')}"
 
 
-def _coverage(coverage: Mapping[str, Any], classes: list[str]) -> Iterator[str]:
-    from frnn.primitives.formatting import percent
-
+def _coverage_table(coverage: Mapping[str, Any], classes: list[str]) -> Iterator[str]:
     width = max(map(len, ["signal", *coverage]))
     yield " " * width + "".join(f"{kind:>28}" for kind in classes)
     yield "signal".ljust(width) + f"{'in shots':>13}{'steps missing':>15}" * len(classes)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import shlex
 from importlib import resources
 from pathlib import Path
@@ -10,13 +11,22 @@ from typing import Annotated, Literal
 import typer
 
 import frnn
-from frnn.cli.arguments import Json, Overrides, RunFolder, Source, optional_source
+from frnn.cli.arguments import (
+    ConfigFile,
+    Json,
+    OptionalSource,
+    Overrides,
+    RunFolder,
+    Source,
+    echo_on_root,
+    optional_source,
+)
 from frnn.primitives.errors import InputError
 
 log = logging.getLogger(__name__)
 
-
 _DEMO_SHOTS = 1000
+_REPLAY_LINES = 20
 
 
 def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/demo")) -> None:
@@ -29,19 +39,10 @@ def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs
         train(config, [f"data.source={store.absolute()}", f"out={out.absolute()}"])
 
 
-def train(
-    config: Annotated[Path, typer.Argument(metavar="CONF", help="A YAML configuration.")],
-    overrides: Overrides = None,
-) -> None:
-    """Train a predictor, or resume one; on many ranks under mpirun."""
-    from frnn.hardware.world import join_world
-
-    if "=" in str(config) and not config.exists():
-        raise InputError(f"'{config}' is an override; name a configuration file first")
+def train(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Train a predictor, or resume its training. Under mpirun, it uses every rank."""
     run = frnn.fit(config, overrides or ())
-    with join_world() as world:
-        if world.is_root:
-            typer.echo(f"{run.describe()}\nreport: {run.report}")
+    echo_on_root(f"{run.describe()}\nreport: {run.report}")
 
 
 def predict(
@@ -50,7 +51,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file to write.")],
     overrides: Overrides = None,
 ) -> None:
-    """Write the score and the alarm at every step of every shot."""
+    """Write the score and the alarm at every time step of every shot."""
     from frnn.primitives.outputs import TABLE_SUFFIXES, Outputs
 
     outputs = Outputs("frnn predict", ("shot", "time", "score", "alarm"), TABLE_SUFFIXES)
@@ -63,14 +64,12 @@ def predict(
 
 def evaluate(
     run: RunFolder,
-    source: Annotated[
-        Path | None, typer.Argument(help="Labelled shots; else the run's own.")
-    ] = None,
+    source: OptionalSource = None,
     overrides: Overrides = None,
-    report: Annotated[Path | None, typer.Option(help="A page to write about SOURCE.")] = None,
+    report: Annotated[Path | None, typer.Option(help="A new .html report on SOURCE.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Judge a run by shot, at the threshold that it was tuned to."""
+    """Evaluate a run on labelled shots, at its tuned threshold."""
     source, overrides = optional_source(source, overrides)
     loaded = frnn.load_run(run)
     metrics = loaded.evaluate(source, overrides, report)
@@ -82,18 +81,15 @@ def evaluate(
         typer.echo(f"report: {report or loaded.report}")
 
 
-_LINES = 20
-
-
 def export(
     run: RunFolder,
     out: Annotated[Path, typer.Option(help="The folder to write.")],
     overrides: Overrides = None,
     format: Literal["c", "onnx"] = "c",
-    name: Annotated[str, typer.Option(help="Begins every file's name and C symbol.")] = "frnn",
-    machine: Annotated[str | None, typer.Option(help="Whose statistics to use.")] = None,
+    name: Annotated[str, typer.Option(help="The prefix of file names and C symbols.")] = "frnn",
+    machine: Annotated[str | None, typer.Option(help="The machine that it will run on.")] = None,
     delay: Annotated[
-        bool, typer.Option("--delay", help="Hold samples back by their latency, as for recordings.")
+        bool, typer.Option("--delay", help="Delay samples by their latency, for recorded shots.")
     ] = False,
 ) -> None:
     """Write a run's predictor, or the controller of `frnn control`, as C or ONNX."""
@@ -115,13 +111,13 @@ def export(
 
 def replay(
     run: RunFolder,
-    shot: Annotated[str, typer.Option(help="Its number, or MACHINE:NUMBER.")],
-    source: Annotated[Path | None, typer.Argument(help="Shots; else the run's own.")] = None,
+    shot: Annotated[str, typer.Option(help="The shot: NUMBER or MACHINE:NUMBER.")],
+    source: OptionalSource = None,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Feed one shot sample by sample, and show the score and the alarm as they come."""
-    from frnn.evaluate.alarms import UNARMED
+    """Stream one shot sample by sample, and show its score and alarm."""
+    from frnn.evaluate.rules import UNARMED
 
     source, overrides = optional_source(source, overrides)
     loaded = frnn.load_run(run)
@@ -130,11 +126,12 @@ def replay(
         typer.echo(table.to_json(orient="records", indent=2))
         return
     alarm = table.alarm.idxmax() if table.alarm.any() else None
-    shown = {*range(0, len(table), -(-len(table) // _LINES)), len(table) - 1, alarm}
+    shown = {*range(0, len(table), math.ceil(len(table) / _REPLAY_LINES)), len(table) - 1, alarm}
     typer.echo(f"{'time (s)':>10} {'score':>10}")
     for step, row in table[table.index.isin(shown)].iterrows():
         score = "unarmed" if row.score == UNARMED else f"{row.score:.4f}"
-        mark = "  <- alarm" if step == alarm else "  on" * row.alarm
+        state = "  on" if row.alarm else ""
+        mark = "  <- alarm" if step == alarm else state
         typer.echo(f"{row.time:10g} {score:>10}{mark}")
     outcome = "no alarm" if alarm is None else f"alarm at {table.time[alarm]:g} s"
     typer.echo(f"{outcome}; threshold {loaded.threshold:.4g}, last step {table.time.iloc[-1]:g} s")

@@ -7,31 +7,32 @@ from typing import Annotated
 import typer
 
 import frnn
-from frnn.cli.arguments import Json, Overrides, RunFolder, optional_source
-from frnn.primitives.errors import InputError
+from frnn.cli.arguments import (
+    ConfigFile,
+    Json,
+    OptionalSource,
+    Overrides,
+    RunFolder,
+    echo_on_root,
+    optional_source,
+)
 from frnn.primitives.interruption import stop_at_once
 
 
 def crossval(
-    config: Annotated[Path, typer.Argument(metavar="CONF", help="A YAML configuration.")],
+    config: ConfigFile,
     overrides: Overrides = None,
     folds: Annotated[
-        int | None, typer.Option(help="By default 5, or those of data.split.file.")
+        int | None, typer.Option(help="The number of folds: 5, or those of data.split.file.")
     ] = None,
-    seeds: Annotated[int, typer.Option(help="Runs a fold, counting up from `seed`.")] = 1,
+    seeds: Annotated[int, typer.Option(help="Runs per fold, with seeds from `seed` up.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """Train and test once for each fold and seed, or resume; on many ranks under mpirun."""
-    from frnn.hardware.world import join_world
-
-    if "=" in str(config) and not config.exists():
-        raise InputError(f"'{config}' is an override; name a configuration file first")
+    """Cross-validate, or resume doing so. Under mpirun, it uses every rank."""
     summary = frnn.crossval(config, overrides or (), folds=folds, seeds=seeds)
     from frnn.studies.crossval_folder import describe
 
-    with join_world() as world:
-        if world.is_root:
-            typer.echo(json.dumps(summary, indent=2) if as_json else describe(summary))
+    echo_on_root(json.dumps(summary, indent=2) if as_json else describe(summary))
 
 
 def compare(
@@ -42,7 +43,7 @@ def compare(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Set predictors side by side on the same test shots, each paired with the first."""
+    """Compare predictors on the same test shots, with differences from the first."""
     from frnn.studies.compare import describe_comparison
 
     table = frnn.compare(*runs, out=out or ())
@@ -54,7 +55,7 @@ def compare(
 
 def explain(
     run: RunFolder,
-    source: Annotated[Path | None, typer.Argument(help="Shots; else the run's own.")] = None,
+    source: OptionalSource = None,
     overrides: Overrides = None,
     shot: Annotated[
         str | None, typer.Option(help="Explain this shot's alarm: NUMBER or MACHINE:NUMBER.")
@@ -63,14 +64,14 @@ def explain(
         list[Path] | None, typer.Option(help="A .csv, .pdf, .svg or .png file; may be repeated.")
     ] = None,
 ) -> None:
-    """Say which signals matter overall, or which drove one shot's alarm."""
+    """Rank signals by permutation importance, or by occlusion before one shot's alarm."""
     source, overrides = optional_source(source, overrides)
     loaded = frnn.load_run(run)
     table = loaded.explain(source, overrides, shot=shot, out=out or ())
-    kind = "simulated " * loaded.metrics["simulated"]
+    kind = "simulated " if loaded.metrics["simulated"] else ""
     if shot is None:
         where = source or f"{kind}validation shots"
-        title = f"area lost on {where} when a signal is borrowed from a clean shot:"
+        title = f"permutation importance on {where}, as the area lost without each signal:"
     else:
         first = table.iloc[0]
         moment = "the alarm" if first["alarm"] else "no alarm; the peak"
@@ -80,37 +81,17 @@ def explain(
     typer.echo(f"{title}\n{text}{_written(out)}")
 
 
-def _written(paths: list[Path] | None) -> str:
-    return "".join(f"\nwritten: {path}" for path in paths or ())
-
-
-def sweep(
-    config: Annotated[Path, typer.Argument(metavar="CONF", help="A sweep's YAML configuration.")],
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
+def sweep(config: ConfigFile, overrides: Overrides = None, as_json: Json = False) -> None:
     """Search for hyperparameters, or resume or join a search."""
-    if "=" in str(config) and not config.exists():
-        raise InputError(f"'{config}' is an override; name a sweep's configuration file first")
     with stop_at_once():
-        from frnn.hardware.world import join_world
-
         result = frnn.run_sweep(config, overrides or ())
         trials = json.loads(result.table.to_json(orient="records", double_precision=15))
         summary = {"best": result.best and str(result.best), "trials": trials}
-        with join_world() as world:
-            if world.is_root:
-                typer.echo(json.dumps(summary, indent=2) if as_json else repr(result))
+        echo_on_root(json.dumps(summary, indent=2) if as_json else repr(result))
 
 
-def control(
-    config: Annotated[Path, typer.Argument(metavar="CONF", help="A control configuration.")],
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
-    """Train a policy that avoids simulated disruptions, and judge it beside three references."""
-    if "=" in str(config) and not config.exists():
-        raise InputError(f"'{config}' is an override; name a control configuration file first")
+def control(config: ConfigFile, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Train a policy that avoids simulated disruptions, and compare it with three references."""
     with stop_at_once():
         from frnn.control.folder import ControlFolder
         from frnn.control.job import run_control
@@ -125,3 +106,7 @@ def control(
     typer.echo(
         json.dumps(metrics, indent=2) if as_json else f"{describe(metrics)}\nreport: {report}"
     )
+
+
+def _written(paths: list[Path] | None) -> str:
+    return "".join(f"\nwritten: {path}" for path in paths or ())

@@ -1,13 +1,13 @@
-"""Judging a predictor shot by shot: functions of scores and labels.
+"""Evaluating a predictor shot by shot, from its scores and the labels.
 
 Plots and the report are imported from their own modules, since matplotlib is slow to load.
 """
 
-from frnn.evaluate.alarms import UNARMED, AlarmSettings, Outcome, ShotOutcome, alarmed, outcomes
+from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
 from frnn.evaluate.curves import Roc, auc_by_warning, frnn_auc, roc
 from frnn.evaluate.intervals import estimate, paired_difference
 from frnn.evaluate.metrics import calibration, headline, shot_metrics
-from frnn.evaluate.rules import apply_rule, check_rule, describe_rule
+from frnn.evaluate.rules import UNARMED, alarmed, apply_rule, check_rule, describe_rule
 from frnn.evaluate.thresholds import clean_shots_needed, tune_threshold
 
 __all__ = [

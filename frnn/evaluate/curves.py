@@ -15,11 +15,13 @@ from frnn.primitives.shot import ScoredShot
 
 GOAL_TPR = 0.95
 GOAL_FPR = 0.05
+WARNINGS = (0.030, 0.070, 0.200, 0.500, 1.000)
+"""The warning times, in seconds, that `auc_by_warning` requires in turn."""
 
 
 @dataclass(frozen=True)
 class Peaks:
-    """Highest scores, float64, one per shot; -inf where a shot has no step so far ahead."""
+    """Each shot's highest score, as float64. It is -inf if no time step lies far enough ahead."""
 
     timely: np.ndarray
     """(disruptive,) over the steps at least `min_warning` ahead."""
@@ -31,15 +33,15 @@ class Peaks:
 
 @dataclass(frozen=True)
 class Roc:
-    """Shares of shots at each threshold, from one that no score exceeds down to -inf."""
+    """The rates at each threshold, from one that no score exceeds down to -inf."""
 
     thresholds: np.ndarray
     fpr: np.ndarray
-    """Clean shots that alarm."""
+    """The false-positive rate: the share of clean shots that alarm."""
     tpr: np.ndarray
-    """Disruptive shots that alarm at least `min_warning` ahead."""
+    """The true-positive rate: the share of disruptions warned of at least `min_warning` ahead."""
     strict_tpr: np.ndarray
-    """Those whose alarm is also less than `max_warning` ahead; it falls again at low thresholds."""
+    """The same without alarms `max_warning` or more ahead, so it falls again at low thresholds."""
 
     @property
     def auc(self) -> float:
@@ -51,12 +53,12 @@ class Roc:
 
     @property
     def tpr_at_5pct_fpr(self) -> float:
-        """At the best threshold for these very shots, so kinder than one tuned beforehand."""
+        """This takes the best threshold for these shots, so one tuned beforehand may do worse."""
         return float(self.tpr[within_goal(self.fpr)].max())
 
 
 def roc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Roc:
-    """Both curves, with a point at every peak."""
+    """Compute the ordinary and the strict ROC curve, with a point at every peak."""
     peak = peaks(shots, alarm)
     thresholds = np.unique(np.concatenate([peak.timely, peak.early, peak.clean, [-np.inf]]))[::-1]
     warned = count_above(peak.timely, thresholds)
@@ -80,7 +82,7 @@ def peaks(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Peaks:
             early.append(_peak_ahead(shot, disruption, alarm.max_warning))
     if not timely or not clean:
         raise InputError(
-            "judging alarms needs both disruptive and clean shots, "
+            "evaluating alarms needs both disruptive and clean shots, "
             f"but there are {len(timely)} disruptive and {len(clean)} clean"
         )
     return Peaks(np.array(timely), np.array(early), np.array(clean))
@@ -92,7 +94,7 @@ def count_above(peak: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 
 def within_goal(fpr: np.ndarray) -> np.ndarray:
-    """Whether each false-alarm rate is at most 5%, rounding forgiven."""
+    """Whether each false-alarm rate is at most 5%, allowing for rounding."""
     return fpr <= GOAL_FPR + 1e-6
 
 
@@ -100,14 +102,9 @@ def _peak_ahead(shot: ScoredShot, disruption: float, warning: float) -> float:
     return float(shot.score[: steps_ahead(shot.time, disruption, warning)].max(initial=-np.inf))
 
 
-WARNINGS = (0.030, 0.070, 0.200, 0.500, 1.000)
-
-
-def auc_by_warning(
-    shots: Sequence[ScoredShot], warnings: Sequence[float] = WARNINGS
-) -> list[dict[str, float]]:
+def auc_by_warning(shots: Sequence[ScoredShot]) -> list[dict[str, float]]:
     """Rows of `min_warning` in seconds, and the `auc` when that much warning is required."""
-    alarms = (AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in warnings)
+    alarms = (AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in WARNINGS)
     return [{"min_warning": alarm.min_warning, "auc": roc(shots, alarm).auc} for alarm in alarms]
 
 

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frnn.evaluate.alarms import TIME_TOLERANCE, AlarmSettings, checked_label
+from frnn.evaluate.alarms import AlarmSettings, checked_label
 from frnn.evaluate.curves import Peaks, peaks, roc, within_goal
+from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import Label, ScoredShot, ShotId

@@ -1,4 +1,4 @@
-"""The figures stored in metrics.json, and the sentence that states them."""
+"""The metrics of a set of shots at one threshold, and the calibration of probabilities."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,25 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from frnn.evaluate.alarms import (
-    TIME_TOLERANCE,
-    UNARMED,
-    AlarmSettings,
-    Outcome,
-    checked_label,
-    outcomes,
-)
+from frnn.evaluate.alarms import AlarmSettings, Outcome, checked_label, outcomes
 from frnn.evaluate.curves import auc_by_warning, frnn_auc
 from frnn.evaluate.intervals import curve_metrics, wilson_interval
+from frnn.evaluate.rules import TIME_TOLERANCE, UNARMED
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot
+
+BINS = 10
 
 
 def shot_metrics(
     shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
 ) -> dict[str, Any]:
-    """One split's figures as plain JSON values. The keys are a stored format."""
+    """One split's metrics as plain JSON values. The keys are a stored format."""
     results = outcomes(shots, threshold, alarm)
     counts = Counter(result.outcome for result in results)
     disruptive = sum(result.label.disruptive for result in results)
@@ -48,7 +44,7 @@ def shot_metrics(
 
 
 def headline(metrics: Mapping[str, Any], alarm: AlarmSettings) -> str:
-    """What `shot_metrics` found, in one sentence."""
+    """State the result of `shot_metrics` in one sentence."""
     counts = metrics["outcomes"]
     early = counts[Outcome.EARLY]
     too_early = f" {early} of them too early ({milliseconds(alarm.max_warning)} or more),"
@@ -62,13 +58,10 @@ def headline(metrics: Mapping[str, Any], alarm: AlarmSettings) -> str:
     )
 
 
-BINS = 10
-
-
 def calibration(shots: Sequence[ScoredShot], horizon: float) -> dict[str, Any]:
     """Take each armed step's score as the probability of a disruption within `horizon` seconds.
 
-    Gives plain JSON values: `brier`, the mean squared error; `base_rate`, the share of steps that
+    Returns plain JSON values: `brier`, the mean squared error; `base_rate`, the share of steps that
     a disruption follows so soon; `expected_calibration_error`, the mean over steps of the gap
     between `predicted` and `observed` in their bin; and `reliability`, a row for each tenth of
     the scale that holds a step. Steps of one shot are far from independent, so a row counts the
@@ -76,8 +69,8 @@ def calibration(shots: Sequence[ScoredShot], horizon: float) -> dict[str, Any]:
     """
     if not horizon > 0:
         raise InputError(f"the horizon of a probability must be positive, not {horizon:g} s")
-    tallies = [_tally(shot, horizon) for shot in shots]
-    steps, seen_in, predicted, observed, squared_error = sum(tallies, np.zeros((5, BINS)))
+    sums = [_bin_sums(shot, horizon) for shot in shots]
+    steps, seen_in, predicted, observed, squared_error = sum(sums, np.zeros((5, BINS)))
     if not steps.any():
         raise InputError("there is no armed step whose probability could be checked")
     return {
@@ -98,7 +91,7 @@ def calibration(shots: Sequence[ScoredShot], horizon: float) -> dict[str, Any]:
     }
 
 
-def _tally(shot: ScoredShot, horizon: float) -> np.ndarray:
+def _bin_sums(shot: ScoredShot, horizon: float) -> np.ndarray:
     """(5, BINS): steps, whether there are any, and sums of probability, truth and squared error."""
     disruption = checked_label(shot).disruption
     armed = shot.score > UNARMED

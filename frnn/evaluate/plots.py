@@ -1,4 +1,4 @@
-"""Figures of a whole set of shots, and of training."""
+"""Figures of a set of shots, of several predictors on the same shots, and of training."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -18,12 +18,17 @@ from frnn.primitives.formatting import milliseconds, percent, shortened
 from frnn.primitives.shot import ScoredShot
 
 History = Sequence[Mapping[str, float]]
+Predictors = Mapping[str, Sequence[ScoredShot]]
+
+_FPR_LABEL = "False-alarm rate (share of clean shots)"
+_TPR_LABEL = "True-positive rate (share of disruptions)"
+_COLOURS = (style.BLUE, style.ORANGE, style.PURPLE, style.INK, style.RED, style.GREEN)
 
 
 def roc_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> Figure:
     """Both ROC curves, the operating point with its 95% intervals, and the field's goal."""
     curve, metrics = roc(shots, alarm), shot_metrics(shots, threshold, alarm)
-    figure, axes = style.panel("Clean shots with a false alarm", "Disruptions", height=4.4)
+    figure, axes = style.panel(_FPR_LABEL, _TPR_LABEL, height=4.4)
     label = f"warned (auc {curve.auc:.3f})"
     axes.plot(curve.fpr, curve.tpr, color=style.BLUE, linewidth=2.2, label=label)
     label = f"caught (strict_auc {curve.strict_auc:.3f})"
@@ -33,18 +38,9 @@ def roc_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettin
     axes.plot(metrics["fpr_interval"], [tpr, tpr], color=style.INK, linewidth=0.9)
     axes.plot([fpr, fpr], metrics["tpr_interval"], color=style.INK, linewidth=0.9)
     axes.plot(fpr, tpr, "o", color=style.INK, markeredgecolor="white", label="operating point")
-    frame_roc(axes)
+    _mark_goal(axes)
     style.add_legend(axes)
     return figure
-
-
-def frame_roc(axes: Axes) -> None:
-    """Mark the field's goal and the line of chance, on axes of shares."""
-    goal = Rectangle((0, GOAL_TPR), GOAL_FPR, 1 - GOAL_TPR)
-    goal.set(facecolor=style.PALE_GREEN, edgecolor=style.GREEN)
-    goal.set_label(f"goal: {percent(GOAL_TPR)} at {percent(GOAL_FPR)}")
-    axes.add_patch(goal)
-    _share_against_share(axes)
 
 
 def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings) -> Figure:
@@ -77,18 +73,43 @@ def reliability_figure(shots: Sequence[ScoredShot], horizon: float) -> Figure:
     found = calibration(shots, horizon)
     ylabel = f"Steps within {milliseconds(horizon)} of a disruption"
     figure, axes = style.panel("Predicted probability", ylabel, height=4.4)
-    axes.plot(
-        [row["predicted"] for row in found["reliability"]],
-        [row["observed"] for row in found["reliability"]],
-        marker="o",
-        markersize=4,
-        color=style.BLUE,
-        linewidth=2.2,
-        label=f"Brier score {found['brier']:.3f}, "
-        f"calibration error {found['expected_calibration_error']:.3f}",
-    )
-    _share_against_share(axes)
+    predicted = [row["predicted"] for row in found["reliability"]]
+    observed = [row["observed"] for row in found["reliability"]]
+    error = found["expected_calibration_error"]
+    label = f"Brier score {found['brier']:.3f}, calibration error {error:.3f}"
+    axes.plot(predicted, observed, "o-", markersize=4, color=style.BLUE, linewidth=2.2, label=label)
+    _unit_square(axes)
     style.add_legend(axes)
+    return figure
+
+
+def comparison_figure(predictors: Predictors, alarm: AlarmSettings) -> Figure:
+    """Each predictor's ROC curve, against the field's goal."""
+    figure, axes = style.panel(_FPR_LABEL, _TPR_LABEL, 4.4, legend_rows=len(predictors) + 1)
+    for index, (name, shots) in enumerate(predictors.items()):
+        curve = roc(shots, alarm)
+        label = f"{_legend_name(name)} (auc {curve.auc:.3f})"
+        axes.plot(curve.fpr, curve.tpr, label=label, **_line_style(index))
+    _mark_goal(axes)
+    style.add_legend(axes, columns=1)
+    return figure
+
+
+def warning_area_figure(predictors: Predictors) -> Figure:
+    """Each predictor's `auc` against the warning time that is required."""
+    figure, axes = style.panel("Warning required (ms)", "auc", 4.4, legend_rows=len(predictors))
+    times = [1000 * warning for warning in WARNINGS]
+    for index, (name, shots) in enumerate(predictors.items()):
+        areas = [row["auc"] for row in auc_by_warning(shots)]
+        label = _legend_name(name)
+        axes.plot(times, areas, marker="o", markersize=4, label=label, **_line_style(index))
+        if len(predictors) == 1:
+            _write_values(axes, times, areas)
+    axes.set(xscale="log", ylim=(-0.015, 1.015))
+    axes.margins(x=0.08)
+    axes.set_xticks(times, [f"{time:g}" for time in times])
+    axes.minorticks_off()
+    style.add_legend(axes, columns=1)
     return figure
 
 
@@ -108,13 +129,6 @@ def area_figure(history: History, best_epoch: int | None) -> Figure:
         ("validation_strict_auc", "strict_auc", style.ORANGE),
     ]
     return _learning_figure(history, best_epoch, "Area on validation shots", curves)
-
-
-def _share_against_share(axes: Axes) -> None:
-    axes.plot([0, 1], [0, 1], color=style.RULE, linewidth=0.8, linestyle=":", zorder=1)
-    axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _learning_figure(
@@ -137,41 +151,20 @@ def _learning_figure(
     return figure
 
 
-Predictors = Mapping[str, Sequence[ScoredShot]]
-
-_COLOURS = (style.BLUE, style.ORANGE, style.PURPLE, style.INK, style.RED, style.GREEN)
-
-
-def comparison_figure(predictors: Predictors, alarm: AlarmSettings, strict: bool = False) -> Figure:
-    """Each predictor's ROC curve against the field's goal; `strict` refuses early alarms."""
-    ylabel = "Disruptions caught" if strict else "Disruptions warned of"
-    rows = len(predictors) + 1
-    figure, axes = style.panel("Clean shots with a false alarm", ylabel, 4.4, legend_rows=rows)
-    for index, (name, shots) in enumerate(predictors.items()):
-        curve = roc(shots, alarm)
-        area = f"strict_auc {curve.strict_auc:.3f}" if strict else f"auc {curve.auc:.3f}"
-        label = f"{_verbatim(name)} ({area})"
-        axes.plot(curve.fpr, curve.strict_tpr if strict else curve.tpr, label=label, **_line(index))
-    frame_roc(axes)
-    style.add_legend(axes, columns=1)
-    return figure
+def _mark_goal(axes: Axes) -> None:
+    """Mark the field's goal and the line of chance on ROC axes."""
+    goal = Rectangle((0, GOAL_TPR), GOAL_FPR, 1 - GOAL_TPR)
+    goal.set(facecolor=style.PALE_GREEN, edgecolor=style.GREEN)
+    goal.set_label(f"goal: {percent(GOAL_TPR)} at {percent(GOAL_FPR)}")
+    axes.add_patch(goal)
+    _unit_square(axes)
 
 
-def warning_area_figure(predictors: Predictors, warnings: Sequence[float] = WARNINGS) -> Figure:
-    """Each predictor's `auc` against the warning required, in positive seconds."""
-    figure, axes = style.panel("Warning required (ms)", "auc", 4.4, legend_rows=len(predictors))
-    times = [1000 * warning for warning in warnings]
-    for index, (name, shots) in enumerate(predictors.items()):
-        areas = [row["auc"] for row in auc_by_warning(shots, warnings)]
-        axes.plot(times, areas, marker="o", markersize=4, label=_verbatim(name), **_line(index))
-        if len(predictors) == 1:
-            _write_values(axes, times, areas)
-    axes.set(xscale="log", ylim=(-0.015, 1.015))
-    axes.margins(x=0.08)
-    axes.set_xticks(times, [f"{time:g}" for time in times])
-    axes.minorticks_off()
-    style.add_legend(axes, columns=1)
-    return figure
+def _unit_square(axes: Axes) -> None:
+    axes.plot([0, 1], [0, 1], color=style.RULE, linewidth=0.8, linestyle=":", zorder=1)
+    axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _write_values(axes: Axes, times: Sequence[float], areas: Sequence[float]) -> None:
@@ -187,13 +180,14 @@ def _write_values(axes: Axes, times: Sequence[float], areas: Sequence[float]) ->
         )
 
 
-def _line(index: int) -> dict[str, Any]:
-    looks = list(product(("-", "--", ":"), _COLOURS))
-    dashes, colour = looks[index % len(looks)]
+def _line_style(index: int) -> dict[str, Any]:
+    """The first predictor's line is the boldest. Once the colours run out, lines are dashed."""
+    styles = list(product(("-", "--", ":"), _COLOURS))
+    dashes, colour = styles[index % len(styles)]
     weight = {"linewidth": 1.3} if index else {"linewidth": 2.2, "zorder": 3}
     return {"color": colour, "linestyle": dashes, **weight}
 
 
-def _verbatim(name: str) -> str:
+def _legend_name(name: str) -> str:
     """Matplotlib leaves out of a legend whatever begins with an underscore."""
-    return " " * name.startswith("_") + shortened(name)
+    return f" {shortened(name)}" if name.startswith("_") else shortened(name)

@@ -1,10 +1,10 @@
-"""report.html: one self-contained page on how well a predictor warns."""
+"""A run's report: one self-contained web page on how well its predictor warns."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import matplotlib.style
@@ -15,32 +15,12 @@ from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
 from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
 from frnn.evaluate.intervals import paired_difference
 from frnn.evaluate.metrics import calibration, headline, shot_metrics
-from frnn.evaluate.plots import comparison_figure, warning_area_figure
 from frnn.evaluate.rules import describe_rule
 from frnn.evaluate.style import inline_svg
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot, Shot, ShotId, Signal
-
-
-class Example(NamedTuple):
-    scored: ScoredShot
-    result: ShotOutcome
-
-
-def typical_shots(
-    shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
-) -> list[Example]:
-    """The median shot of each outcome that occurs: by warning time, or else by peak score."""
-    every = sorted(map(Example, shots, outcomes(shots, threshold, alarm)), key=_rank)
-    groups = ([one for one in every if one.result.outcome is outcome] for outcome in Outcome)
-    return [group[(len(group) - 1) // 2] for group in groups if group]
-
-
-def _rank(example: Example) -> tuple[float, str, int]:
-    warning = example.result.warning_time
-    return (float(example.scored.score.max()) if warning is None else warning, *example.scored.id)
 
 
 @dataclass(frozen=True)
@@ -51,12 +31,12 @@ class Report:
     alarm: AlarmSettings
     threshold: float
     splits: Mapping[str, Sequence[ScoredShot]]
-    """The last is the headline. The threshold is taken to be tuned on the one named validation."""
+    """The page leads with the last split. The threshold was tuned on the one named validation."""
     signals: Sequence[Signal]
     read_shot: Callable[[ShotId], Shot]
-    """Called for the few example shots only."""
+    """This is called for the few example shots only."""
     history: Sequence[Mapping[str, float]]
-    """One row an epoch; empty for a predictor that has no epochs."""
+    """A row for each epoch. It is empty for a predictor that has no epochs."""
     best_epoch: int | None
     simulated: bool
     cautions: Sequence[str]
@@ -64,40 +44,51 @@ class Report:
     facts: Mapping[str, str]
     """How the run was made."""
     configuration: str
-    """YAML."""
+    """The configuration as YAML."""
     horizon: float | None = None
-    """Seconds, where a score is the probability of a disruption within that time."""
+    """If set, a score is the probability of a disruption within this many seconds."""
     others: Mapping[str, Sequence[ScoredShot]] = field(default_factory=dict)
-    """Other predictors' scores on the headline shots, by name."""
+    """Other predictors' scores on the last split's shots, by name."""
 
 
 def write_report(path: Path, report: Report) -> None:
     """Write the page. The same report always gives the same bytes."""
     # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
     with matplotlib.style.context("default"):
-        page = _template().render(_contents(report))
-    write_text(path, page)
+        write_text(path, render_page("frnn.evaluate", "report.html", **_contents(report)))
 
 
-def _template() -> jinja2.Template:
+def render_page(package: str, template: str, /, **values: Any) -> str:
+    """Fill a template from a package's `page` folder. It may use this report's shared parts."""
+    folders = [jinja2.PackageLoader(name, "page") for name in (package, "frnn.evaluate")]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("frnn.evaluate", "page"),
+        loader=jinja2.ChoiceLoader(folders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        percent=percent,
-        ms=milliseconds,
-        counted=counted,
-        svg=inline_svg,
-    )
-    return environment.get_template("report.html")
+    environment.filters.update(percent=percent, ms=milliseconds, counted=counted, svg=inline_svg)
+    return environment.get_template(template).render(values)
+
+
+def typical_shots(
+    shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
+) -> list[tuple[ScoredShot, ShotOutcome]]:
+    """The median shot of each outcome that occurs: by warning time, or else by peak score."""
+
+    def rank(pair: tuple[ScoredShot, ShotOutcome]) -> tuple[float, ShotId]:
+        shot, result = pair
+        warning = result.warning_time
+        return float(shot.score.max()) if warning is None else warning, shot.id
+
+    ranked = sorted(zip(shots, outcomes(shots, threshold, alarm), strict=True), key=rank)
+    groups = ([pair for pair in ranked if pair[1].outcome is outcome] for outcome in Outcome)
+    return [group[(len(group) - 1) // 2] for group in groups if group]
 
 
 def _contents(report: Report) -> dict[str, Any]:
-    by_split = {name: _judge_split(report, name) for name in report.splits}
+    by_split = {name: _split_metrics(report, name) for name in report.splits}
     split = list(report.splits)[-1]
     shots, threshold, alarm = report.splits[split], report.threshold, report.alarm
     results = outcomes(shots, threshold, alarm)
@@ -111,13 +102,15 @@ def _contents(report: Report) -> dict[str, Any]:
         "by_split": by_split,
         "headline": headline(by_split[split], alarm),
         "outcomes": list(Outcome),
-        "by_cause": _tally([r for r in results if r.label.disruptive], lambda r: r.label.cause),
-        "by_machine": _tally(results, lambda r: r.id.machine),
+        "by_cause": _count_outcomes(
+            [r for r in results if r.label.disruptive], lambda r: r.label.cause
+        ),
+        "by_machine": _count_outcomes(results, lambda r: r.id.machine),
         "goal": {"tpr": GOAL_TPR, "fpr": GOAL_FPR},
         "rule": describe_rule(alarm, report.signals),
         "others": others,
-        "comparison_figure": comparison_figure(predictors, alarm) if others else None,
-        "warning_area_figure": warning_area_figure(predictors),
+        "comparison_figure": plots.comparison_figure(predictors, alarm) if others else None,
+        "warning_area_figure": plots.warning_area_figure(predictors),
         "calibration": _calibration(shots, report.horizon),
         "roc_figure": plots.roc_figure(shots, threshold, alarm),
         "warning_figure": plots.warning_figure(shots, threshold, alarm),
@@ -134,7 +127,7 @@ def _contents(report: Report) -> dict[str, Any]:
     }
 
 
-def _judge_split(report: Report, name: str) -> dict[str, Any]:
+def _split_metrics(report: Report, name: str) -> dict[str, Any]:
     try:
         return shot_metrics(report.splits[name], report.threshold, report.alarm)
     except InputError as error:
@@ -161,7 +154,7 @@ def _example_figure(report: Report, scored: ScoredShot) -> Figure:
     return shot_plot.shot_figure(shot, scored, report.signals, report.threshold, report.alarm)
 
 
-def _tally(
+def _count_outcomes(
     results: Sequence[ShotOutcome], group: Callable[[ShotOutcome], str]
 ) -> dict[str, Counter[Outcome]]:
     """The outcomes in each group, largest group first."""

@@ -11,84 +11,20 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from frnn.evaluate import style
-from frnn.evaluate.alarms import UNARMED, AlarmSettings, ShotOutcome, outcomes
+from frnn.evaluate.alarms import AlarmSettings, ShotOutcome, outcomes
+from frnn.evaluate.rules import UNARMED
 from frnn.primitives.formatting import shortened
 from frnn.primitives.shot import ScoredShot, Shot, Signal
 
 OUTLIER_JUMP = 10
-"""In a trace's outer 5%, a value is wild if it alone would widen the scale this many times."""
-
-
-def extreme_steps(values: np.ndarray, bins: int) -> np.ndarray:
-    """The steps to draw: both ends, and the lowest and highest of each of `bins` stretches."""
-    if len(values) <= 2 * bins:
-        return np.arange(len(values))
-    width = -(-len(values) // bins)
-    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
-    gaps = np.isnan(stretches)
-    starts = width * np.arange(len(stretches))
-    lowest = starts + np.where(gaps, np.inf, stretches).argmin(axis=1)
-    highest = starts + np.where(gaps, -np.inf, stretches).argmax(axis=1)
-    return np.unique(np.concatenate([[0], lowest, highest, [len(values) - 1]]))
-
-
-def extreme_rows(values: np.ndarray, bins: int) -> np.ndarray:
-    """Shrink (rows, columns) to at most `bins` rows, keeping what strays most in each stretch."""
-    starts = _stretch_starts(len(values), bins)
-    lowest, highest = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
-    known = ~np.isnan(values)
-    total = np.add.reduceat(np.where(known, values, 0), starts)
-    mean = total / np.maximum(np.add.reduceat(known, starts), 1)
-    return np.where(highest - mean >= mean - lowest, highest, lowest)
-
-
-def share_true(flags: np.ndarray, bins: int) -> np.ndarray:
-    """The share of true flags in each of at most `bins` stretches."""
-    starts = _stretch_starts(len(flags), bins)
-    return np.add.reduceat(flags, starts) / np.diff(starts, append=len(flags))
-
-
-def plausible_range(values: np.ndarray) -> tuple[float, float]:
-    """The lowest and highest of values not all NaN, leaving out wild ones; never of zero width.
-
-    A wild value stands apart from the rest. A mode that grows a thousandfold in the last few
-    per cent of a shot passes through the values between, and stays on scale.
-    """
-    known = np.sort(values[~np.isnan(values)])
-    tail = len(known) // 20 + 1
-    low = _last_before_jump(known[:tail][::-1], origin=known[-tail])
-    high = _last_before_jump(known[-tail:], origin=known[tail - 1])
-    margin = 0.0 if high > low else abs(low) / 10 or 1.0
-    return low - margin, high + margin
-
-
-def unrest(values: np.ndarray, recent: slice) -> float:
-    """How far (steps, channels) moves over the `recent` steps, as a share of its whole range."""
-    if np.isnan(values[recent]).all():
-        return 0.0
-    low, high = plausible_range(values)
-    stretch = values[recent].clip(low, high)
-    moved = np.fmax.reduce(stretch) - np.fmin.reduce(stretch)
-    return float(np.nanmean(moved) / (high - low))
-
-
-def _last_before_jump(outwards: np.ndarray, origin: float) -> float:
-    reach = np.abs(outwards - origin)
-    jumps = (reach[1:] > OUTLIER_JUMP * reach[:-1]) & (reach[:-1] > 0)
-    return float(outwards[jumps.argmax() if jumps.any() else -1])
-
-
-def _stretch_starts(length: int, bins: int) -> np.ndarray:
-    return np.linspace(0, length, min(length, bins), endpoint=False).astype(int)
-
-
+"""A value in a trace's outer 5% is an outlier if it alone widens the scale this many times."""
 MAX_ROWS = 16
-"""The room for signals: a scalar takes one row and a profile two."""
+"""The figure has this many rows for signals. A scalar takes one row, and a profile two."""
 
 _TRACE_BINS = 240
 _IMAGE_STEPS, _IMAGE_CHANNELS = 120, 32
 _HELD_COLOUR, _HELD_ALPHA = "#8a93a0", 0.35
-# Inches. Laid out by rule, since a layout engine takes seconds over this many plots.
+# Heights in inches. They are fixed, since a layout engine takes seconds over this many plots.
 _LEGEND, _SCORE, _GAP, _TIME_AXIS = 0.65, 1.1, 0.21, 0.5
 _SHORT_ROW, _TALL_ROW = 0.53, 0.85
 
@@ -115,7 +51,7 @@ def shot_figure(
     (result,) = outcomes([scored], threshold, alarm)
     moment = scored.time[scored.score.argmax()] if result.alarm_time is None else result.alarm_time
     recent = slice(*shot.time.searchsorted([moment - alarm.max_warning, moment], side="right"))
-    shown = _those_that_fit(_split(shot, signals), recent)
+    shown = _select_traces(_traces(shot, signals), recent)
 
     rows = [_rows(trace.signal) for trace in shown]
     row_height = float(np.interp(sum(rows), [4, MAX_ROWS], [_TALL_ROW, _SHORT_ROW]))
@@ -140,7 +76,7 @@ def _rows(signal: Signal) -> int:
     return 1 if signal.channels == 1 else 2
 
 
-def _split(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
+def _traces(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
     values = np.array(shot.values, np.float64, order="F")
     values[np.isinf(values)] = np.nan
     ends = np.cumsum([signal.channels for signal in signals])
@@ -150,12 +86,12 @@ def _split(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
     ]
 
 
-def _those_that_fit(every: list[_Trace], recent: slice) -> list[_Trace]:
-    if all_fit([trace.signal for trace in every]):
-        return every
-    ranked = np.argsort([-unrest(trace.values, recent) for trace in every], kind="stable")
-    fits = np.cumsum([_rows(every[index].signal) for index in ranked]) <= MAX_ROWS
-    return [every[index] for index in np.sort(ranked[fits])]
+def _select_traces(traces: list[_Trace], recent: slice) -> list[_Trace]:
+    if all_fit([trace.signal for trace in traces]):
+        return traces
+    ranked = np.argsort([-_recent_change(trace.values, recent) for trace in traces], kind="stable")
+    fits = np.cumsum([_rows(traces[index].signal) for index in ranked]) <= MAX_ROWS
+    return [traces[index] for index in np.sort(ranked[fits])]
 
 
 def _stack(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
@@ -215,10 +151,12 @@ def _draw_scalar(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
     axes.plot(time, drawn, color=style.INK, linewidth=0.9)
     axes.set_ylim(low - margin, high + margin)
     axes.set_yticks(_two_ticks(*axes.get_ylim()))
-    wild = (values < low) | (values > high)
-    if wild.any():
-        axes.plot(time[wild], drawn[wild], "x", color=style.ORANGE, markersize=4, clip_on=False)
-        _note(axes, f"off scale, to {_number(max(values[wild], key=abs))}")
+    outliers = (values < low) | (values > high)
+    if outliers.any():
+        axes.plot(
+            time[outliers], drawn[outliers], "x", color=style.ORANGE, markersize=4, clip_on=False
+        )
+        _note(axes, f"off scale, to {_number(max(values[outliers], key=abs))}")
 
 
 def _draw_profile(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
@@ -240,7 +178,7 @@ def _draw_profile(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
 
 
 def _shade_held(axes: Axes, time: np.ndarray, held: np.ndarray) -> None:
-    share = share_true(held, _TRACE_BINS)
+    share = _share_true(held, _TRACE_BINS)
     shade = np.empty((1, len(share), 4))
     shade[..., :3] = to_rgb(_HELD_COLOUR)
     shade[..., 3] = _HELD_ALPHA * share
@@ -262,15 +200,7 @@ def _add_legend(figure: Figure, score_axes: Axes, any_held: bool) -> None:
     if any_held:
         handles.append(Patch(facecolor=_HELD_COLOUR, alpha=_HELD_ALPHA, label="held or missing"))
     figure.legend(
-        handles=handles,
-        loc="upper right",
-        ncols=3,
-        frameon=False,
-        fontsize=style.SMALL_TEXT_SIZE,
-        labelcolor=style.MUTED,
-        handlelength=1.5,
-        handletextpad=0.5,
-        columnspacing=1.0,
+        handles=handles, loc="upper right", ncols=3, labelcolor=style.MUTED, **style.LEGEND_STYLE
     )
 
 
@@ -283,7 +213,7 @@ def _note(axes: Axes, text: str) -> None:
 
 
 def _write_above(axes: Axes, text: str, side: str, colour: str, size: float) -> None:
-    """Verbatim: a signal named with dollar signs is not a formula."""
+    """The text is written verbatim, since a name with dollar signs is not a formula."""
     axes.annotate(
         text,
         xy=(0 if side == "left" else 1, 1),
@@ -298,6 +228,69 @@ def _write_above(axes: Axes, text: str, side: str, colour: str, size: float) -> 
     )
 
 
+def extreme_steps(values: np.ndarray, bins: int) -> np.ndarray:
+    """The time steps to draw: both ends, and the lowest and highest value in each bin."""
+    if len(values) <= 2 * bins:
+        return np.arange(len(values))
+    width = -(-len(values) // bins)
+    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+    gaps = np.isnan(stretches)
+    starts = width * np.arange(len(stretches))
+    lowest = starts + np.where(gaps, np.inf, stretches).argmin(axis=1)
+    highest = starts + np.where(gaps, -np.inf, stretches).argmax(axis=1)
+    return np.unique(np.concatenate([[0], lowest, highest, [len(values) - 1]]))
+
+
+def extreme_rows(values: np.ndarray, bins: int) -> np.ndarray:
+    """Shrink (rows, columns) to at most `bins` rows, keeping the most extreme value of each."""
+    starts = _bin_starts(len(values), bins)
+    lowest, highest = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    known = ~np.isnan(values)
+    total = np.add.reduceat(np.where(known, values, 0), starts)
+    mean = total / np.maximum(np.add.reduceat(known, starts), 1)
+    return np.where(highest - mean >= mean - lowest, highest, lowest)
+
+
+def _share_true(flags: np.ndarray, bins: int) -> np.ndarray:
+    """The share of true flags in each of at most `bins` bins."""
+    starts = _bin_starts(len(flags), bins)
+    return np.add.reduceat(flags, starts) / np.diff(starts, append=len(flags))
+
+
+def plausible_range(values: np.ndarray) -> tuple[float, float]:
+    """The range of the values without outliers. It never has zero width; one value must be known.
+
+    An outlier stands apart from the rest. A mode that grows a thousandfold in the last few
+    per cent of a shot passes through the values between, and stays on scale.
+    """
+    known = np.sort(values[~np.isnan(values)])
+    tail = len(known) // 20 + 1
+    low = _last_before_jump(known[:tail][::-1], origin=known[-tail])
+    high = _last_before_jump(known[-tail:], origin=known[tail - 1])
+    margin = 0.0 if high > low else abs(low) / 10 or 1.0
+    return low - margin, high + margin
+
+
+def _recent_change(values: np.ndarray, recent: slice) -> float:
+    """How far (steps, channels) moves over the `recent` steps, as a share of its whole range."""
+    if np.isnan(values[recent]).all():
+        return 0.0
+    low, high = plausible_range(values)
+    stretch = values[recent].clip(low, high)
+    moved = np.fmax.reduce(stretch) - np.fmin.reduce(stretch)
+    return float(np.nanmean(moved) / (high - low))
+
+
+def _last_before_jump(outwards: np.ndarray, origin: float) -> float:
+    reach = np.abs(outwards - origin)
+    jumps = (reach[1:] > OUTLIER_JUMP * reach[:-1]) & (reach[:-1] > 0)
+    return float(outwards[jumps.argmax() if jumps.any() else -1])
+
+
+def _bin_starts(length: int, bins: int) -> np.ndarray:
+    return np.linspace(0, length, min(length, bins), endpoint=False).astype(int)
+
+
 def _two_ticks(low: float, high: float) -> list[float]:
     """Round values far enough apart that their labels do not touch in a short plot."""
     ticks = np.array(MaxNLocator(4, steps=[1, 2, 5], min_n_ticks=2).tick_values(low, high))
@@ -306,12 +299,12 @@ def _two_ticks(low: float, high: float) -> list[float]:
 
 
 def _time_span(time: np.ndarray) -> tuple[float, float]:
-    """From the first step until the last has run its course."""
+    """The times at which the first time step begins and the last one ends."""
     return time[0], time[-1] + (time[1] - time[0] if len(time) > 1 else 1e-3)
 
 
 def _number(value: float, digits: int = 3) -> str:
-    """As short as it can be written: 2500, 6e5, 1.2e19."""
+    """Format a number briefly, as in 2500, 6e5 or 1.2e19."""
     if value == 0 or 1e-3 <= abs(value) < 1e4:
         return f"{float(f'{value:.{digits}g}') + 0.0:g}"
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")

@@ -1,8 +1,9 @@
-"""The look that all figures share, and their way into a web page."""
+"""The style that all figures share, and their conversion to SVG for a web page."""
 
 import io
 import re
 import warnings
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -20,13 +21,20 @@ PURPLE = "#8a4bb0"
 PALE_GREEN = "#dcf0e5"
 
 WIDTH = 5.0
-"""Inches: half a page, and still legible when shrunk to a phone."""
+"""The width of a figure in inches. It fills half a page, and is still legible on a phone."""
 TEXT_SIZE = 10
 SMALL_TEXT_SIZE = 9
+LEGEND_STYLE: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": SMALL_TEXT_SIZE,
+    "handlelength": 1.5,
+    "handletextpad": 0.5,
+    "columnspacing": 1.0,
+}
 
 
 class NotebookFigure(Figure):
-    """Shows itself in a notebook, which a plain Figure does only once pyplot has drawn one."""
+    """A figure that shows itself in a notebook, which a plain one does only if pyplot is in use."""
 
     def _repr_png_(self) -> bytes:
         written = io.BytesIO()
@@ -57,18 +65,14 @@ def tidy(axes: Axes) -> None:
 
 
 def add_legend(axes: Axes, columns: int = 2) -> None:
-    """Above the plot, where it can hide no data. A name with dollar signs is not a formula."""
+    """Put the legend above the plot, where it hides no data. No name is read as a formula."""
     legend = axes.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=columns,
-        frameon=False,
-        fontsize=SMALL_TEXT_SIZE,
         labelcolor=INK,
         borderpad=0,
-        handlelength=1.5,
-        handletextpad=0.5,
-        columnspacing=1.0,
+        **LEGEND_STYLE,
     )
     for text in legend.get_texts():
         text.set(parse_math=False, usetex=False)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frnn.evaluate.alarms import UNARMED, AlarmSettings
+from frnn.evaluate.alarms import AlarmSettings
 from frnn.evaluate.curves import Peaks, count_above, peaks
+from frnn.evaluate.rules import UNARMED
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds, percent
 from frnn.primitives.settings import load_settings
@@ -34,7 +35,7 @@ def with_tuning(alarm: AlarmSettings, keys: Mapping[str, Any]) -> AlarmSettings:
 
     Without `tune`, the present rule stays if it reads all the keys. Otherwise they imply the rule.
     """
-    known = dict.fromkeys(["tune", *(key for rule in TUNING_RULES.values() for key in rule.reads)])
+    known = ["tune", *_TUNING_KEYS]
     if others := sorted(keys.keys() - known):
         raise InputError(
             f"'{others[0]}' does not choose a threshold; those that do are {', '.join(known)}"
@@ -51,6 +52,12 @@ def with_tuning(alarm: AlarmSettings, keys: Mapping[str, Any]) -> AlarmSettings:
             "%s has no effect, since the tuning rule '%s' does not read it", key, alarm.tune
         )
     return alarm
+
+
+def unused_keys(alarm: AlarmSettings) -> list[str]:
+    """The tuning keys that differ from their default, although `alarm.tune` does not read them."""
+    unread = set(_TUNING_KEYS) - set(TUNING_RULES[alarm.tune].reads)
+    return [f"alarm.{key}" for key in alarm.model_dump(exclude_defaults=True) if key in unread]
 
 
 def clean_shots_needed(alarm: AlarmSettings) -> int:
@@ -183,3 +190,4 @@ TUNING_RULES = {
     "f2": TuningRule(_best_f2, reads=()),
     "cost": TuningRule(_cheapest, reads=("miss_cost",)),
 }
+_TUNING_KEYS = sorted({key for rule in TUNING_RULES.values() for key in rule.reads})

@@ -8,7 +8,7 @@ import jax
 import pandas as pd
 
 from frnn.evaluate import AlarmSettings, outcomes, roc, shot_metrics, tune_threshold
-from frnn.evaluate.alarms import TIME_TOLERANCE
+from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.evaluate.thresholds import with_tuning
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor

@@ -18,13 +18,13 @@ def test_the_area_falls_once_more_warning_is_required_than_a_shot_gives(spiking)
     assert [row["auc"] for row in auc_by_warning(shots)] == [1, 1, 0.5, 0.5, 0]
 
 
-def test_frnn_s_area_worked_out_on_paper(spiking):
+def test_frnns_area_matches_a_worked_example(spiking):
     disruptive = [spiking({100: peak}) for peak in (0.9, 0.4)]
     clean = [spiking({100: peak}, disruptive=False) for peak in (0.6, 0.1)]
     assert frnn_auc(disruptive + clean, ALARM) == 0.75
 
 
-def test_frnn_s_curve_stops_at_its_lowest_peak_unless_a_window_is_empty(spiking):
+def test_frnns_curve_stops_at_its_lowest_peak_unless_a_window_is_empty(spiking):
     whole = spiking({0: 9, 100: 9, 1500: 9})
     clean = [spiking({100: peak}, disruptive=False) for peak in (2, 1)]
     assert (frnn_auc([whole, *clean], ALARM), roc([whole, *clean], ALARM).auc) == (0.5, 1)
@@ -33,7 +33,7 @@ def test_frnn_s_curve_stops_at_its_lowest_peak_unless_a_window_is_empty(spiking)
 
 
 @given(spikes, spikes)
-def test_frnn_s_area_lacks_at_most_the_strip_of_the_lowest_clean_peak(spiking, disruptive, clean):
+def test_frnns_area_lacks_at_most_the_strip_of_the_lowest_clean_peak(spiking, disruptive, clean):
     shots = [spiking(s) for s in disruptive] + [spiking(s, disruptive=False) for s in clean]
     peaks = [max(s.values(), default=0) for s in clean]
     lacking = roc(shots, ALARM).auc - frnn_auc(shots, ALARM)

@@ -35,7 +35,7 @@ def test_every_point_is_what_sounding_the_alarms_gives(spiking, disruptive, clea
         assert curve.strict_tpr[point] == count["caught"] / len(disruptive)
 
 
-def test_an_early_peak_worked_out_on_paper(spiking):
+def test_an_early_peak_matches_a_worked_example(spiking):
     # False alarms step up at 0.6 and 0.1. Warned of by then: one shot of two, then both. Caught:
     # none, since the first shot alarms early below 0.7, then the second.
     shots = [
@@ -48,7 +48,7 @@ def test_an_early_peak_worked_out_on_paper(spiking):
     assert (curve.auc, curve.strict_auc) == ((0.5 + 1) / 2, (0 + 0.5) / 2)
 
 
-def test_a_late_peak_earns_nothing(spiking):
+def test_a_late_peak_adds_no_area(spiking):
     assert roc([spiking({29: 9}), spiking({0: 1}, disruptive=False)], ALARM).auc == 0
 
 

@@ -16,7 +16,7 @@ def shots(spiking):
     return disruptive + [spiking(s, disruptive=False) for s in ({700: 1}, {}, {}, {})]
 
 
-def test_the_stored_format(shots):
+def test_the_metrics_keep_their_stored_keys_and_meanings(shots):
     stored = json.loads(json.dumps(shot_metrics(shots, 0.5, ALARM), allow_nan=False))
     for name in ("auc", "strict_auc", "tpr_at_5pct_fpr"):
         low, high = stored.pop(f"{name}_interval")
@@ -42,7 +42,7 @@ def test_the_stored_format(shots):
     }
 
 
-def test_the_headline_owns_up_to_early_alarms(shots):
+def test_the_headline_mentions_early_alarms(shots):
     assert headline(shot_metrics(shots, 0.5, ALARM), ALARM) == (
         "Warned of 3 of 5 disruptions (60%) at least 30 ms ahead, 1 of them too early (1024 ms or "
         "more), with false alarms in 1 of 4 clean shots (25%); auc 0.675, strict_auc 0.200."

@@ -81,11 +81,11 @@ def test_unarmed_steps_leave_the_scale_of_the_score_alone(spiking):
 
 def test_many_predictors_share_a_figure_that_saves_and_shows(spiking, tmp_path):
     shots = [spiking({1500: 2}), spiking({0: 1}, disruptive=False)]
-    figure = comparison_figure({f"$run^$ {n}": shots for n in range(9)}, ALARM, strict=True)
+    figure = comparison_figure({f"$run^$ {n}": shots for n in range(9)}, ALARM)
     for suffix, opening in (("pdf", b"%PDF"), ("svg", b"<?xml")):
         figure.savefig(tmp_path / f"roc.{suffix}")
         assert (tmp_path / f"roc.{suffix}").read_bytes().startswith(opening)
     assert figure._repr_png_().startswith(b"\x89PNG")
     legend = figure.axes[0].get_legend()
-    assert legend.get_texts()[8].get_text() == "$run^$ 8 (strict_auc 0.000)"
+    assert legend.get_texts()[8].get_text() == "$run^$ 8 (auc 1.000)"
     assert legend.get_window_extent().y1 <= figure.bbox.y1

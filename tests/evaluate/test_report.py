@@ -90,7 +90,7 @@ def test_leads_with_the_last_split_and_shows_every_outcome(report, page):
     assert "simulated" not in page.text
 
 
-def test_shows_intervals_the_rule_calibration_and_the_lead_over_others(report, page):
+def test_shows_intervals_the_rule_calibration_and_the_differences_from_others(report, page):
     metrics = shot_metrics(report.splits["test"], 0.5, report.alarm)
     low, high = metrics["auc_interval"]
     assert page.source.startswith("<!DOCTYPE html>")

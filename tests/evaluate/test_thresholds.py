@@ -14,7 +14,7 @@ from frnn.evaluate import (
     shot_metrics,
     tune_threshold,
 )
-from frnn.evaluate.thresholds import TUNING_RULES, with_tuning
+from frnn.evaluate.thresholds import TUNING_RULES, unused_keys, with_tuning
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label
 
@@ -30,7 +30,9 @@ settings = st.builds(
 
 
 @given(peaks, peaks, settings)
-def test_meets_its_aim_and_wastes_nothing(peaking, disruptive, clean, alarm):
+def test_the_threshold_meets_its_target_and_no_other_dominates_it(
+    peaking, disruptive, clean, alarm
+):
     shots = peaking(disruptive, clean)
     metrics, curve = shot_metrics(shots, tune_threshold(shots, alarm), alarm), roc(shots, alarm)
     tpr, fpr = metrics["tpr"], metrics["fpr"]
@@ -54,7 +56,9 @@ def test_meets_its_aim_and_wastes_nothing(peaking, disruptive, clean, alarm):
 
 
 @given(peaks, peaks, settings)
-def test_is_finite_and_midway_between_neighbouring_peaks(peaking, disruptive, clean, alarm):
+def test_the_threshold_is_finite_and_midway_between_neighbouring_peaks(
+    peaking, disruptive, clean, alarm
+):
     threshold = tune_threshold(peaking(disruptive, clean), alarm)
     assert np.isfinite(threshold)
     assert threshold not in disruptive + clean
@@ -67,7 +71,7 @@ def test_is_finite_and_midway_between_neighbouring_peaks(peaking, disruptive, cl
 @pytest.mark.parametrize(
     ("tune", "threshold"), [("false_alarms", 17.25), ("detection", 2.25), ("balance", 15.25)]
 )
-def test_worked_out_on_paper(peaking, caplog, tune, threshold):
+def test_thresholds_match_a_worked_example(peaking, caplog, tune, threshold):
     # Clean peaks are 0 to 19. Two false alarms buy the peak at 17.5, four (20%) leave one
     # disruption in five unwarned, and the last takes seventeen.
     shots = peaking([30, 18.5, 17.5, 15.5, 2.5], range(20))
@@ -82,7 +86,7 @@ def test_says_when_clean_shots_are_too_few_for_the_budget(peaking, caplog):
     assert "at least 20 clean shots" in caplog.text
 
 
-def test_says_when_the_budget_buys_no_warning(peaking, caplog):
+def test_says_when_the_budget_allows_no_warning(peaking, caplog):
     assert tune_threshold(peaking([-1], range(20)), AlarmSettings()) > 19
     assert "warns of none" in caplog.text
 
@@ -149,6 +153,7 @@ def test_a_tuning_key_moves_the_threshold_or_is_warned_of(peaking, caplog, tune,
     named = with_tuning(alarm, {"tune": tune, key: value})
     assert (tune_threshold(shots, named) != tune_threshold(shots, alarm)) == is_read
     assert (f"{key} has no effect" in caplog.text) != is_read
+    assert unused_keys(named) == ([] if is_read else [f"alarm.{key}"])
 
     implied = with_tuning(alarm, {key: value})
     assert key in TUNING_RULES[implied.tune].reads

@@ -1,7 +1,7 @@
 """What an audit reports, and the statistical test behind its findings.
 
-Each shot gives one figure, so the steps of a shot never pass for independent evidence. This is
-the Kolmogorov-Smirnov test, made to hold for ties, rare events and small or unequal classes.
+Each shot gives one statistic, so its time steps never count as independent evidence. The test is
+Kolmogorov-Smirnov's, with a p-value that holds for ties, rare events and small or unequal classes.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -21,7 +21,7 @@ class Finding:
     severity: Severity
     """A leak can lift a score with no physics behind it; a warning deserves a look."""
     message: str
-    """The measured figure, and what would cure it."""
+    """What was measured, and what would remove the problem."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,18 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Audit:
-    """Classes are `disruptive`, `clean` and `unlabelled`; one without shots is left out."""
+    """An audit's result. The classes are `disruptive`, `clean` and `unlabelled`, if not empty."""
 
     findings: list[Finding]
-    """Leaks first."""
+    """Leaks come before warnings."""
     shots: dict[str, int]
-    """By class."""
+    """The number of shots in each class."""
     shots_read: int
-    """Those whose signals were examined: all of them, or a seeded sample."""
+    """The number of shots whose signals were examined: all of them, or a seeded sample."""
     coverage: dict[str, dict[str, Coverage]]
-    """By signal, then class."""
+    """The coverage of each signal in each class."""
     exclusions: dict[str, dict[str, int]]
-    """Shots left out of the store, by class (`unknown` if unreadable), then reason."""
+    """The number of shots left out, by class (`unknown` if unreadable) and then by reason."""
     elapsed_time: dict[str, float] | None
     """The `auc` and `strict_auc` of the clock as a predictor; None without both classes."""
 
@@ -56,8 +56,8 @@ class Audit:
         return asdict(self)
 
 
-CHANCE = 0.001
-"""How often a check may be fooled by luck, over all the signals and figures that it tries."""
+SIGNIFICANCE = 0.001
+"""The chance that a check reports a false finding, over all the statistics that it tries."""
 
 
 @dataclass(frozen=True)
@@ -70,34 +70,35 @@ class Separation:
     disruptive: float = 0.0
     """The share of disruptive shots on that side."""
     clean: float = 0.0
-    chance: float = 1.0
-    """At most this share of shufflings of the labels would separate as well."""
+    """The share of clean shots on that side."""
+    p_value: float = 1.0
+    """At most this share of permutations of the labels would separate the classes as well."""
 
     @property
     def margin(self) -> float:
-        """From 0 for classes that are alike to 1 for classes that do not overlap."""
+        """This is 0 for classes that are alike, and 1 for classes that do not overlap."""
         return self.disruptive - self.clean
 
-    def proves(self, margin: float, trials: int, chance: float = CHANCE) -> bool:
-        """Whether it is this wide, and too good to be the luckiest of so many trials."""
-        return self.margin >= margin - 1e-9 and self.chance * trials <= chance
+    def is_significant(self, margin: float, trials: int, level: float = SIGNIFICANCE) -> bool:
+        """Whether the margin is this wide, and significant after Bonferroni's correction."""
+        return self.margin >= margin - 1e-9 and self.p_value * trials <= level
 
     def shares(self, *, of_high: bool = False) -> str:
-        """In words: the shots on the disruptive side, or those above the threshold."""
-        shares = self.disruptive, self.clean
+        """Describe the shots on the disruptive side, or with `of_high` above the threshold."""
+        disruptive, clean = self.disruptive, self.clean
         if of_high and not self.above:
-            shares = 1 - self.disruptive, 1 - self.clean
-        return "{} of disruptive shots and {} of clean ones".format(*map(percent, shares))
+            disruptive, clean = 1 - disruptive, 1 - clean
+        return f"{percent(disruptive)} of disruptive shots and {percent(clean)} of clean ones"
 
 
-def separate(figure: np.ndarray, disruptive: np.ndarray, *, above: bool = True) -> Separation:
-    """Both are (shots,). A shot whose figure is NaN takes no part."""
-    known = ~np.isnan(figure)
+def separate(statistic: np.ndarray, disruptive: np.ndarray, *, above: bool = True) -> Separation:
+    """Find the best threshold on a (shots,) statistic. Shots where it is NaN are left out."""
+    known = ~np.isnan(statistic)
     sign = 1.0 if above else -1.0
-    order = np.argsort(-sign * figure[known])
-    figure, disruptive = figure[known][order].astype(np.float64), disruptive[known][order]
+    order = np.argsort(-sign * statistic[known])
+    statistic, disruptive = statistic[known][order].astype(np.float64), disruptive[known][order]
     positives, negatives = int(disruptive.sum()), int((~disruptive).sum())
-    beyond = np.flatnonzero(figure[1:] != figure[:-1]) + 1
+    beyond = np.flatnonzero(statistic[1:] != statistic[:-1]) + 1
     if not (positives and negatives and len(beyond)):
         return Separation()
     hits = np.cumsum(disruptive)[beyond - 1]
@@ -107,19 +108,19 @@ def separate(figure: np.ndarray, disruptive: np.ndarray, *, above: bool = True) 
         return Separation()
     needed = -(-(margins[best] + beyond * positives) // (positives + negatives))
     return Separation(
-        threshold=float(figure[beyond[best] - 1 : beyond[best] + 1].mean()),
+        threshold=float(statistic[beyond[best] - 1 : beyond[best] + 1].mean()),
         above=above,
         disruptive=float(hits[best] / positives),
         clean=float((beyond[best] - hits[best]) / negatives),
-        chance=min(1.0, _luck(needed, beyond, positives, negatives)),
+        p_value=min(1.0, _p_value_bound(needed, beyond, positives, negatives)),
     )
 
 
-def separate_either_way(figure: np.ndarray, disruptive: np.ndarray) -> Separation:
-    """The better of the two directions, which counts as two trials."""
-    ways = (separate(figure, disruptive, above=above) for above in (True, False))
+def separate_either_way(statistic: np.ndarray, disruptive: np.ndarray) -> Separation:
+    """Separate in the better of the two directions, which counts as two trials."""
+    ways = (separate(statistic, disruptive, above=above) for above in (True, False))
     best = max(ways, key=lambda way: way.margin)
-    return replace(best, chance=min(1.0, 2 * best.chance))
+    return replace(best, p_value=min(1.0, 2 * best.p_value))
 
 
 def log_choose(total: int, chosen: np.ndarray) -> np.ndarray:
@@ -128,8 +129,8 @@ def log_choose(total: int, chosen: np.ndarray) -> np.ndarray:
     return log_factorial[total] - log_factorial[chosen] - log_factorial[total - chosen]
 
 
-def _luck(hits: np.ndarray, drawn: np.ndarray, positives: int, negatives: int) -> float:
-    """The chance that so many shots drawn blindly hold so many disruptive ones, summed over draws.
+def _p_value_bound(hits: np.ndarray, drawn: np.ndarray, positives: int, negatives: int) -> float:
+    """The chance that `drawn` random shots hold `hits` disruptive ones, summed over thresholds.
 
     The terms of a hypergeometric tail fall ever faster, so a geometric series bounds it.
     """

@@ -1,7 +1,4 @@
-"""Reading enough shots to judge the signals by, at a cost that does not grow with the store.
-
-A trace is a (steps,) array over all of them, NaN where it has nothing to say.
-"""
+"""The sample of shots whose signals an audit examines. Its size does not grow with the store."""
 
 import math
 from collections import defaultdict
@@ -10,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frnn.evaluate.alarms import TIME_TOLERANCE
+from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.preprocess.audit.findings import Coverage
 from frnn.preprocess.prepare import class_of
 from frnn.preprocess.store import Entry, Store
@@ -18,11 +15,11 @@ from frnn.preprocess.store import Entry, Store
 CLASSES = ("disruptive", "clean", "unlabelled")
 
 _FEWEST, _MOST = 24, 500
-"""Shots read of each machine and class."""
+"""The limits on the number of shots that are read of each machine and class."""
 
 
 @dataclass(frozen=True)
-class Reading:
+class SampledShot:
     """One shot, with each profile reduced to the mean of its channels."""
 
     entry: Entry
@@ -41,7 +38,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Sample:
-    readings: list[Reading]
+    shots: list[SampledShot]
     signals: list[str]
     dt: float
     """Seconds between the steps that were kept."""
@@ -49,7 +46,7 @@ class Sample:
     def coverage(self) -> dict[str, dict[str, Coverage]]:
         by_signal: dict[str, dict[str, Coverage]] = {name: {} for name in self.signals}
         for kind in CLASSES:
-            shots = [shot for shot in self.readings if class_of(shot.entry.label) == kind]
+            shots = [shot for shot in self.shots if class_of(shot.entry.label) == kind]
             if not shots:
                 continue
             weights = np.array([shot.weight for shot in shots])
@@ -57,13 +54,13 @@ class Sample:
             shares = np.array([np.isnan(shot.values).mean(axis=1) for shot in shots])
             present = np.average(shares < 1, axis=0, weights=weights).clip(0, 1)
             missing = np.average(shares, axis=0, weights=weights * steps).clip(0, 1)
-            for name, *figures in zip(self.signals, present, missing, strict=True):
-                by_signal[name][kind] = Coverage(*(round(float(share), 6) for share in figures))
+            for name, some, lacking in zip(self.signals, present, missing, strict=True):
+                by_signal[name][kind] = Coverage(round(float(some), 6), round(float(lacking), 6))
         return by_signal
 
 
 def read_sample(store: Store, entries: Sequence[Entry], limit: int) -> Sample:
-    """About `limit` values at most: fewer shots, and then, if it must be, fewer of their steps."""
+    """Read at most about `limit` values, by taking fewer shots and then by skipping time steps."""
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.id):
         groups[entry.id.machine, class_of(entry.label)].append(entry)
@@ -78,15 +75,17 @@ def read_sample(store: Store, entries: Sequence[Entry], limit: int) -> Sample:
     while count > _FEWEST and values_in(count) > limit:
         count = max(_FEWEST, count * 4 // 5)
     stride = max(1, math.ceil(values_in(count) / limit))
-    readings = [
+    shots = [
         _read(store, entry, max(1.0, len(group) / count), channels, stride)
         for group in shuffled
         for entry in group[:count]
     ]
-    return Sample(readings, store.recipe.kept, stride * store.recipe.dt)
+    return Sample(shots, store.recipe.kept, stride * store.recipe.dt)
 
 
-def _read(store: Store, entry: Entry, weight: float, channels: np.ndarray, stride: int) -> Reading:
+def _read(
+    store: Store, entry: Entry, weight: float, channels: np.ndarray, stride: int
+) -> SampledShot:
     shot = store.read(entry)
     values = shot.values if channels.max() == 1 else _channel_means(shot.values, channels)
     values = np.where(shot.missing, np.nan, values).T
@@ -94,12 +93,12 @@ def _read(store: Store, entry: Entry, weight: float, channels: np.ndarray, strid
     frozen[:, 1:] = values[:, 1:] == values[:, :-1]
     for signal in np.flatnonzero((values == 0).any(axis=1)):
         frozen[signal] &= np.logical_or.accumulate(np.abs(values[signal]) > 0)
-    kept = (np.ascontiguousarray(rows[..., ::stride]) for rows in (shot.time, values, frozen))
-    return Reading(entry, weight, *kept)
+    time, values, frozen = (rows[..., ::stride].copy() for rows in (shot.time, values, frozen))
+    return SampledShot(entry, weight, time, values, frozen)
 
 
 def _channel_means(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
-    """A channel with no sample yet counts as zero."""
+    """Average each signal's channels. A channel that has no sample yet counts as zero."""
     means = np.empty((len(values), len(channels)), np.float32)
     for signal, block in enumerate(np.split(values, channels.cumsum()[:-1], axis=1)):
         weights = np.full(block.shape[1], 1 / block.shape[1], np.float32)
@@ -108,14 +107,18 @@ def _channel_means(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
 
 
 _SHORT = 0.04
-"""Seconds: enough to average noise away, and well inside a leak of 100 ms."""
+"""The short window, in seconds. It averages noise away, and fits well inside a leak of 100 ms."""
 
 
 class Steps:
-    """Windows are counted in steps, and are powers of two."""
+    """One machine's sampled shots laid end to end, so that a check works on all of them at once.
+
+    A trace is a (steps,) array over them, which is NaN where it has no value. Windows are counted
+    in time steps, and are powers of two.
+    """
 
     def __init__(
-        self, shots: Sequence[Reading], signals: Sequence[str], dt: float, min_warning: float
+        self, shots: Sequence[SampledShot], signals: Sequence[str], dt: float, min_warning: float
     ) -> None:
         self._shots, self.signals, self.dt, self.min_warning = shots, signals, dt, min_warning
         labels = [shot.entry.label for shot in shots]
@@ -125,20 +128,20 @@ class Steps:
         self.first = self.lengths.cumsum() - self.lengths
         self.last = self.first + self.lengths - 1
         self.time = np.concatenate([shot.time for shot in shots])
-        self.place = np.arange(len(self.time)) - self.spread(self.first)
-        """Of each step within its shot."""
+        self.index = np.arange(len(self.time)) - self.per_step(self.first)
+        """The index of each time step within its shot."""
         self.end = np.where(self.disruptive, disruptions, self.time[self.last])
-        self.lead = self.spread(self.end) - self.time
+        self.lead = self.per_step(self.end) - self.time
         """Seconds to the disruption, or to the end of a clean shot."""
-        self.timely = self.spread(~self.disruptive) | (self.lead >= min_warning - TIME_TOLERANCE)
-        """The steps at which an alarm counts, for better or worse."""
+        self.timely = self.per_step(~self.disruptive) | (self.lead >= min_warning - TIME_TOLERANCE)
+        """The time steps at which an alarm would count, as a warning or as a false alarm."""
 
         self.timely_lengths = np.add.reduceat(self.timely, self.first, dtype=int)
         clean_length = np.median(self.lengths[~self.disruptive]) if self.has_both else np.inf
         skipped = np.where(self.disruptive, self.timely_lengths - clean_length, 0)
-        self.fair = self.timely & (self.place >= self.spread(skipped))
-        """Timely steps, but no more of a disruptive shot than a usual clean one has: the longer
-        shots would otherwise peak higher by luck alone."""
+        self.comparable = self.timely & (self.index >= self.per_step(skipped))
+        """The timely steps, but no more of a disruptive shot than the median clean one has. The
+        longer shots would otherwise peak higher by chance alone."""
         self.short = _power_of_two(_SHORT / dt)
         self.long = _power_of_two(float(np.quantile(self.timely_lengths, 0.1)) / 2)
 
@@ -154,30 +157,31 @@ class Steps:
         for k, name in enumerate(self.signals):
             yield name, np.concatenate([shot.frozen[k] for shot in self._shots])
 
-    def is_the_clock(self, events: np.ndarray) -> bool:
-        """Whether these steps of disruptive shots fall at one time, when clean shots are over."""
-        spreads = [np.ptp(np.quantile(by[events], [0.25, 0.75])) for by in (self.time, self.lead)]
+    def explained_by_clock(self, events: np.ndarray) -> bool:
+        """Whether these steps of disruptive shots share a clock time, after clean shots end."""
+        in_time = np.ptp(np.quantile(self.time[events], [0.25, 0.75]))
+        in_lead = np.ptp(np.quantile(self.lead[events], [0.25, 0.75]))
         outlasts = np.median(self.time[events]) >= np.median(self.end[~self.disruptive])
-        return bool(outlasts and spreads[0] <= spreads[1] + self.dt / 2)
+        return bool(outlasts and in_time <= in_lead + self.dt / 2)
 
-    def spread(self, figure: np.ndarray) -> np.ndarray:
-        """From (shots,) to (steps,)."""
-        return np.repeat(figure, self.lengths)
+    def per_step(self, statistic: np.ndarray) -> np.ndarray:
+        """Repeat a (shots,) array to (steps,)."""
+        return np.repeat(statistic, self.lengths)
 
     def trailing_mean(self, trace: np.ndarray, window: int) -> np.ndarray:
-        """Built by doubling, since a running sum would carry one wild value into later shots."""
+        """The window is doubled in turn, as a running sum would carry an outlier to later shots."""
         mean = trace.astype(np.float32)
         for level in range(window.bit_length() - 1):
             mean *= 0.5
             mean[2**level :] = mean[2**level :] + mean[: -(2**level)]
-        mean[self.place < window - 1] = np.nan
+        mean[self.index < window - 1] = np.nan
         return mean
 
     def peak(self, trace: np.ndarray, where: np.ndarray) -> np.ndarray:
         """(shots,): the highest value over the chosen steps, NaN if there is none."""
         return np.fmax.reduceat(np.where(where, trace, np.nan), self.first)
 
-    def opening(self, trace: np.ndarray, window: int) -> np.ndarray:
+    def initial_mean(self, trace: np.ndarray, window: int) -> np.ndarray:
         """(shots,): the mean of the first steps, NaN unless all of them are timely."""
         steps = np.minimum(self.first[:, None] + np.arange(window)[None, :], self.last[:, None])
         whole = (self.lengths >= window) & self.timely[steps[:, -1]]

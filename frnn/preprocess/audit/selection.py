@@ -1,4 +1,4 @@
-"""How the shots were chosen: campaigns, machines, copies, and those left out. No signal is read."""
+"""The checks of how the shots were chosen: campaigns, machines, duplicates and exclusions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from frnn.preprocess.audit.findings import (
-    CHANCE,
+    SIGNIFICANCE,
     Finding,
     Severity,
     log_choose,
@@ -18,7 +18,7 @@ from frnn.primitives.formatting import counted, listed, percent
 
 CAMPAIGN_MARGIN = 0.4
 MACHINE_MARGIN, MACHINE_LEAK_MARGIN = 0.2, 0.8
-EXCLUSION_CHANCE = 0.01
+EXCLUSION_SIGNIFICANCE = 0.01
 
 
 def disruptive_in(entries: Sequence[Entry]) -> np.ndarray:
@@ -26,38 +26,39 @@ def disruptive_in(entries: Sequence[Entry]) -> np.ndarray:
 
 
 def check_campaigns(entries: Sequence[Entry]) -> Iterator[Finding]:
-    """For one machine's labelled shots.
+    """Check whether one machine's two classes come from different campaigns.
 
-    Never a leak in itself: the network sees no number or date, only what drifted between them.
+    That is never a leak in itself: a model sees no number or date, only what drifted between them.
     """
     by_number = sorted(entries, key=lambda entry: entry.id.number)
     by_date = sorted((entry for entry in by_number if entry.date), key=lambda entry: entry.date)
-    words = (
-        _two_periods(by_number, [f"shot {entry.id.number}" for entry in by_number])
-        or _two_periods(by_date, [entry.date for entry in by_date])
-        or _blocks(disruptive_in(by_number))
+    description = (
+        _split_in_time(by_number, [f"shot {entry.id.number}" for entry in by_number])
+        or _split_in_time(by_date, [entry.date for entry in by_date])
+        or _runs_test(disruptive_in(by_number))
     )
-    if words:
+    if description:
         yield Finding(
             "campaigns",
             "warning",
-            f"The classes come from different campaigns: {words}. Any change of calibration or "
-            "programme between them stands in for the label. Take both classes from each campaign.",
+            f"The classes come from different campaigns: {description}. Any change of calibration "
+            "or programme between them stands in for the label. Take both classes from each "
+            "campaign.",
         )
 
 
-def _two_periods(entries: Sequence[Entry], names: Sequence[str]) -> str | None:
-    """`entries` are in order, and those with the same name cannot be parted."""
+def _split_in_time(entries: Sequence[Entry], names: Sequence[str]) -> str | None:
+    """Describe a point in the ordered `entries` that parts the classes. Equal names are ties."""
     distinct = {name: place for place, name in enumerate(dict.fromkeys(names))}
     places = np.array([distinct[name] for name in names], float)
     found = separate_either_way(places, disruptive_in(entries))
-    if not found.proves(CAMPAIGN_MARGIN, trials=3):
+    if not found.is_significant(CAMPAIGN_MARGIN, trials=3):
         return None
     return f"{found.shares(of_high=True)} come after {list(distinct)[int(found.threshold)]}"
 
 
-def _blocks(disruptive: np.ndarray) -> str | None:
-    """The exact runs test, for classes that alternate in a few long stretches."""
+def _runs_test(disruptive: np.ndarray) -> str | None:
+    """Describe classes that alternate in a few long stretches, by the exact runs test."""
     positives, negatives = int(disruptive.sum()), int((~disruptive).sum())
     runs = 1 + int((disruptive[1:] != disruptive[:-1]).sum())
     expected = 1 + 2 * positives * negatives / len(disruptive)
@@ -65,33 +66,33 @@ def _blocks(disruptive: np.ndarray) -> str | None:
         return None
     changes = np.arange(runs - 1)
     orders = log_choose(len(disruptive), np.array(positives))
-    chance = sum(
+    p_value = sum(
         np.exp(
             log_choose(a - 1, (changes + 1) // 2) + log_choose(b - 1, changes // 2) - orders
         ).sum()
         for a, b in ((positives, negatives), (negatives, positives))
     )
-    if 3 * chance > CHANCE:
+    if 3 * p_value > SIGNIFICANCE:
         return None
     return f"by number they form {runs:,} unbroken runs, where chance would give {expected:,.0f}"
 
 
 def check_machines(entries: Sequence[Entry]) -> Iterator[Finding]:
-    """For labelled shots. A network can tell machines apart by almost any signal."""
+    """Check whether the machine predicts the class, since almost any signal tells the machine."""
     disruptive = disruptive_in(entries)
     names, machine = np.unique([entry.id.machine for entry in entries], return_inverse=True)
     if len(names) < 2:
         return
     rates = np.bincount(machine, disruptive) / np.bincount(machine)
     found = separate_either_way(rates[machine], disruptive)
-    if found.proves(MACHINE_MARGIN, trials=2 ** min(len(names) - 2, 60)):
+    if found.is_significant(MACHINE_MARGIN, trials=2 ** min(len(names) - 2, 60)):
         severity: Severity = "leak" if found.margin >= MACHINE_LEAK_MARGIN else "warning"
         shares = [f"{percent(rates[k])} on {names[k]}" for k in np.argsort(-rates)]
         yield Finding(
             "machines",
             severity,
             f"The machine predicts the class: the share of shots that disrupt is {listed(shares)}. "
-            "Take both classes from each machine in like proportions, or judge each on its own.",
+            "Take both classes from each machine in like proportions, or evaluate each on its own.",
         )
 
 
@@ -107,23 +108,23 @@ def check_duplicates(entries: Sequence[Entry]) -> Iterator[Finding]:
         return listed([" = ".join(str(entry.id) for entry in group[:3]) for group in groups])
 
     labels = [[entry.label for entry in group if entry.label] for group in copies]
-    at_odds = [
+    conflicting = [
         group
         for group, known in zip(copies, labels, strict=True)
         if len({label.disruption for label in known}) > 1
     ]
+    conflict = f"The labels differ for {named(conflicting)}. " if conflicting else ""
     yield Finding(
         "duplicates",
         "leak" if any(len(known) > 1 for known in labels) else "warning",
         f"The data holds {counted(sum(len(group) - 1 for group in copies), 'shot')} with exactly "
-        f"the times and values of another: {named(copies)}. "
-        + f"The labels differ for {named(at_odds)}. " * bool(at_odds)
-        + "A copy of a training shot is no test. Keep one of each, with the right label.",
+        f"the times and values of another: {named(copies)}. {conflict}"
+        "A copy of a training shot is no test. Keep one of each, with the right label.",
     )
 
 
 def check_exclusions(kept: Sequence[Entry], excluded: Sequence[Exclusion]) -> Iterator[Finding]:
-    """Each reason on its own, and then all together."""
+    """Check whether one class was left out more often, for each reason and for any reason."""
     shots = [(class_of(entry.label), "") for entry in kept]
     shots += [(shot.kind, shot.reason) for shot in excluded]
     labelled = [(kind, reason) for kind, reason in shots if kind in ("disruptive", "clean")]
@@ -134,7 +135,7 @@ def check_exclusions(kept: Sequence[Entry], excluded: Sequence[Exclusion]) -> It
         groups["for any reason"] = reasons != ""
     for reason, left_out in groups.items():
         found = separate_either_way(left_out.astype(float), disruptive)
-        if found.proves(0, len(groups), EXCLUSION_CHANCE):
+        if found.is_significant(0, len(groups), EXCLUSION_SIGNIFICANCE):
             yield Finding(
                 "exclusions",
                 "warning",

@@ -1,4 +1,4 @@
-"""Labels that show in the sample times or in the clock."""
+"""The checks for labels that show in the sample times or in the elapsed time."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,44 +6,49 @@ import numpy as np
 
 from frnn.evaluate import AlarmSettings, roc
 from frnn.preprocess.audit.findings import Finding, Separation, separate, separate_either_way
-from frnn.preprocess.audit.sample import Reading, Steps
+from frnn.preprocess.audit.sample import SampledShot, Steps
 from frnn.primitives.formatting import listed, milliseconds
 from frnn.primitives.shot import ScoredShot
 
-SAMPLING_CHANCE = 0.01
-"""Laxer than for the other checks: a grid seldom varies at all, and a few shots should suffice."""
+SAMPLING_SIGNIFICANCE = 0.01
+"""This is laxer than for other checks: a grid seldom varies, and a few shots should suffice."""
+CLOCK_MARGIN = 0.2
+START_MARGIN = 0.5
 
 _RESOLUTION = 0.02
 """Steps within this share of each other are one step, whatever rounding did to the times."""
 _UNUSUAL = np.log(1.25)
-_SOURCE_CURE = "Export both classes on one time base, chosen without the label"
+_ADVICE = "Export both classes on one time base, chosen without the label"
 
 
 def check_sampling(
     cadence: np.ndarray, disruptive: np.ndarray, signals: Sequence[str], dt: float, warning: float
 ) -> Iterator[Finding]:
-    """`cadence` is (shots, signals, 3), as in a store's entries; `warning` is `min_warning`."""
+    """Check whether the source samples the classes differently, throughout or near the end.
+
+    `cadence` is (shots, signals, 3), as in a store's entries. `warning` is `alarm.min_warning`.
+    """
     bases = _time_bases(cadence, signals)
     trials = 3 * len(bases)
     for check in _whole_shot, _ending:
-        proved = [
-            (found.margin, names, words)
+        significant = [
+            (found.margin, names, description)
             for names, base in bases
-            for found, words in check(base, disruptive, dt, warning)
-            if found.proves(0, trials, SAMPLING_CHANCE)
+            for found, description in check(base, disruptive, dt, warning)
+            if found.is_significant(0, trials, SAMPLING_SIGNIFICANCE)
         ]
-        if proved:
-            proved.sort(key=lambda each: -each[0])
-            affected = list(dict.fromkeys(name for _, names, _ in proved for name in names))
+        if significant:
+            significant.sort(key=lambda each: -each[0])
+            affected = list(dict.fromkeys(name for _, names, _ in significant for name in names))
             which = listed([repr(name) for name in affected])
             if len(affected) == len(signals) > 1:
                 which = "every signal"
-            message = f"The sampling of {which} depends on the label: {proved[0][2]}."
+            message = f"The sampling of {which} depends on the label: {significant[0][2]}."
             yield Finding("sampling", "leak", message)
 
 
 def _time_bases(cadence: np.ndarray, signals: Sequence[str]) -> list[tuple[list[str], np.ndarray]]:
-    """Signals sampled together, as a table's are, make one trial rather than many."""
+    """Group the signals that are sampled together, so that they count as one trial."""
     bases: dict[bytes, tuple[list[str], np.ndarray]] = {}
     for name, base in zip(signals, cadence.swapaxes(0, 1).astype(np.float64), strict=True):
         if not np.isnan(base[:, 0]).all():
@@ -66,11 +71,12 @@ def _whole_shot(
         return
     fine = float(np.median(step[rounded < found.threshold]))
     coarse = float(np.median(step[rounded > found.threshold]))
-    words = (
+    description = (
         f"the ordinary step is {_ms(coarse)} rather than {_ms(fine)} in "
-        f"{found.shares(of_high=True)}. That pays at any warning time if dt is under {_ms(coarse)}"
+        f"{found.shares(of_high=True)}. A model can exploit that at any warning time if dt is "
+        f"under {_ms(coarse)}"
     )
-    yield found, f"{words}, {_verdict(dt, coarse)}"
+    yield found, f"{description}, {_verdict(dt, coarse)}"
 
 
 def _ending(
@@ -79,65 +85,70 @@ def _ending(
     step, last, span = base.T
     change = np.log(last / step)
     # Five spacings show a dense or sparse tail; the span also shows a single odd one.
-    for odd, figure in (np.abs(change) > _UNUSUAL, change), (span > 0, span):
-        found = separate_either_way(np.where(np.isnan(figure), np.nan, odd), disruptive)
+    for odd, statistic in (np.abs(change) > _UNUSUAL, change), (span > 0, span):
+        found = separate_either_way(np.where(np.isnan(statistic), np.nan, odd), disruptive)
         if not found.margin:
             continue
         usual, final, seconds = np.nanmedian(base[odd & (disruptive == found.above)], axis=0)
         seconds = seconds or 5 * final
         differs = abs(np.log(final / usual)) > _UNUSUAL
-        words = (
+        description = (
             f"the step of {_ms(usual)} {f'becomes {_ms(final)}' if differs else 'is broken'} "
             f"over the last {_ms(seconds)} in {found.shares(of_high=True)}"
         )
-        yield found, f"{words}. {_when_a_tail_pays(max(usual, final), seconds, dt, warning)}"
+        yield found, f"{description}. {_tail_verdict(max(usual, final), seconds, dt, warning)}"
 
 
-def _when_a_tail_pays(coarse: float, seconds: float, dt: float, warning: float) -> str:
-    pays = f"That pays if dt is under {_ms(coarse)} and alarm.min_warning is under {_ms(seconds)}"
+def _tail_verdict(coarse: float, seconds: float, dt: float, warning: float) -> str:
+    condition = (
+        f"A model can exploit that if dt is under {_ms(coarse)} and alarm.min_warning is under "
+        f"{_ms(seconds)}"
+    )
     if warning >= seconds:
         now = f"dt is {_ms(dt)} and alarm.min_warning is {_ms(warning)}"
-        return f"{pays}; here {now}, so it cannot lift the score. Keep it so. {_SOURCE_CURE}"
-    return f"{pays}, {_verdict(dt, coarse)}"
+        return f"{condition}; here {now}, so it cannot lift the score. Keep it so. {_ADVICE}"
+    return f"{condition}, {_verdict(dt, coarse)}"
 
 
 def _verdict(dt: float, coarse: float) -> str:
     if dt >= coarse * (1 - _RESOLUTION):
-        return f"so resampling at {_ms(dt)} has neutralised it. Keep it so. {_SOURCE_CURE}"
-    return f"as here, with a dt of {_ms(dt)}. Set data.dt={coarse:.3g}. {_SOURCE_CURE}"
+        return f"so resampling at {_ms(dt)} has neutralised it. Keep it so. {_ADVICE}"
+    return f"as here, with a dt of {_ms(dt)}. Set data.dt={coarse:.3g}. {_ADVICE}"
 
 
 def _ms(seconds: float) -> str:
     return milliseconds(float(f"{seconds:.3g}")) if seconds >= 1e-4 else f"{seconds * 1e3:.3g} ms"
 
 
-CLOCK_MARGIN = 0.2
-START_MARGIN = 0.5
-
-
-def score_clock(shots: Sequence[Reading], alarm: AlarmSettings) -> dict[str, float]:
-    """For labelled shots of both classes, with the time since each began as its score."""
-    curve = roc(
-        [ScoredShot(s.entry.id, s.entry.label, s.time, _elapsed(s.time)) for s in shots], alarm
-    )
+def score_clock(shots: Sequence[SampledShot], alarm: AlarmSettings) -> dict[str, float]:
+    """Both areas, with the time since each shot began as its score. It needs both classes."""
+    # The score is counted in time steps, so that equal durations tie exactly.
+    scored = [
+        ScoredShot(s.entry.id, s.entry.label, s.time, np.arange(len(s.time), dtype=float))
+        for s in shots
+    ]
+    curve = roc(scored, alarm)
     return {"auc": curve.auc, "strict_auc": curve.strict_auc}
 
 
 def check_clock(steps: Steps, auc: float) -> Iterator[Finding]:
-    """Clean shots that last longer are usual, and an alarm cannot profit from them."""
-    longest = np.nan_to_num(steps.peak(steps.place, steps.timely), nan=-1)
+    """Check whether disruptive shots last longer, or begin at other times.
+
+    It is usual for clean shots to last longer, and no alarm can profit from that.
+    """
+    longest = np.nan_to_num(steps.peak(steps.index, steps.timely), nan=-1)
     found = separate(longest, steps.disruptive)
-    if found.proves(CLOCK_MARGIN, trials=2):
+    if found.is_significant(CLOCK_MARGIN, trials=2):
         yield Finding(
             "elapsed_time",
             "warning",
             f"Elapsed time alone scores an auc of {auc:.2f}: an alarm "
             f"{max(found.threshold, 0) * steps.dt:.3g} s into every shot sounds in time in "
-            f"{found.shares()}. Cut both classes by one rule, and judge a predictor by how far it "
-            "beats the clock.",
+            f"{found.shares()}. Cut both classes by one rule, and compare any predictor's auc "
+            "with this one.",
         )
     found = separate_either_way(steps.time[steps.first], steps.disruptive)
-    if found.proves(START_MARGIN, trials=2):
+    if found.is_significant(START_MARGIN, trials=2):
         yield Finding(
             "elapsed_time",
             "warning",
@@ -145,8 +156,3 @@ def check_clock(steps: Steps, auc: float) -> Iterator[Finding]:
             "its first values may tell the class. Start both classes by one rule that does not "
             "use the time of the disruption.",
         )
-
-
-def _elapsed(time: np.ndarray) -> np.ndarray:
-    """In steps, so that equal durations tie exactly."""
-    return np.arange(len(time), dtype=np.float32)

@@ -49,7 +49,7 @@ def test_the_c_mod_time_base_is_a_leak(real_data, tmp_path):
     assert "20 ms becomes 1 ms" in leak.message
 
 
-def test_the_clock_is_always_scored_and_blamed_only_if_it_wins(noise, audit, found):
+def test_the_clock_is_always_scored_and_reported_only_if_it_predicts_the_class(noise, audit, found):
     wins = audit(noise(lengths=((0.3, 0.5), (0.6, 1))))
     assert wins.elapsed_time["auc"] == 1
     assert "auc of 1.00" in found(wins, "elapsed_time").message
@@ -59,13 +59,13 @@ def test_the_clock_is_always_scored_and_blamed_only_if_it_wins(noise, audit, fou
     assert not loses.findings
 
 
-def test_records_that_begin_at_a_set_time_before_the_disruption(noise, audit, found):
+def test_records_that_begin_at_a_fixed_time_before_the_disruption(noise, audit, found):
     table = noise()
     result = audit(table[(table.lead < 0.4) | np.isinf(table.lead)])
     assert "record begins after" in found(result, "elapsed_time").message
 
 
-def test_coverage(noise, audit):
+def test_coverage_is_given_by_signal_and_class(noise, audit):
     table = noise(8, lengths=((0.499, 0.499), (0.499, 0.499)))
     table = table.assign(a=table.a.mask(table.shot == 2), b=table.b.mask(table.time < 0.099))
     coverage = audit(table).as_json()["coverage"]
@@ -79,7 +79,7 @@ def test_coverage(noise, audit):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("classes", [[True], [False], [True, False], [True] * 12, [False] * 12])
 @pytest.mark.parametrize("min_warning", [0, 1])
-def test_too_few_shots_are_said_to_be_so(classes, min_warning, noise, audit):
+def test_too_few_shots_are_reported(classes, min_warning, noise, audit):
     table = noise(disruptive=classes, lengths=((0.1, 0.5), (0.1, 0.5)))
     result = audit(table.assign(b=0.0, c=np.nan), min_warning=min_warning)
     assert [finding.kind for finding in result.findings] == ["few_shots"]

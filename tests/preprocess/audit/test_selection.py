@@ -12,18 +12,18 @@ from frnn.preprocess.store import Store
 BRIEF = ((0.1, 0.2), (0.1, 0.2))
 
 
-def test_classes_from_two_ranges_of_shots(noise, audit, found):
+def test_classes_from_two_ranges_of_shots_are_reported(noise, audit, found):
     finding = found(audit(noise(disruptive=np.arange(60) >= 25, lengths=BRIEF)), "campaigns")
     assert finding.severity == "warning"
     assert "100% of disruptive shots and 0% of clean ones come after shot 25" in finding.message
 
 
-def test_classes_from_alternating_campaigns(noise, audit, found):
+def test_classes_from_alternating_campaigns_are_reported(noise, audit, found):
     result = audit(noise(disruptive=np.arange(80) // 10 % 2 == 1, lengths=BRIEF))
     assert "8 unbroken runs, where chance would give 41" in found(result, "campaigns").message
 
 
-def test_classes_from_different_years(noise, found, tmp_path):
+def test_classes_from_different_years_are_reported(noise, found, tmp_path):
     table = noise(lengths=BRIEF).drop(columns="lead")
     with Store(frnn.make_store(table, tmp_path / "shots.h5")) as store:
         dated = [
@@ -46,7 +46,7 @@ def test_machines_differ_in_everything_but_should_not_in_class(rate, severity, n
 
 
 @pytest.mark.parametrize("relabelled", [False, True])
-def test_a_copied_shot(relabelled, noise, audit, found):
+def test_a_copied_shot_is_a_leak(relabelled, noise, audit, found):
     table = noise(lengths=BRIEF)
     copy = table[table.shot == 2].assign(shot=99)
     if relabelled:
@@ -57,7 +57,7 @@ def test_a_copied_shot(relabelled, noise, audit, found):
     assert ("labels differ" in finding.message) == relabelled
 
 
-def test_exclusions_are_counted_and_blamed_only_if_they_favour_a_class(noise, audit, found):
+def test_exclusions_are_counted_and_reported_only_if_they_favour_a_class(noise, audit, found):
     result = audit(noise(lengths=((0.5, 1), (0.1, 0.7))), "min_duration=0.4")
     left_out = result.exclusions["disruptive"]["too short"]
     assert result.exclusions == {"disruptive": {"too short": 30 - result.shots["disruptive"]}}

@@ -41,7 +41,7 @@ def test_one_group_is_evaluated_as_a_split_is_in_any_order(shots):
     assert estimate([shots], ALARM).items() <= shot_metrics(shots[::-1], 0.5, ALARM).items()
 
 
-def test_more_seeds_do_not_pass_for_more_shots(shots):
+def test_more_seeds_do_not_count_as_more_shots(shots):
     once, thrice = estimate([shots], ALARM), estimate([shots] * 3, ALARM)
     assert thrice == {key: pytest.approx(value) for key, value in once.items()}
 

@@ -1,4 +1,4 @@
-"""What a newcomer gets wrong, and the message that must name the cause."""
+"""Common mistakes, and the messages that must name their cause."""
 
 import pandas as pd
 import pytest
@@ -19,7 +19,7 @@ def test_a_window_in_another_unit_shows_the_peak(table, tmp_path):
         frnn.make_store(table, tmp_path / "shots.h5", ["window.threshold=1e5"])
 
 
-def test_a_time_step_in_milliseconds_is_doubted(table, caplog):
+def test_a_time_step_in_milliseconds_is_warned_of(table, caplog):
     frnn.inspect(table, ["dt=0.1"])
     assert not caplog.records
     frnn.inspect(table, ["dt=2"])
@@ -42,7 +42,7 @@ def test_label_may_mean_labels(table):
         frnn.inspect(table, ["label=list.csv"])
 
 
-def test_a_configuration_is_no_source(tmp_path):
+def test_a_configuration_is_refused_as_a_source(tmp_path):
     (tmp_path / "conf.yaml").write_text("model: {type: gru}")
     with pytest.raises(frnn.InputError, match="is a training configuration"):
         frnn.inspect(tmp_path / "conf.yaml")
@@ -60,7 +60,7 @@ def test_a_list_of_runs_is_to_be_unpacked():
         frnn.compare(["a", "b"])
 
 
-def test_a_cross_validation_is_no_run(tmp_path):
+def test_a_cross_validation_is_refused_as_a_run(tmp_path):
     (tmp_path / "crossval.json").write_text("{}")
     with pytest.raises(frnn.InputError, match="name one of its runs"):
         frnn.load_run(tmp_path)

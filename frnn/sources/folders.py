@@ -150,7 +150,8 @@ class ShotTables:
 
 def open_table_folder(root: Path, options: ReadOptions) -> Source | None:
     lists = {path.resolve() for path in options.labels}
-    names = [name for name in data_files(listing(root).files) if _real(root, name) not in lists]
+    files = data_files(listing(root).files)
+    names = [name for name in files if (root / name).resolve() not in lists]
     if not names:
         return None
     numbered = list(filter(has_number, names))
@@ -177,10 +178,6 @@ def open_lone_table(path: Path, options: ReadOptions) -> Source:
     if unnumbered and has_number(path.name) and _is_monotonic(table, options):
         return _one_shot(table, shot_numbers(path.parent, [path.name])[path.name], options)
     return LongTable(table, options)
-
-
-def _real(root: Path, name: str) -> Path:
-    return (root / name).resolve()
 
 
 def _example(root: Path, names: Sequence[str], options: ReadOptions) -> tuple[Table, str] | None:

@@ -95,14 +95,14 @@ def _load(path: Path, options: ReadOptions) -> tuple[Table, bool]:
     """The table with named columns, and whether the names are its own."""
     table = load_table(path, options.decimal, lambda lines: _layout(lines, options.columns))
     if table.headers[0] != "1":
-        named = table.renamed([_with_unit(header) for header in table.headers])
+        named = replace(table, headers=[_with_unit(header) for header in table.headers])
         return merge_columns(named)[0], True
     if len(table.headers) > 2:
         raise InputError(
             f"{path}: has {len(table.headers)} columns and no header; a list has a shot and its "
             "disruption time on each line, or a header that names shot and t_disrupt"
         )
-    return table.renamed([options.columns.shot, "t_disrupt"][: len(table.headers)]), False
+    return replace(table, headers=[options.columns.shot, "t_disrupt"][: len(table.headers)]), False
 
 
 def _layout(lines: list[str], columns: Columns) -> Layout:

@@ -16,29 +16,10 @@ from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
 from frnn.sources.archives.archive import ArchiveFormat, is_wanted
 from frnn.sources.archives.containers import Group, Hdf5Group, Variable, text
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables.long_table import open_frame
+from frnn.sources.tables.load import read_frame
+from frnn.sources.tables.long_table import LongTable
 
 NAME = "DisruptionPy netCDF"
-
-
-class Dataset:
-    """A table with what its columns cannot hold: units, and the positions of profiles' channels."""
-
-    def __init__(self, table: Source, units: dict[str, str], positions: dict[str, np.ndarray]):
-        self._table, self._units, self._positions = table, units, positions
-        self.format = NAME
-        self.shots: Sequence[ShotId] = table.shots
-        self.notes: Sequence[str] = table.notes
-
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
-        raw = self._table.read(shot, wanted)
-        series = {
-            name: replace(
-                one, unit=self._units.get(name, one.unit), coordinates=self._positions.get(name)
-            )
-            for name, one in raw.series.items()
-        }
-        return replace(raw, series=series)
 
 
 def refuse_pickles(root: Group) -> None:
@@ -81,7 +62,8 @@ def open_dataset(
             if axis and axis.numeric:
                 positions[name] = axis.values()
     named = options.model_copy(update={"machine": _machine(group, options)})
-    return Dataset(open_frame(pd.DataFrame(columns), named, str(group.path)), units, positions)
+    table = read_frame(pd.DataFrame(columns), str(group.path), options.decimal)
+    return LongTable(replace(table, format=NAME), named, positions, units)
 
 
 def recognises(root: Group) -> bool:

@@ -64,9 +64,10 @@ class LongTable:
         table: Table,
         options: ReadOptions,
         coordinates: Mapping[str, np.ndarray] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
-        """`coordinates` are the (channels,) radial positions of profiles, by name."""
-        self._coordinates = coordinates or {}
+        """By name, `coordinates` are profiles' radial positions, and `units` overrule headers."""
+        self._coordinates, self._units = coordinates or {}, units or {}
         table, notes = merge_columns(table)
         self.format = table.format
         self.notes: Sequence[str] = notes
@@ -106,13 +107,11 @@ class LongTable:
             time, countdown = self._rows.time[written], self._countdown[written]
             label = label_from_countdown(time, countdown, where)
         time = self._time[merged].copy()
-        series = {
-            header.name: Series(
-                time, values[merged].copy(), header.unit, self._coordinates.get(header.name)
-            )
-            for header, values in self._signals.items()
-            if wanted is None or header.key in wanted
-        }
+        series = {}
+        for (name, unit), values in self._signals.items():
+            if wanted is None or name.casefold() in wanted:
+                unit, coordinates = self._units.get(name, unit), self._coordinates.get(name)
+                series[name] = Series(time, values[merged].copy(), unit, coordinates)
         return RawShot(shot, label, series, self._dates.get(shot, ""))
 
 

@@ -53,9 +53,6 @@ class Table:
         column = pa.chunked_array([np.full(len(self.places), value)])
         return replace(self, headers=[*self.headers, header], columns=[*self.columns, column])
 
-    def renamed(self, headers: list[str]) -> "Table":
-        return replace(self, headers=headers)
-
     def place(self, row: int) -> str:
         return f"{self.place_word} {self.places[row]}"
 

@@ -196,8 +196,10 @@ def _classes(
     time = np.full(len(flags), np.nan) if time is None else time
     timed = np.isfinite(time) & (time >= 0) & (flags != 0)
     marked = np.isfinite(time) & (time < 0) & (flags != 1)
+    down_time = find_column(table.headers, "down_time")
     against = (flags == 0) & np.isfinite(time) & (time > 0)
-    if against.any():
+    # JDDB's DownTime is also the end of a clean shot.
+    if against.any() and _any_column(table.headers, _time_names(options.columns)) != down_time:
         raise table.error(first(against), "the shot is marked clean, and has a disruption time")
     clean = marked | (flags == 0)
     blank = ~np.isfinite(time) & np.isnan(flags)

@@ -74,8 +74,8 @@ class MachineMatcher:
         return next(iter(holders or self._numbers), None)
 
 
-_SAME_TIME = 1e-5
-"""Two lists agree within so many seconds, which is float32's rounding late in a JET shot."""
+_SAME_TIME = 6e-4
+"""Two lists agree within so many seconds, so that one may be rounded to three decimals."""
 
 
 class ListLabelled:

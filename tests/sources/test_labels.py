@@ -24,6 +24,9 @@ SAVED = {
     "milliseconds": "pulse,t_disrupt [ms]\n101,1500\n102,-1\n",
     "suffix": "shot,t_disrupt_ms\n101,1500\n102,-1\n",
     "flags": "shot,disrupted,t_disrupt\n101,yes,1.5\n102,no,0\n103,yes,\n",
+    "tabs, and later spaces": "101\t1.5\n" * 300 + "102 -1\n",
+    "rounded": "101 1.5\n101 1.50004\n102 -1\n",
+    "end of a clean shot": "shot,IsDisrupt,DownTime\n101,1,1.5\n102,0,0.75\n",
     "machines": "machine,shot,t_disrupt\nMAST,101,1.5\nMAST,102,-1\njet,103,50\n",
 }
 

@@ -3,7 +3,7 @@
 The table reader does the work, so the result is that of the same data saved as CSV, with units.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,8 @@ def _split_cells(
     try:
         cells = _arrow_csv(rows, layout)
     except pa.ArrowInvalid as error:
+        if layout.delimiter == "\t" and layout.header_line is None:  # numbers, later with spaces
+            return _split_cells(path, rows, numbers, replace(layout, delimiter=WHITESPACE))
         raise _wrong_width(path, rows, numbers, layout) from error
     if cells.num_rows != len(rows) or cells.columns[-1][-1].as_py() == _unclosed(rows[-1].as_py()):
         raise _open_quote(path, rows, numbers)

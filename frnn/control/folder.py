@@ -21,7 +21,7 @@ from frnn.primitives.settings import Settings
 VERSION = 1
 HISTORY_COLUMNS = {"update": int, "shots": int, "disrupted": int, "reward": float}
 POLICY = Format("frnn policy", version=1)
-CHECKPOINT = Format("frnn policy checkpoint", version=1)
+CHECKPOINT = Format("frnn policy checkpoint", version=2)
 
 
 class ControlRecord(Settings):

@@ -5,6 +5,7 @@ never exported, also sees the plant's hidden state: it can then tell a good acti
 """
 
 import logging
+import re
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -242,6 +243,14 @@ def _hidden(episode: Episode) -> Array:
 _CHECKPOINT_SECONDS = 30
 _LOG_LINES = 10
 _COLUMNS = ["shots", "disrupted", "reward"]
+_NAMES_IN_VERSION_1 = {
+    r"predictor\.window$": "predictor.signals.begun",
+    r"predictor\.(measured|derived)\.": r"predictor.signals.\1.",
+    r"\.queues\.": ".lines.",
+    r"predictor\.alarm\.raised$": "predictor.rule.alarm",
+    r"predictor\.alarm\.rules\.\d+$": "predictor.rule.recent",
+}
+"""Version 1 of a checkpoint has other names for the parts of the predictor's state."""
 
 
 def train_policy(trainer: Trainer, folder: ControlFolder) -> None:
@@ -290,8 +299,15 @@ def _save(folder: ControlFolder, state: TrainState, rows: list[list[float]]) -> 
 def _restore(folder: ControlFolder, like: TrainState) -> tuple[TrainState, list[list[float]]]:
     with CHECKPOINT.read(folder.checkpoint) as file:
         arrays = read_arrays(file)
-        state = jax.tree.map_with_path(lambda path, x: arrays[_name(path)].reshape(x.shape), like)
-        return state, arrays["history"].tolist()
+        renamed = _NAMES_IN_VERSION_1 if file.attrs["version"] == 1 else {}
+
+        def stored(path: Any, leaf: Array) -> np.ndarray:
+            name = _name(path)
+            for pattern, old in renamed.items():
+                name = re.sub(pattern, old, name)
+            return arrays[name].reshape(leaf.shape)
+
+        return jax.tree.map_with_path(stored, like), arrays["history"].tolist()
 
 
 def _name(path: Any) -> str:

@@ -19,9 +19,9 @@ from frnn.control.observation import Cue, Observation, blank_observation, with_s
 from frnn.control.settings import Limits
 from frnn.plant import UNITS, Action, Machine
 from frnn.predictor.folder import RunFolder
-from frnn.predictor.ports import unit_fed
 from frnn.predictor.predictor import Predictor
 from frnn.predictor.step import StepSpec, predictor_step
+from frnn.preprocess.calibrate import input_unit
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds
 
@@ -95,8 +95,8 @@ class OnlinePredictor:
         for name, signal in spec.measured.items():
             if name not in UNITS:
                 return f"needs the signal '{name}', which the plant does not measure"
-            if unit_fed(signal) not in ("", UNITS[name]):
-                return f"takes {name} in {unit_fed(signal)}, which is not the plant's unit"
+            if input_unit(signal) not in ("", UNITS[name]):
+                return f"takes {name} in {input_unit(signal)}, which is not the plant's unit"
             if (
                 signal.channel is not None
                 or signal.grid

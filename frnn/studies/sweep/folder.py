@@ -6,13 +6,12 @@ import shutil
 from pathlib import Path
 
 from frnn.config import Config
-from frnn.predictor.folder import RunFolder
 from frnn.preprocess.splits import Splits
-from frnn.primitives.job_folder import JobFolder
+from frnn.primitives.job_folder import RECORDS, JobFolder
 from frnn.primitives.settings import Settings
 from frnn.studies.sweep.settings import Search
 
-_LOG = "log.txt"
+_KEPT_BY_A_TRIAL = ("config.yaml", "history.csv", "log.txt")
 
 
 class SweepRecord(Settings):
@@ -58,11 +57,12 @@ class SweepFolder(JobFolder[SweepRecord]):
     def outputs(self) -> list[Path]:
         return [*super().outputs, *self.figures.values()]
 
-    def trial(self, number: int) -> RunFolder:
-        return RunFolder(self.trials / str(number))
+    def trial(self, number: int) -> Path:
+        """The trial's run folder. It is not a `RunFolder`, whose module would load JAX."""
+        return self.trials / str(number)
 
     def log(self, number: int) -> Path:
-        return self.trial(number).path / _LOG
+        return self.trial(number) / "log.txt"
 
     def lock_file(self, name: str) -> Path:
         return self.path / ".locks" / name
@@ -74,9 +74,13 @@ class SweepFolder(JobFolder[SweepRecord]):
 
     def slim(self, number: int) -> None:
         """Remove a finished trial's weights and shots. Its configuration, history and log stay."""
+        for path in list(self.trial(number).glob("*")):
+            if path.name not in _KEPT_BY_A_TRIAL:
+                _remove(path)
+
+    def is_slim(self, number: int) -> bool:
         run = self.trial(number)
-        for path in set(run.path.glob("*")) - {run.config, run.history, self.log(number)}:
-            _remove(path)
+        return (run / "config.yaml").exists() and not (run / RECORDS["run"]).exists()
 
 
 def _remove(path: Path) -> None:

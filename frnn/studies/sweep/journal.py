@@ -194,8 +194,7 @@ class Journal:
         starts = trial.user_attrs.get("starts", 0)
         if starts < MOST_DEATHS:
             self._note(trial.number, starts=starts + 1)
-            run = self._folder.trial(trial.number)
-            if run.config.exists() and not run.record.exists():  # as `slim` leaves it
+            if self._folder.is_slim(trial.number):
                 self._discard_files(trial.number)
             return Claim(trial.number, trial.params, True, held)
         with held:
@@ -205,7 +204,7 @@ class Journal:
 
     def _discard_files(self, number: int) -> None:
         """Files that the journal does not account for mean that it has been cut short."""
-        path = self._folder.trial(number).path
+        path = self._folder.trial(number)
         if path.exists():
             log.warning("%s has lost trial %d, which starts again", self._folder.journal, number)
             shutil.rmtree(path, ignore_errors=True)

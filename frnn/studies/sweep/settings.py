@@ -13,9 +13,10 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from frnn.config import Config, load_config
+from frnn.models.lookup import approve_import
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import OutputPath, Overrides, Settings, as_changes, load_settings
-from frnn.primitives.yaml_file import Document, read_yaml
+from frnn.primitives.yaml_file import Document, Unquoted, read_yaml
 
 Point = dict[str, Any]
 """A value for each swept key: a number from a range, or a choice's label."""
@@ -98,7 +99,7 @@ def label(choice: Any) -> str:
         return f"[{', '.join(map(label, choice))}]"
     if isinstance(choice, dict):
         return "{" + ", ".join(f"{key}: {label(value)}" for key, value in choice.items()) + "}"
-    return "null" if choice is None else choice
+    return "null" if choice is None else str(choice)
 
 
 def _as_written(value: Any) -> Any:
@@ -107,7 +108,9 @@ def _as_written(value: Any) -> Any:
         return list(map(_as_written, value))
     if isinstance(value, dict):
         return {str(key): _as_written(item) for key, item in value.items()}
-    return None if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
+    if value is None or isinstance(value, str):
+        return value
+    return Unquoted(json.dumps(value) if isinstance(value, bool) else value)
 
 
 def _plain(number: float) -> float:
@@ -173,6 +176,9 @@ class Sweep:
         except InputError as error:
             lines = (self._placed(line, point) for line in str(error).splitlines())
             raise InputError("\n".join(lines)) from None
+        swept = (f"space.{key}" for key in point if key in ("model", "model.type"))
+        file = self.places.get(next(swept, "set.model.type"), "").rpartition(":")[0]
+        approve_import(config.model.type, file or None)
         return Config.model_validate(given_keys(config), context=self.beside)
 
     def _placed(self, problem: str, point: Point) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from frnn.config import Config
-from frnn.predictor.folder import RunFolder
 from frnn.predictor.job_data import (
     config_changes,
     digest,
@@ -135,7 +134,7 @@ def _swept_starts(sweep: Sweep) -> list[Config]:
 def _predictors_digest(configs: list[Config]) -> str | None:
     """A digest of the predictors that these configurations fine-tune, if there are any."""
     runs = filter(None, (config.training.start_from for config in configs))
-    files = filter(Path.exists, (RunFolder(run).predictor for run in runs))
+    files = filter(Path.exists, (run / "predictor.h5" for run in runs))
     content = b"".join(file.read_bytes() for file in files)
     return hashlib.sha256(content).hexdigest() if content else None
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from frnn.config import Config
 from frnn.hardware.world import World
-from frnn.predictor.folder import RunFolder
+from frnn.models.lookup import approve_import
 from frnn.predictor.job_data import draft_store, shot_changes, with_store
 from frnn.preprocess.splits import split_shots
 from frnn.primitives.errors import InputError
@@ -64,7 +64,7 @@ def _attempt(request: Message, watch: Callable[[Any], bool]) -> Message:
     config = Config.model_validate(request["config"])
     try:
         history = _train(config, request, watch)
-        spelt_out = RunFolder(config.out).config.read_text(encoding="utf-8")
+        spelt_out = (config.out / "config.yaml").read_text(encoding="utf-8")
         return {"event": "done", "history": history, "config": spelt_out}
     except Exception as error:
         cause = _cause(error, config)
@@ -90,6 +90,7 @@ def _error_of_known_good(request: Message) -> str | None:
 def _train(config: Config, request: Message, watch: Callable[[Any], bool]) -> Any:
     from frnn.train.job import try_config
 
+    approve_import(config.model.type)  # the worker has checked where this name came from
     config = _with_checked_store(config, request["data"], request["validation"])
     return try_config(config, World(), watch)
 

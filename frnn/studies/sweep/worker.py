@@ -265,7 +265,7 @@ class Worker:
             self._journal.leave(claim)
 
     def _config(self, claim: Claim) -> Config:
-        return self._spec.trial_config(claim.point, self._spec.folder.trial(claim.number).path)
+        return self._spec.trial_config(claim.point, self._spec.folder.trial(claim.number))
 
 
 def work_on(sweep: Sweep, world: World) -> tuple[SweepSpec, pd.DataFrame]:

@@ -17,12 +17,24 @@ def sweep_of(space, **keys):
     return checked(load_sweep({"space": space, **keys}))
 
 
-def test_the_example_loads_without_jax_or_optuna():
+def test_the_example_loads_without_optuna_and_a_worker_without_jax():
     code = (
         "import sys; from frnn.studies.sweep.settings import load_sweep; "
-        "load_sweep(sys.argv[1]).base_config(); assert not {'jax', 'optuna'} & set(sys.modules)"
+        "load_sweep(sys.argv[1]).base_config(); assert 'optuna' not in sys.modules; "
+        "import frnn.studies.sweep.worker; assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, EXAMPLE], check=True)
+
+
+def test_a_network_that_a_stored_base_names_is_not_imported_unasked(tmp_path):
+    (tmp_path / "run.json").touch()
+    (tmp_path / "config.yaml").write_text("model: {type: 'their_module:Net'}")
+    keys = {"base": str(tmp_path / "config.yaml"), "space": {"seed": [1]}}
+    with pytest.raises(InputError, match="their_module"):
+        load_sweep(keys)
+    assert (
+        load_sweep(keys, ["model.type=my_module:Net"]).base_config().model.type == "my_module:Net"
+    )
 
 
 def test_overrides_reach_the_sweep_or_its_base():

@@ -3,21 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from frnn.api import (
-    audit_source,
-    compare,
-    crossval,
-    fit,
-    inspect,
-    load_run,
-    make_store,
-    run_sweep,
-    simulate,
-)
-from frnn.primitives.errors import InputError
-
 if TYPE_CHECKING:
+    from frnn.api import (
+        audit_source,
+        compare,
+        crossval,
+        fit,
+        inspect,
+        load_run,
+        make_store,
+        run_sweep,
+        simulate,
+    )
     from frnn.models.network import Network, NetworkSpec
+    from frnn.primitives.errors import InputError
     from frnn.run import Run
 
 __all__ = [
@@ -36,11 +35,20 @@ __all__ = [
     "simulate",
 ]
 
-# Loaded on demand, since they bring JAX.
-_HEAVY = {"Network": "models.network", "NetworkSpec": "models.network", "Run": "run"}
+_MODULES = {
+    "InputError": "primitives.errors",
+    "Network": "models.network",
+    "NetworkSpec": "models.network",
+    "Run": "run",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HEAVY:
-        return getattr(import_module(f"frnn.{_HEAVY[name]}"), name)
-    raise AttributeError(f"module 'frnn' has no attribute '{name}'")
+    """Import each name when it is first used, since some bring JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module 'frnn' has no attribute '{name}'")
+    return getattr(import_module(f"frnn.{_MODULES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

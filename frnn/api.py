@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from frnn.config import Config
     from frnn.hardware.world import World
     from frnn.preprocess.layers import Data
+    from frnn.primitives.outputs import Out
     from frnn.primitives.settings import Overrides
     from frnn.run import Run
-    from frnn.studies.outputs import Out
 
 
 def simulate(
@@ -37,12 +37,12 @@ def simulate(
     """Write a store of simulated shots, sampled every `dt` seconds, and give its path."""
     from frnn import plant
     from frnn.hardware.startup import start_jax
-    from frnn.preprocess.pipeline import from_simulation
+    from frnn.preprocess.pipeline import save_simulation
 
     start_jax()
     machine = machine.removeprefix("simulated-")  # as its shots name it
     raw = plant.simulate(shots, machine, seed, dt=dt, profile_points=32 if profiles else 0)
-    from_simulation(raw, dt, f"the {machine} simulated machine, seed {seed}").save(Path(out))
+    save_simulation(raw, dt, f"the {machine} simulated machine, seed {seed}", Path(out))
     return Path(out)
 
 

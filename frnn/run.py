@@ -1,60 +1,91 @@
 """A finished run, as users meet it."""
 
+import copy
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from frnn.evaluate import headline, shot_metrics
-from frnn.predictor.applying import Applier, refuse_alarm_keys
-from frnn.predictor.folder import RunFolder
+from frnn.evaluate import alarmed, headline, shot_metrics
+from frnn.predictor.folder import RunFolder, score_table
+from frnn.predictor.input_checks import describe_inputs
+from frnn.predictor.predictor import Predictor
+from frnn.predictor.replay import own_source, own_store, replay
+from frnn.predictor.report import write_run_report
+from frnn.predictor.stream import Stream
 from frnn.preprocess.layers import Data
+from frnn.preprocess.prepare import Exclusion
+from frnn.preprocess.store import Store
+from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError
-from frnn.primitives.settings import Overrides
+from frnn.primitives.outputs import Out
+from frnn.primitives.settings import Overrides, as_changes
+from frnn.primitives.shot import ScoredShot, Shot, among
+from frnn.studies import views
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from frnn.predictor.step import StepSpec
-    from frnn.predictor.stream import Stream
-    from frnn.studies.explain import Questions
-    from frnn.studies.outputs import Out
-    from frnn.studies.views import Views
+
+log = logging.getLogger(__name__)
 
 
 class Run:
-    """A trained predictor with its results. `frnn.fit` and `frnn.load_run` give one."""
+    """A trained predictor with its results. `frnn.fit` and `frnn.load_run` give one.
+
+    It keeps the weights, threshold and metrics that it was opened with, even if its folder is
+    trained further.
+    """
 
     def __init__(self, path: Path) -> None:
         if (path / "crossval.json").exists():
             raise InputError(f"{path}: is a cross-validation; name one of its runs, fold*-seed*")
         self._folder = RunFolder(path)
-        self._applier = Applier(self._folder)
-        self._design = self._applier.design
+        self._record = self._folder.read_record()
         metrics = self._folder.read_metrics()
         if metrics is None:
             raise InputError(f"{path}: has not finished; train into it again to resume")
         self.path, self.report = path, self._folder.report
         self.metrics: dict[str, Any] = metrics
         self.threshold: float = metrics["threshold"]
+        self._opened_with = copy.deepcopy(metrics)
+        self._predictor = self._folder.read_predictor()
+        self._results()  # A job may have replaced the predictor while it was being read.
 
     @property
     def history(self) -> pd.DataFrame:
         """One row an epoch."""
-        return pd.read_csv(self._folder.history)
+        return pd.read_csv(self._same_run().history).head(self._opened_with["epochs"])
 
     @property
     def scores(self) -> pd.DataFrame:
         """machine, shot, time, score and split, for every step of the run's own shots."""
-        return pd.read_parquet(self._folder.scores)
+        return pd.read_parquet(self._results().scores)
 
     def predict(self, source: Data, overrides: Overrides = ()) -> pd.DataFrame:
-        """shot, time, score and alarm at every step, and machine too if there are several.
+        """Return shot, time, score and alarm at every step, and machine if there are several.
 
         The alarm stays on once raised. Shots need no labels. Overrides are keys of a recipe.
         """
-        return self._applier.predict(source, overrides, self.threshold)
+        _refuse_alarm_keys(overrides)
+        predictor = self._checking_predictor
+        with predictor.read(source, overrides, whole=True) as prepared:
+            scored = predictor.scores(predictor.checked(_kept(prepared.shots)))
+        if not scored:
+            raise InputError("no shot could be scored")
+        table = score_table(scored).to_pandas().astype({"machine": str})
+        table["alarm"] = np.concatenate([alarmed(shot.score, self.threshold) for shot in scored])
+        for name in scored[0].extras:
+            table[name] = np.concatenate([shot.extras[name] for shot in scored])
+        several = len({shot.id.machine for shot in scored}) > 1
+        return table if several else table.drop(columns="machine")
 
     def evaluate(
         self,
@@ -62,52 +93,60 @@ class Run:
         overrides: Overrides = (),
         report: str | PathLike[str] | None = None,
     ) -> dict[str, Any]:
-        """Judge the run's threshold, which is never tuned again.
+        """Return the metrics at the run's threshold, which is never tuned again.
 
-        Without a source: on the saved scores, giving `validation` and `test`. With one: on its
-        labelled shots, giving `evaluated`, and under `seen` how many of those the run was trained
-        or tuned on; `report` then names a page to write.
+        Without a source they are of the saved scores, under `validation` and `test`. With one they
+        are of its labelled shots, under `evaluated`, and `seen` counts those that the run was
+        trained or tuned on. `report` then names a page to write.
         """
-        refuse_alarm_keys(overrides)
-        result: dict[str, Any] = {"threshold": self.threshold, "simulated": self._design.simulated}
+        _refuse_alarm_keys(overrides)
+        spec = self._predictor.spec
+        result: dict[str, Any] = {"threshold": self.threshold, "simulated": spec.simulated}
         if source is not None:
-            page = Path(report) if report else None
-            return result | self._applier.evaluate(
-                source, overrides, self.threshold, self.metrics, page
-            )
+            return result | self._evaluate_on(source, overrides, Path(report) if report else None)
         if overrides or report:
             raise InputError(
                 f"overrides and a report need a source; the run's own is {self.report}"
             )
-        for split in filter(self.metrics.__contains__, ("validation", "test")):
-            shots = self._folder.read_scores(split)
-            result[split] = shot_metrics(shots, self.threshold, self._design.alarm)
+        for split, shots in self._held_out().items():
+            result[split] = shot_metrics(shots, self.threshold, spec.alarm)
         return result
 
     def roc(self, split: str = "test") -> pd.DataFrame:
         """threshold, fpr, tpr and strict_tpr, at every point of both curves."""
-        return self._views.roc(split)
+        return views.roc_table(self._saved_scores(split), self._predictor.spec.alarm)
 
     def outcomes(self, split: str = "test") -> pd.DataFrame:
         """machine, shot, outcome, alarm_time, warning_time and cause, a row a shot."""
-        return self._views.outcomes(split)
+        return views.outcome_table(
+            self._saved_scores(split), self.threshold, self._predictor.spec.alarm
+        )
 
     def operating_point(self, **alarm: Any) -> dict[str, Any]:
         """As `evaluate`, at a threshold tuned on the validation shots by other `alarm` keys.
 
-        The keys are tune, false_alarms, detection, confidence and miss_cost. The run is unchanged.
+        The keys are tune, false_alarms, detection, confidence and miss_cost. A key that the run's
+        own rule does not read implies the rule that does. The run is unchanged.
         """
-        return self._views.operating_point(alarm)
+        return views.operating_point(self._predictor, self._held_out(), alarm)
 
     def figure(self, name: str, split: str = "test") -> "Figure":
         """roc, warning or auc_by_warning, and where the run has them reliability, loss or areas."""
-        return self._views.figure(name, split)
+        return views.run_figure(
+            name,
+            self._predictor,
+            split,
+            self._saved_scores,
+            self.history,
+            self.metrics["best_epoch"],
+        )
 
     def shot_figure(
         self, shot: int | str, source: Data | None = None, overrides: Overrides = ()
     ) -> "Figure":
         """One shot's score and alarm over its signals. `shot` is a number or "MACHINE:NUMBER"."""
-        return self._about(source, overrides).shot_figure(shot)
+        with self._store(source, overrides) as store:
+            return views.shot_figure(self._predictor, store, shot)
 
     def explain(
         self,
@@ -115,15 +154,20 @@ class Run:
         overrides: Overrides = (),
         *,
         shot: int | str | None = None,
-        out: "Out" = (),
+        out: Out = (),
     ) -> pd.DataFrame:
         """A row a measured signal: the area lost without it, or its part in one shot's alarm.
 
         The areas are those of the validation shots, or of the labelled shots of `source`. `out`
         names files to write: the table as .csv, its figure as .pdf, .svg or .png.
         """
-        about = self._about(source, overrides)
-        return about.importance(out) if shot is None else about.alarm(shot, out)
+        from frnn.studies.explain import explain_shot, explain_signals  # It loads matplotlib.
+
+        store = self._store(source, overrides)
+        if shot is not None:
+            return explain_shot(self._predictor, store, shot, out)
+        splits = self._same_run().read_splits()
+        return explain_signals(self._predictor, store, splits, out, validation_only=source is None)
 
     def similar(
         self,
@@ -137,7 +181,8 @@ class Run:
 
         machine, shot, time, time_until_disrupt and distance, nearest first.
         """
-        return self._about(source, overrides).similar(shot, time, count)
+        with self._store(source, overrides) as store:
+            return views.similar_shots(self._predictor, store, shot, time, count)
 
     def stream(
         self, overrides: Overrides = (), *, machine: str | None = None, delay: bool = False
@@ -146,19 +191,18 @@ class Run:
 
         With `delay` it holds samples back by their latency, as recorded ones have not been.
         """
-        from frnn.predictor.stream import Stream
 
-        return Stream(self._wiring(machine, overrides, delay))
+        _refuse_alarm_keys(overrides)
+        return Stream(self._predictor.step_spec(machine, overrides, delay))
 
     def replay(
         self, shot: int | str, source: Data | None = None, overrides: Overrides = ()
     ) -> pd.DataFrame:
         """As `predict`, but of one shot, whose samples go through a stream one by one."""
-        from frnn.predictor.replay import own_source, replay
 
-        source = own_source(self._folder) if source is None else source
-        recipe = self._applier.whole_shots(source, overrides)
-        return replay(self._applier.predictor, recipe, source, shot)
+        _refuse_alarm_keys(overrides)
+        source = own_source(self._same_run()) if source is None else source
+        return replay(self._checking_predictor, source, overrides, shot)
 
     def export(
         self,
@@ -173,14 +217,15 @@ class Run:
         """Write the `stream` into a folder as `c` or `onnx`. Gives the header, or the model."""
         from frnn.export.folder import export
 
-        return export(self._wiring(machine, overrides, delay), Path(out), format, name)
+        _refuse_alarm_keys(overrides)
+        return export(self._predictor.step_spec(machine, overrides, delay), Path(out), format, name)
 
     def describe(self, metrics: dict[str, Any] | None = None) -> str:
         """A sentence for each split of the run's metrics, or of what `evaluate` gave."""
         metrics = metrics or self.metrics
-        kind = "simulated " * metrics["simulated"]
+        kind = "simulated " if metrics["simulated"] else ""
         return "\n".join(
-            f"{kind}{split} shots: {headline(metrics[split], self._design.alarm)}"
+            f"{kind}{split} shots: {headline(metrics[split], self._predictor.spec.alarm)}"
             for split in ("validation", "test", "evaluated")
             if split in metrics
         )
@@ -188,21 +233,99 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})\n{self.describe()}"
 
-    @property
-    def _views(self) -> "Views":
-        from frnn.studies.views import Views
+    def _saved_scores(self, split: str) -> list[ScoredShot]:
+        splits = ["train", *(name for name in ("validation", "test") if name in self.metrics)]
+        if split not in splits:
+            raise InputError(f"this run's splits are {', '.join(splits)}, not '{split}'")
+        return self._results().read_scores(split)
 
-        return Views(self._folder)
+    def _held_out(self) -> dict[str, list[ScoredShot]]:
+        splits = (name for name in ("validation", "test") if name in self.metrics)
+        return {name: self._saved_scores(name) for name in splits}
 
-    def _about(self, source: Data | None, overrides: Overrides) -> "Questions":
-        from frnn.studies.explain import Questions
-
-        if source is None and overrides:
+    @contextmanager
+    def _store(self, source: Data | None, overrides: Overrides) -> Iterator[Store]:
+        """Open the shots of `source`, or without one those that the run was trained on."""
+        _refuse_alarm_keys(overrides)
+        if source is not None:
+            opened: AbstractContextManager[Store] = self._predictor.read_as_store(source, overrides)
+        elif overrides:
             raise InputError("overrides say how to read a source, so they need one")
-        recipe = None if source is None else self._applier.recipe(source, overrides)
-        return Questions(self._folder, recipe, source)
+        else:
+            opened = own_store(self._same_run())
+        with opened as store:
+            yield store
 
-    def _wiring(self, machine: str | None, overrides: Overrides, delay: bool) -> "StepSpec":
-        from frnn.predictor.applying import wire
+    def _evaluate_on(
+        self, source: Data, overrides: Overrides, report: Path | None
+    ) -> dict[str, Any]:
+        if report and (report.exists() or report.suffix not in (".html", ".htm")):
+            raise InputError(f"{report}: should be a new .html file; it was left alone")
+        predictor, folder = self._checking_predictor, self._same_run()
+        with predictor.read_as_store(source, overrides) as store:
+            labelled = [entry for entry in store.entries if entry.label]
+            if not labelled:
+                raise InputError(f"{store.provenance.source}: has no labels to be evaluated by")
+            if left_out := summarise_store(store)["excluded"]:
+                log.warning("left out: %s", describe_exclusions(left_out))
+            scored = predictor.scores(predictor.checked(map(store.read, labelled)))
+            seen = len(among((shot.id for shot in scored), folder.read_seen()))
+            cautions = []
+            if seen:
+                cautions.append(
+                    f"{seen:,} of these {len(scored):,} shots were used to train or tune this "
+                    "predictor, so the metrics are optimistic."
+                )
+                log.warning("%s", cautions[0])
+            metrics = shot_metrics(scored, self.threshold, predictor.spec.alarm)
+            if report:
+                splits = {"evaluated": scored}
+                write_run_report(report, folder, self.metrics, splits, store, cautions)
+            simulated = predictor.spec.simulated or store.provenance.simulated
+        return {"evaluated": metrics, "seen": seen, "simulated": simulated}
 
-        return wire(self._applier, machine, overrides, delay)
+    @cached_property
+    def _checking_predictor(self) -> Predictor:
+        """Format 1 of a predictor has no input statistics, so they come from the run's store."""
+        predictor = self._predictor
+        if not predictor.spec.inputs:
+            with suppress(InputError), own_store(self._same_run()) as store:
+                splits = self._folder.read_splits()
+                trained = {shot for shot, (split, _) in splits.items() if split == "train"}
+                inputs = describe_inputs(store, [e for e in store.entries if e.id in trained])
+                return replace(predictor, spec=predictor.spec.but(inputs=inputs))
+        return predictor
+
+    def _same_run(self) -> RunFolder:
+        """Return the folder, for reading what further training leaves as it is."""
+        record = self._folder.read_record()
+        if (record.data, record.design.model) != (self._record.data, self._record.design.model):
+            raise InputError(f"{self.path}: now holds another run; open it with frnn.load_run")
+        return self._folder
+
+    def _results(self) -> RunFolder:
+        """Return the folder, for reading the scores that belong to this threshold."""
+        if self._folder.read_metrics() != self._opened_with:
+            raise InputError(
+                f"{self.path}: has been trained again since this Run was opened, so its saved "
+                "scores are of other weights; open it again with frnn.load_run"
+            )
+        return self._folder
+
+
+def _refuse_alarm_keys(overrides: Overrides) -> None:
+    """These are the first thing that a user tries on a finished run, and a recipe has none."""
+    for key in as_changes(overrides):
+        if key.split(".")[0] == "alarm":
+            raise InputError(
+                f"{key}: a finished run keeps its alarm; train with this key into another out, "
+                "or try other thresholds with run.operating_point in Python"
+            )
+
+
+def _kept(shots: Iterable[Shot | Exclusion]) -> Iterator[Shot]:
+    for shot in shots:
+        if isinstance(shot, Exclusion):
+            log.warning("%s is left out: %s %s", shot.id, shot.reason, shot.detail)
+        else:
+            yield shot

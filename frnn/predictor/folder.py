@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,8 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from frnn.config import Config
-from frnn.predictor.predictor import PredictorSpec
+from frnn.predictor.predictor import Predictor, PredictorSpec
+from frnn.preprocess.recipe import Recording
 from frnn.preprocess.splits import Splits
+from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic, claimed, read_versioned, remove_leftovers, write_text
 from frnn.primitives.settings import Settings
@@ -42,7 +45,7 @@ def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Ta
     )
 
 
-VERSION = 2
+VERSION = 3
 
 T = TypeVar("T")
 
@@ -125,14 +128,31 @@ class RunFolder:
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         write_text(self.metrics, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
 
-    def write_home(self, machines: list[str]) -> None:
-        write_text(self.home, json.dumps(machines) + "\n")
+    def read_predictor(self) -> Predictor:
+        """Load the predictor. One of format 1 has no recordings, so it gets them from the run."""
+        predictor = Predictor.load(self.predictor)
+        if predictor.spec.recordings:
+            return predictor
+        record = self.read_record()  # It has them if the run has been opened for training since.
+        recordings = record.design.recordings or self._recordings_of_format_2(record)
+        spec = predictor.spec.but(recordings=recordings, inputs=record.design.inputs)
+        return replace(predictor, spec=spec)
 
-    def read_home(self) -> set[str] | None:
-        """Of a run on several sources, the machines that its recipe was followed for, if known."""
-        if not self.home.exists():
-            return None
-        return _read(self.home, lambda path: set(json.loads(path.read_bytes())))
+    def _recordings_of_format_2(self, record: RunRecord) -> tuple[Recording, ...]:
+        """Such a run has its first source's recipe, and home.json may say whose that was."""
+        recipe, machines = record.design.recipe, {shot.machine for shot in self.read_splits()}
+        if self.home.exists():
+            home = _read(self.home, lambda path: set(json.loads(path.read_bytes())))
+        elif not record.config.data.others:
+            home = machines
+        elif self.store.exists():
+            with Store(self.store) as store:
+                home = {store.entries[0].id.machine}
+        else:
+            home = {recipe.machine}
+        return Recording.from_format_1(
+            recipe, {*machines, *record.design.normaliser.machines}, home
+        )
 
     def write_splits(self, splits: Splits) -> None:
         """With the labels, so that a run can be judged again without its data."""

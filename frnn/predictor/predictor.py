@@ -1,29 +1,71 @@
-"""Everything from raw sample to alarm, saved together."""
+"""The predictor: everything from a machine's raw samples to the alarm, saved as one file.
 
+read -> raw_scores -> scores     whole shots, for `predict` and `evaluate`
+step_spec -> predictor_step      one time step at a time, for streams and exports
+"""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from frnn.evaluate import AlarmSettings
+import jax
+from pydantic import Field
+
+from frnn.evaluate import AlarmSettings, apply_rule
 from frnn.models.baselines.base import Task
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, Weights
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.models.targets import Objective
+from frnn.predictor.input_checks import InputCheck, InputStatistics
+from frnn.predictor.reading import live_recording, open_new_shots
+from frnn.predictor.scoring import RawScores, raw_scores
+from frnn.preprocess.layers import Data
 from frnn.preprocess.normalise import Normaliser
-from frnn.preprocess.recipe import ResolvedRecipe
+from frnn.preprocess.pipeline import Prepared
+from frnn.preprocess.recipe import Recording, ResolvedRecipe
+from frnn.preprocess.store import Store
+from frnn.primitives.formatting import listed
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
-from frnn.primitives.settings import Settings
+from frnn.primitives.settings import Overrides, Settings
+from frnn.primitives.shot import ScoredShot, Shot
+
+if TYPE_CHECKING:
+    from frnn.predictor.ports import StepSpec
+
+log = logging.getLogger(__name__)
+
+PREDICTOR = Format("frnn predictor", version=2)
 
 
 class PredictorSpec(Settings):
+    """All that is fixed about a predictor before training begins."""
+
     recipe: ResolvedRecipe
+    """The first source's recipe, which defines the signals and the time step."""
+    recordings: tuple[Recording, ...] = ()
+    """How each machine's shots were read."""
+    inputs: dict[str, InputStatistics] = Field(default_factory=dict)
+    """What each machine's training shots looked like, to compare new shots with."""
     normaliser: Normaliser
     model: ModelSettings
     target: TargetSettings
     causes: tuple[str, ...] = ()
-    """That the second head tells apart, if there is one."""
+    """The causes of disruption that the network tells apart, if it was trained to."""
     alarm: AlarmSettings
     simulated: bool
+
+    @property
+    def machines(self) -> list[str]:
+        """Every machine that the run has read shots of, if only to test on them."""
+        recorded = (machine for recording in self.recordings for machine in recording.machines)
+        return list(dict.fromkeys([*recorded, *self.normaliser.machines]))
 
     @property
     def objective(self) -> Objective:
@@ -31,31 +73,95 @@ class PredictorSpec(Settings):
 
     @property
     def task(self) -> Task:
-        """For a baseline."""
-        model, signals = self.model, tuple(self.recipe.layout)
-        times = self.recipe.dt, self.objective.warning, self.alarm.min_warning
-        return Task(model.type, model.baseline, signals, *times)
+        """What a baseline is told of its job."""
+        return Task(
+            self.model.type,
+            self.model.baseline,
+            tuple(self.recipe.layout),
+            self.recipe.dt,
+            self.objective.warning,
+            self.alarm.min_warning,
+        )
 
     def blueprint(self, loop: RnnBackend) -> NetworkModel:
-        return NetworkModel(self.model, self.normaliser.inputs, self.objective.outputs, loop)
-
-
-PREDICTOR = Format("frnn predictor", version=1)
+        return NetworkModel(self.model, self.normaliser.inputs, self.objective, loop)
 
 
 @dataclass(frozen=True)
 class Predictor:
-    design: PredictorSpec
+    spec: PredictorSpec
     weights: Weights
     threshold: float
 
+    @property
+    def design(self) -> PredictorSpec:
+        return self.spec
+
+    def read(
+        self, source: Data, overrides: Overrides = (), whole: bool = False
+    ) -> AbstractContextManager[Prepared]:
+        """Open new shots, each to be resampled as its machine's were in training.
+
+        With `whole`, no shot is left out or cut short for how it ends.
+        """
+        return open_new_shots(self.spec, source, overrides, whole)
+
+    @contextmanager
+    def read_as_store(self, source: Data, overrides: Overrides = ()) -> Iterator[Store]:
+        """Read new shots into a temporary store, for work that needs them in any order."""
+        with tempfile.TemporaryDirectory(prefix="frnn-") as scratch:
+            with self.read(source, overrides) as prepared:
+                prepared.save(Path(scratch, "store.h5"))
+            with Store(Path(scratch, "store.h5")) as store:
+                yield store
+
+    def checked(self, shots: Iterable[Shot]) -> Iterator[Shot]:
+        """Pass shots through, and after the last one warn of signals unlike those of training."""
+        check = InputCheck(self.spec.recipe, self.spec.inputs)
+        for shot in shots:
+            check.add(shot)
+            yield shot
+        check.warn()
+
+    def raw_scores(self, shots: Iterable[Shot]) -> Iterator[RawScores]:
+        """Score shots by the model alone, in float32."""
+        return raw_scores(self.spec, self.weights, shots, jax.local_devices())
+
+    def scores(self, shots: Iterable[Shot]) -> list[ScoredShot]:
+        """Score shots under the alarm rule. The alarm sounds where these pass the threshold."""
+        recipe, alarm = self.spec.recipe, self.spec.alarm
+        return [
+            raw.scored(apply_rule(raw.score, raw.shot, recipe.layout, recipe.dt, alarm))
+            for raw in self.raw_scores(shots)
+        ]
+
+    def recipe_for(self, machine: str | None = None, overrides: Overrides = ()) -> Recording:
+        """Return the recipe by which a live feed of a machine is read, with that machine's name."""
+        return live_recording(self.spec, machine, overrides)
+
+    def step_spec(
+        self, machine: str | None = None, overrides: Overrides = (), delay: bool = False
+    ) -> StepSpec:
+        """Specify the step that serves one machine. With `delay` it waits out each latency."""
+        from frnn.predictor.ports import StepSpec
+
+        recording = self.recipe_for(machine, overrides)
+        spec = StepSpec(self, recording.recipe, recording.machines[0], delay)
+        late = [name for name, signal in spec.measured.items() if signal.latency]
+        if late and not delay:
+            log.warning(
+                "%s must be fed late by the recipe's latency, or else set delay", listed(late)
+            )
+        return spec
+
     def save(self, path: Path) -> None:
         with PREDICTOR.create(path) as file:
-            file["design"], file["threshold"] = self.design.model_dump_json(), self.threshold
+            file["design"], file["threshold"] = self.spec.model_dump_json(), self.threshold
             write_arrays(file.create_group("weights"), self.weights)
 
     @classmethod
-    def load(cls, path: Path) -> "Predictor":
+    def load(cls, path: Path) -> Predictor:
+        """Load a predictor's file. `RunFolder.read_predictor` also upgrades one of format 1."""
         with PREDICTOR.read(path) as file:
-            design = PredictorSpec.model_validate_json(file["design"][()])
-            return cls(design, read_arrays(file["weights"]), float(file["threshold"][()]))
+            spec = PredictorSpec.model_validate_json(file["design"][()])
+            return cls(spec, read_arrays(file["weights"]), float(file["threshold"][()]))

@@ -12,18 +12,16 @@ from frnn.predictor.predictor import Predictor
 from frnn.predictor.step import StepSpec
 from frnn.predictor.stream import Stream
 from frnn.preprocess.calibrate import calibrate_series, find
-from frnn.preprocess.infer import resolve, wanted_names
-from frnn.preprocess.layers import Data, expand, overlay
-from frnn.preprocess.pipeline import open_raw
+from frnn.preprocess.infer import wanted_names
+from frnn.preprocess.layers import Data
 from frnn.preprocess.prepare import Exclusion, prepare
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
+from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import grid, hold
-from frnn.preprocess.store import STORE, Store
-from frnn.preprocess.store_source import StoreSource, remaining
+from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
+from frnn.primitives.settings import Overrides
 from frnn.primitives.shot import RawShot, Series, ShotId
-from frnn.sources import labelled
-from frnn.sources.source import Source
+from frnn.sources.tables.table import bare
 
 
 def own_store(folder: RunFolder) -> Store:
@@ -51,7 +49,10 @@ def choose_shot(shot: int | str, among: Iterable[ShotId], place: str) -> ShotId:
     machine, _, number = str(shot).rpartition(":")
     if not number.removeprefix("-").isdecimal():
         raise InputError(f"'{shot}' is not a shot; write its number, or MACHINE:NUMBER")
-    found = [one for one in among if one.number == int(number) and machine in ("", one.machine)]
+    found = [one for one in among if one.number == int(number)]
+    found = [one for one in found if one.machine == machine] or [
+        one for one in found if not machine or bare(machine) == bare(one.machine)
+    ]
     if not found:
         raise InputError(f"{place}: has no shot {shot}")
     if len(found) > 1:
@@ -60,12 +61,13 @@ def choose_shot(shot: int | str, among: Iterable[ShotId], place: str) -> ShotId:
     return found[0]
 
 
-def replay(predictor: Predictor, asked: Recipe, data: Data, name: int | str) -> pd.DataFrame:
+def replay(predictor: Predictor, data: Data, overrides: Overrides, name: int | str) -> pd.DataFrame:
     """The columns of `predict`, from when the stream sees the shot begin to where it ends."""
-    raw, recipe = _read(expand(asked), data, name)
+    raw, recipe = _read(predictor, data, overrides, name)
     shot = prepare(raw, recipe)
     if isinstance(shot, Exclusion):
         raise InputError(f"{raw.id}: cannot be replayed: {shot.reason}")
+    [shot] = predictor.checked([shot])
     # Ranges and radial grids apply on each signal's own time base, so before the stream.
     series = {
         name: calibrate_series(found, name, how)
@@ -100,18 +102,15 @@ def own_source(folder: RunFolder) -> Path:
         return store.path
 
 
-def _read(recipe: Recipe, data: Data, name: int | str) -> tuple[RawShot, ResolvedRecipe]:
-    """The shot as its source has it, and what is left to be done to it."""
-
-    def read(source: Source, place: str, recipe: Recipe) -> tuple[RawShot, ResolvedRecipe]:
-        shot, resolved = choose_shot(name, source.shots, place), resolve(recipe, source, place)
-        return source.read(shot, wanted_names(resolved.signals)), resolved
-
-    if not (recipe.source and STORE.describes(recipe.source)):
-        return read(*open_raw(recipe, data), recipe)
-    with Store(recipe.source) as store:
-        rest = remaining(overlay(store.recipe, recipe), store)
-        return read(labelled(StoreSource(store, rest), rest), str(store.path), rest)
+def _read(
+    predictor: Predictor, data: Data, overrides: Overrides, name: int | str
+) -> tuple[RawShot, ResolvedRecipe]:
+    """Return the shot as its source has it, and what is left to be done to it."""
+    with predictor.read(data, overrides, whole=True) as prepared:
+        parts = {shot: part for part in prepared.parts for shot in part.source.shots}
+        shot = choose_shot(name, parts, prepared.parts[0].place)
+        recipe = parts[shot].remaining
+        return parts[shot].source.read(shot, wanted_names(recipe.signals)), recipe
 
 
 def _arrivals(

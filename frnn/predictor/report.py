@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from frnn.config import Config
+from frnn.models.model import make_model
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.recipe import Recipe
@@ -51,12 +52,12 @@ def write_run_report(
     write_report(path, report)
 
 
-def horizon_of(design: PredictorSpec) -> float | None:
+def horizon_of(spec: PredictorSpec) -> float | None:
     """The warning time, if the saved scores are probabilities of a disruption within it."""
-    alarm = design.alarm
+    alarm = spec.alarm
     has_rule = alarm.persistence or alarm.arm_time is not None or alarm.arm_signal is not None
-    plain = design.objective.is_probability and not design.model.is_baseline and not has_rule
-    return design.objective.warning if plain else None
+    is_probability = make_model(spec).outputs.is_probability and not has_rule
+    return spec.objective.warning if is_probability else None
 
 
 def caution(finding: Mapping[str, str]) -> str:

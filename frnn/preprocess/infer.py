@@ -1,4 +1,4 @@
-"""Filling in what a recipe leaves open, from a sample of the source's shots."""
+"""Inferring what a recipe leaves open, from a sample of the source's shots."""
 
 import contextlib
 import graphlib
@@ -9,7 +9,7 @@ import numpy as np
 
 from frnn.preprocess.calibrate import calibrate_series, find
 from frnn.preprocess.derive import look_back
-from frnn.preprocess.layers import in_use, spelling
+from frnn.preprocess.layers import in_use, speller
 from frnn.preprocess.recipe import MAX_CHANNELS, Recipe, ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import ordinary_step
 from frnn.primitives.errors import InputError, suggest
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLE = 32
 _MAX_DERIVED = 256
+_MOST_REPEATS, _HARMLESS_BYTES = 100, 2.5e8
 
 Signals = Mapping[str, SignalRecipe]
 
@@ -31,7 +32,7 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
     sample = _sample(source, recipe.signals and wanted_names(in_use(recipe)))
     try:
         signals: Signals = in_use(recipe, offered=_names(sample))
-        if recipe.window and signals[spelling(recipe.window.signal, signals)].derive:
+        if recipe.window and signals[speller(signals)(recipe.window.signal)].derive:
             raise InputError("window.signal should be a measured signal, not a derived one")
         seen = _examples(source, sample, signals)
         signals = _available(signals, seen)
@@ -46,20 +47,25 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
         }
         for name in _derivation_order(signals):
             done[name] = _complete_derived(name, signals[name], done, dt)
-        if not 0 < sum(how.channels or 1 for how in done.values() if how.keep) <= MAX_CHANNELS:
+        if (
+            not 0
+            < sum(signal.channels or 1 for signal in done.values() if signal.keep)
+            <= MAX_CHANNELS
+        ):
             raise InputError(f"should have from 1 to {MAX_CHANNELS:,} channels; choose `signals`")
+        _refuse_oversampling(dt, steps.values(), seen, done, len(source.shots))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     given = {key: getattr(recipe, key) for key in Recipe.model_fields}
-    window = recipe.window and recipe.window.but(signal=spelling(recipe.window.signal, signals))
+    window = recipe.window and recipe.window.but(signal=speller(signals)(recipe.window.signal))
     found = {"dt": dt, "signals": {name: done[name] for name in signals}, "window": window}
     return ResolvedRecipe(**given | found | {"adjust": {}, "workers": None})
 
 
 def wanted_names(signals: Signals) -> Container[str]:
     """What to ask a reader for."""
-    measured = ((name, how) for name, how in signals.items() if not how.derive)
-    return frozenset(key.casefold() for name, how in measured for key in (name, *how.aliases))
+    measured = ((name, signal) for name, signal in signals.items() if not signal.derive)
+    return frozenset(key.casefold() for name, signal in measured for key in (name, *signal.aliases))
 
 
 def _sample(source: Source, wanted: Container[str] | None) -> list[RawShot]:
@@ -85,9 +91,9 @@ def _examples(
 ) -> dict[str, list[Series]]:
     """Some series of each measured signal. A rare one is looked for beyond the sample."""
     seen = {
-        name: [series for shot in sample if (series := find(shot, name, how))]
-        for name, how in signals.items()
-        if not how.derive
+        name: [series for shot in sample if (series := find(shot, name, signal))]
+        for name, signal in signals.items()
+        if not signal.derive
     }
     for shot in source.shots:
         absent = {name: signals[name] for name, examples in seen.items() if not examples}
@@ -95,7 +101,7 @@ def _examples(
             break
         with contextlib.suppress(InputError):
             raw = source.read(shot, wanted_names(absent))
-            seen |= {name: [s] for name, how in absent.items() if (s := find(raw, name, how))}
+            seen |= {name: [s] for name, signal in absent.items() if (s := find(raw, name, signal))}
     if lacking := [name for name in seen if not seen[name] and not signals[name].optional]:
         offered = source.read(sample[0].id).series
         hint = suggest(lacking[0], offered) or f"; signals.{lacking[0]}.optional=true does without"
@@ -112,13 +118,13 @@ def _available(signals: Signals, measured: Container[str]) -> Signals:
     """Without the optional signals that the source lacks. Those that it has are now required."""
     names = {name for name in signals if name in measured}
     for name in _derivation_order(signals):
-        how = signals[name]
-        assert how.derive is not None
-        if not (lacking := set(how.derive.of) - names):
+        signal = signals[name]
+        assert signal.derive is not None
+        if not (lacking := set(signal.derive.of) - names):
             names.add(name)
-        elif not how.optional:
+        elif not signal.optional:
             raise InputError(f"has no signal named '{min(lacking)}', from which '{name}' derives")
-    return {name: how.but(optional=False) for name, how in signals.items() if name in names}
+    return {name: signal.but(optional=False) for name, signal in signals.items() if name in names}
 
 
 def _typical_step(examples: Sequence[Series]) -> float | None:
@@ -136,21 +142,40 @@ def _doubt_milliseconds(dt: float, steps: Iterable[float | None]) -> None:
         )
 
 
+def _refuse_oversampling(
+    dt: float,
+    steps: Iterable[float | None],
+    examples: Mapping[str, Sequence[Series]],
+    signals: Signals,
+    shots: int,
+) -> None:
+    """Refuse a time step so far below the source's that it fills memory with repeated samples."""
+    finest = min(filter(None, steps), default=dt)
+    durations = [np.ptp(series.time) for found in examples.values() for series in found]
+    row_bytes = 8 + sum(4 * (s.channels or 1) + 1 for s in signals.values() if s.keep)
+    size = shots * float(np.median(durations)) / dt * row_bytes
+    if finest > _MOST_REPEATS * dt and size > _HARMLESS_BYTES:
+        raise InputError(
+            f"is sampled every {finest:g} s at most, so dt={dt:g} would repeat each sample "
+            f"{finest / dt:,.0f} times, in about {size / 1e9:,.1f} GB; raise dt"
+        )
+
+
 def _middle(values: Sequence[float]) -> float | None:
     return sorted(values)[len(values) // 2] if values else None
 
 
 def _complete(
-    name: str, how: SignalRecipe, examples: Sequence[Series], step: float
+    name: str, signal: SignalRecipe, examples: Sequence[Series], step: float
 ) -> SignalRecipe:
     if not examples:
-        return how.filled(unit="", max_age=step)
-    example = calibrate_series(examples[0], name, how)
-    return how.filled(unit=example.unit, max_age=step, channels=example.values.shape[1])
+        return signal.filled(unit="", max_age=step)
+    example = calibrate_series(examples[0], name, signal)
+    return signal.filled(unit=example.unit, max_age=step, channels=example.values.shape[1])
 
 
 def _derivation_order(signals: Signals) -> list[str]:
-    operands = {name: how.derive.of for name, how in signals.items() if how.derive}
+    operands = {name: signal.derive.of for name, signal in signals.items() if signal.derive}
     if len(operands) > _MAX_DERIVED:
         raise InputError(f"the recipe derives over {_MAX_DERIVED} signals")
     try:
@@ -160,10 +185,10 @@ def _derivation_order(signals: Signals) -> list[str]:
     return [name for name in order if name in operands]
 
 
-def _complete_derived(name: str, how: SignalRecipe, done: Signals, dt: float) -> SignalRecipe:
-    assert how.derive is not None
-    look_back(how.derive, dt)
-    channels = {done[operand].channels or 1 for operand in how.derive.of}
+def _complete_derived(name: str, signal: SignalRecipe, done: Signals, dt: float) -> SignalRecipe:
+    assert signal.derive is not None
+    look_back(signal.derive, dt)
+    channels = {done[operand].channels or 1 for operand in signal.derive.of}
     if len(channels - {1}) > 1:
         raise InputError(f"'{name}' derives from profiles with different numbers of channels")
-    return how.filled(unit="", max_age=dt, channels=max(channels, default=1))
+    return signal.filled(unit="", max_age=dt, channels=max(channels, default=1))

@@ -1,8 +1,13 @@
-"""Loading recipes, and laying one over another."""
+"""Loading recipes, and laying one over another.
+
+A recipe is built in layers: a bundled recipe, a user's file, and overrides. Each layer is a plain
+mapping that holds only the keys that it sets. Layers are merged key by key, and the result is
+validated once.
+"""
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,113 +17,21 @@ from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import Overrides, as_changes, load_settings, with_absolute_paths
 from frnn.primitives.yaml_file import read_yaml
 
-Signals = dict[str, SignalRecipe]
-
-_OPEN_WHEN_NULL = ("source", "recipe", "machine", "dt", "signals", "workers")
-_SECTIONS = ("window", "columns", "quench")
-_KEY_OF_A_SIGNAL = re.compile(r"^(data\.)?signals\.")
-
-
-def overlay(base: Recipe, top: Recipe, **changes: Any) -> Recipe:
-    """`base` with whatever was set in `top`, key by key, and then with `changes`.
-
-    Where `top` names signals, those are kept; the others stay defined, in case they are needed.
-    """
-    below, above = _given(base), _given(top)
-    keys = below | above
-    for section in _SECTIONS:
-        if below.get(section) and above.get(section):
-            keys[section] = below[section] | above[section]
-    keys["adjust"] = merged(base.adjust, top.adjust)
-    if top.signals:
-        known = _adjusted(base.signals or {}, base.adjust)
-        keys["signals"], keys["adjust"] = _selected(known, top.signals), top.adjust
-    return Recipe.model_validate(keys | changes)
-
-
-def merged(below: Mapping[str, SignalRecipe], above: Mapping[str, SignalRecipe]) -> Signals:
-    """The signals of both. One that is in both has the keys of each, with `above` winning."""
-    signals = dict(below)
-    for name, how in above.items():
-        name = spelling(name, signals)
-        under = signals.get(name, how).model_dump(exclude_unset=True)
-        signals[name] = SignalRecipe.model_validate(under | how.model_dump(exclude_unset=True))
-    return signals
-
-
-def in_use(recipe: Recipe, offered: Iterable[str] = ()) -> Signals:
-    """The signals that are kept, in order, then those that they or the window rest on.
-
-    A recipe that names none is about all that are `offered`. A name that nothing defines is a
-    signal to be read as it is. Operands are respelt as their signals are.
-    """
-    chosen = recipe.signals or dict.fromkeys(offered, SignalRecipe())
-    known = _adjusted(chosen, recipe.adjust)
-    names = [name for name, how in known.items() if how.keep]
-    names += [spelling(recipe.window.signal, known)] if recipe.window else []
-    signals: Signals = {}
-    for name in names:  # grows as operands are met
-        if name not in signals:
-            how = known.setdefault(name, SignalRecipe(keep=False))
-            if how.derive:
-                operands = tuple(spelling(operand, known) for operand in how.derive.of)
-                how = how.but(derive=how.derive.but(of=operands))
-                names += operands
-            signals[name] = how
-    for name, how in recipe.adjust.items():
-        if spelling(name, signals) not in signals and (
-            how.keep or spelling(name, chosen) not in chosen
-        ):
-            hint = suggest(name, chosen) or "; keep: true would add it"
-            raise InputError(f"'{name}' is adjusted, but is not among the signals{hint}")
-    return signals
-
-
-def keeping(recipe: ResolvedRecipe, names: Iterable[str]) -> ResolvedRecipe:
-    """The recipe of just these signals, in this order."""
-    chosen = _selected(recipe.signals, dict.fromkeys(names, SignalRecipe()))
-    return recipe.but(signals=in_use(recipe.but(signals=chosen)))
-
-
-def spelling(name: str, signals: Iterable[str]) -> str:
-    """How a signal is already spelt, since case never matters."""
-    return next((known for known in signals if known.casefold() == name.casefold()), name)
-
-
-def as_adjustments(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """An override of one signal, `signals.ip.latency=0.01`, must not unselect all the others."""
-    return {_KEY_OF_A_SIGNAL.sub(r"\1adjust.", key): value for key, value in changes.items()}
-
-
-def _given(recipe: Recipe) -> dict[str, Any]:
-    keys = recipe.model_dump(include=set(Recipe.model_fields), exclude_unset=True)
-    return {k: value for k, value in keys.items() if value is not None or k not in _OPEN_WHEN_NULL}
-
-
-def _adjusted(known: Signals, changes: Signals) -> Signals:
-    """Changing a signal does not make it an input. A new one is, if it is derived or says so."""
-    new = {name: how for name, how in changes.items() if spelling(name, known) not in known}
-    defaults = {name: SignalRecipe(keep=bool(how.derive)) for name, how in new.items()}
-    return merged(known | defaults, changes)
-
-
-def _selected(known: Signals, named: Signals) -> Signals:
-    wanted = dict.fromkeys(named, SignalRecipe(keep=True, optional=False))
-    unkept = {name: how.but(keep=False) for name, how in known.items()}
-    signals = merged(merged(unkept, wanted), named)
-    return {name: signals[name] for name in (spelling(key, signals) for key in named)} | signals
-
-
 Data = str | PathLike[str] | Any
 """A path, or shots in memory: a pandas table, an xarray dataset or a mapping of arrays."""
+Layer = dict[str, Any]
+"""Some keys of a recipe, or of one signal, as they would be written in YAML."""
 
 _BUNDLED = Path(__file__).parent / "recipes"
 _RECIPE_KEY = re.compile(rb"^(source|signals|recipe)\s*:", re.MULTILINE)
+_KEY_OF_A_SIGNAL = re.compile(r"^(data\.)?signals\.")
 _LONGEST_CHAIN = 8
+_UNSET_WHEN_NULL = ("source", "recipe", "machine", "dt", "signals", "workers")
+_SECTIONS = ("window", "columns", "quench")
 
 
 def load_recipe(data: Data, overrides: Overrides = ()) -> Recipe:
-    """The recipe that `data` is, or else the default one pointed at it.
+    """Load the recipe that `data` is, or else point the default recipe at it.
 
     Keys may be written as in a training configuration, after `data.`.
     """
@@ -134,17 +47,129 @@ def load_recipe(data: Data, overrides: Overrides = ()) -> Recipe:
     return load_settings(Recipe, path, changes)
 
 
+def as_adjustments(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Move overrides such as `signals.ip.latency` under `adjust`, so that they select nothing."""
+    return {_KEY_OF_A_SIGNAL.sub(r"\1adjust.", key): value for key, value in changes.items()}
+
+
 def expand(recipe: Recipe) -> Recipe:
-    """One recipe that names no other: those in `source` and `recipe`, with its own keys on top."""
+    """Lay a recipe over those that it names in `recipe` and `source`, until it names none."""
+    layer = layer_of(recipe)
     for _ in range(_LONGEST_CHAIN):
-        if recipe.recipe:
-            base, rest = _find(recipe.recipe), recipe.but(recipe=None)
-        elif recipe.source and _is_recipe(recipe.source):
-            base, rest = recipe.source, recipe.but(source=None)
+        if "recipe" in layer:
+            base = _find(layer.pop("recipe"))
+        elif "source" in layer and _is_recipe(layer["source"]):
+            base = layer.pop("source")
         else:
-            return with_absolute_paths(recipe)
-        recipe = overlay(load_settings(Recipe, base), rest)
+            return with_absolute_paths(Recipe.model_validate(layer))
+        layer = merge(layer_of(load_settings(Recipe, base)), layer)
     raise InputError(f"{base}: recipes start from each other in a circle")
+
+
+def layer_of(recipe: Recipe) -> Layer:
+    """Return the keys that a recipe sets. A resolved recipe sets them all."""
+    keys = recipe.model_dump(
+        include=set(Recipe.model_fields), exclude_unset=not isinstance(recipe, ResolvedRecipe)
+    )
+    return {k: value for k, value in keys.items() if value is not None or k not in _UNSET_WHEN_NULL}
+
+
+def merge(base: Layer, top: Layer) -> Layer:
+    """Lay `top` over `base`, key by key.
+
+    If `top` lists signals, only those are kept. The others stay defined, since a derivation or the
+    window may need them.
+    """
+    layer = base | top
+    for section in _SECTIONS:
+        if base.get(section) and top.get(section):
+            layer[section] = base[section] | top[section]
+    if top.get("signals"):
+        defined = _adjusted(base.get("signals", {}), base.get("adjust", {}))
+        return layer | {
+            "signals": _selected(defined, top["signals"]),
+            "adjust": top.get("adjust", {}),
+        }
+    return layer | {"adjust": merge_signals(base.get("adjust", {}), top.get("adjust", {}))}
+
+
+def merge_signals(base: Mapping[str, Layer], top: Mapping[str, Layer]) -> dict[str, Layer]:
+    """Return the signals of both. One that is in both has the keys of each, and `top` wins."""
+    signals, spelt = dict(base), speller([*base, *top])
+    for name, keys in top.items():
+        signals[spelt(name)] = signals.get(spelt(name), {}) | keys
+    return signals
+
+
+def used_signals(layer: Layer, offered: Iterable[str] = ()) -> dict[str, Layer]:
+    """Return the signals that are kept, in order, then those that they or the window need.
+
+    A recipe that lists no signals takes all that the source has `offered`. A name that nothing
+    defines is read as it is.
+    """
+    chosen = layer.get("signals") or {name: {} for name in offered}
+    defined = _adjusted(chosen, layer.get("adjust", {}))
+    spelt = speller(defined)
+    names = [name for name, keys in defined.items() if keys.get("keep", True)]
+    if window := layer.get("window"):
+        names.append(spelt(window.get("signal", "ip")))
+    signals: dict[str, Layer] = {}
+    for name in names:  # The list grows as operands are met.
+        if name not in signals:
+            keys = defined.get(name, {"keep": False})
+            if derive := keys.get("derive"):
+                operands = tuple(map(spelt, derive.get("of", ())))
+                keys = keys | {"derive": derive | {"of": operands}}
+                names += operands
+            signals[name] = keys
+    for name, keys in layer.get("adjust", {}).items():
+        if spelt(name) not in signals and (keys.get("keep", True) or spelt(name) not in chosen):
+            hint = suggest(name, chosen) or "; keep: true would add it"
+            raise InputError(f"'{name}' is adjusted, but is not among the signals{hint}")
+    return signals
+
+
+def in_use(recipe: Recipe, offered: Iterable[str] = ()) -> dict[str, SignalRecipe]:
+    """Return a recipe's `used_signals`, validated."""
+    signals = used_signals(layer_of(recipe), offered)
+    return {name: SignalRecipe.model_validate(keys) for name, keys in signals.items()}
+
+
+def keeping(recipe: ResolvedRecipe, names: Iterable[str]) -> ResolvedRecipe:
+    """Return the recipe of just these signals, in this order."""
+    layer = merge(layer_of(recipe), {"signals": {name: {} for name in names}})
+    return ResolvedRecipe.model_validate(layer | {"signals": used_signals(layer)})
+
+
+def speller(names: Iterable[str]) -> Callable[[str], str]:
+    """Return a function that spells a name as it was first spelt, since case never matters."""
+    spellings: dict[str, str] = {}
+
+    def spelt(name: str) -> str:
+        return spellings.setdefault(name.casefold(), name)
+
+    for name in names:
+        spelt(name)
+    return spelt
+
+
+def _adjusted(defined: Mapping[str, Layer], changes: Mapping[str, Layer]) -> dict[str, Layer]:
+    """Apply `adjust`. A signal that it adds is an input only if it is derived or says `keep`."""
+    spelt = speller(defined)
+    added = {
+        name: {"keep": bool(keys.get("derive"))}
+        for name, keys in changes.items()
+        if spelt(name) not in defined
+    }
+    return merge_signals({**defined, **added}, changes)
+
+
+def _selected(defined: Mapping[str, Layer], named: Mapping[str, Layer]) -> dict[str, Layer]:
+    """Keep the `named` signals, which come first and are no longer optional."""
+    dropped = {name: keys | {"keep": False} for name, keys in defined.items()}
+    wanted = {name: {"keep": True, "optional": False} | keys for name, keys in named.items()}
+    signals = merge_signals(dropped, wanted)
+    return {name: signals[name] for name in map(speller(signals), named)} | signals
 
 
 def _find(name: Path) -> Path:
@@ -166,3 +191,8 @@ def _is_recipe(path: Path) -> bool:
         # A table's title may read "source: MAST" too, but then its rows are not YAML.
         return bool(_RECIPE_KEY.search(file.read(2**14)) and read_yaml(path))
     return False
+
+
+def overlay(base: Recipe, top: Recipe) -> Recipe:
+    """Use `merge`."""
+    return Recipe.model_validate(merge(layer_of(base), layer_of(top)))

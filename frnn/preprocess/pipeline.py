@@ -1,152 +1,190 @@
-"""From any SOURCE (a store, a recipe, or data in a known format) to shots on the grid."""
+"""From any source (a store, a recipe, or data in a known format) to shots on the time grid."""
 
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
 
 from frnn.preprocess.infer import resolve, wanted_names
-from frnn.preprocess.layers import Data, expand, overlay
+from frnn.preprocess.layers import Data, Layer, expand, layer_of, merge, used_signals
 from frnn.preprocess.prepare import Exclusion, class_of, prepare
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe
+from frnn.preprocess.recipe import Recipe, Recording, ResolvedRecipe
+from frnn.preprocess.resample import rounding
 from frnn.preprocess.store import STORE, Provenance, Store, write_store
-from frnn.preprocess.store_source import StoreSource, held_as_wanted, overall, remaining
-from frnn.preprocess.transfer import follows, transfer
+from frnn.preprocess.store_source import StoreSource, held_as_wanted
+from frnn.preprocess.transfer import transfer
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import RawShot, Shot, ShotId
+from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Shot, ShotId
 from frnn.primitives.threads import in_threads
-from frnn.sources import labelled, open_memory, open_source
-from frnn.sources.source import MemorySource, Source
+from frnn.sources.recognise import labelled, open_memory, open_source
+from frnn.sources.source import MemorySource, ShotIndex, Source
 
 _SHOTS_PER_TASK, _TASKS_PER_ROUND = 8, 4
 _SHOTS_WORTH_A_WORKER, _MOST_WORKERS = 100, 16
 
 
-def prepare_all(
-    source: Source, recipe: ResolvedRecipe, place: str, workers: int | None = None
-) -> Iterator[Shot | Exclusion]:
-    """Only a few shots a worker are in memory at once, however many there are.
+@dataclass(frozen=True)
+class Part:
+    """The shots of a source that follow one recipe. Iterating over it resamples them in order."""
 
-    A source that is already in memory, such as a table, gains nothing from workers and gets none.
-    """
-    if not getattr(source, "per_shot", False) or workers == 1:
-        return (_prepare_one(source, shot, recipe, place) for shot in source.shots)
-    return _in_parallel(source, recipe, place, workers)
+    source: Source
+    place: str
+    """What messages call the source."""
+    remaining: ResolvedRecipe
+    """What is still to be done to the shots. A store's have been through some of the recipe."""
+    recording: Recording
+    """The whole recipe, from the original source."""
+    workers: int | None = None
+
+    @classmethod
+    def of_source(cls, source: Source, place: str, recipe: Recipe) -> "Part":
+        resolved = resolve(recipe, source, place)
+        machines = tuple(sorted({shot.machine for shot in source.shots}))
+        recording = Recording(machines=machines, recipe=resolved)
+        return cls(source, place, resolved, recording, recipe.workers)
+
+    @classmethod
+    def of_store(
+        cls, store: Store, recording: int, asked: Layer, names: Mapping[str, str] | None = None
+    ) -> "Part":
+        """Take the shots of one of the store's recordings. `names` is as for `Selection`."""
+        stored = StoreSource(store, recording, asked)
+        source = Selection(labelled(stored, stored.remaining), stored.recorded, names)
+        part = cls.of_source(source, str(store.path), stored.remaining)
+        recipe, known = stored.overall(part.remaining), store.recordings[recording].known
+        return replace(part, recording=part.recording.but(recipe=recipe, known=known))
+
+    def __iter__(self) -> Iterator[Shot | Exclusion]:
+        # A source that is already in memory, such as a table, gains nothing from workers.
+        if not getattr(self.source, "per_shot", False) or self.workers == 1:
+            return map(self._prepare, self.source.shots)
+        return self._in_parallel()
+
+    def _prepare(self, shot: ShotId) -> Shot | Exclusion:
+        raw, recipe = None, self.remaining
+        try:
+            raw = self.source.read(shot, wanted_names(recipe.signals))
+            return _prepare_and_mark(raw, recipe)
+        except InputError as error:
+            if recipe.unreadable == "skip":
+                kind = class_of(raw.label) if raw else "unknown"
+                return Exclusion(shot, kind, "unreadable", str(error))
+            cause = f"{self.place}, {shot}: {error}" if raw else error  # A reader names the place.
+            raise InputError(f"{cause} (unreadable=skip would leave this shot out)") from error
+
+    def _in_parallel(self) -> Iterator[Shot | Exclusion]:
+        import joblib
+
+        shots = self.source.shots
+        worthwhile = min(len(shots) // _SHOTS_WORTH_A_WORKER, joblib.cpu_count(), _MOST_WORKERS)
+        workers = self.workers or max(1, worthwhile)
+        tasks = [shots[at : at + _SHOTS_PER_TASK] for at in range(0, len(shots), _SHOTS_PER_TASK)]
+        size = workers * _TASKS_PER_ROUND
+        with joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None) as pool:
+            # Work goes in rounds, or the pool would run ahead of a slow writer without limit.
+            for at in range(0, len(tasks), size):
+                done = list(pool(map(joblib.delayed(self._prepare_some), tasks[at : at + size])))
+                for prepared in done:
+                    if isinstance(prepared, InputError):
+                        raise prepared
+                    yield from prepared
+
+    def _prepare_some(self, shots: Sequence[ShotId]) -> list[Shot | Exclusion] | InputError:
+        """Return an error rather than raise it, so that the first is reported for any workers."""
+        try:
+            return list(map(self._prepare, shots))
+        except InputError as error:
+            return error
 
 
-def _in_parallel(
-    source: Source, recipe: ResolvedRecipe, place: str, workers: int | None
-) -> Iterator[Shot | Exclusion]:
-    import joblib
+class Selection:
+    """Some shots of a source. `names` keeps only the machines that it lists, and renames them."""
 
-    shots = source.shots
-    worthwhile = min(len(shots) // _SHOTS_WORTH_A_WORKER, joblib.cpu_count(), _MOST_WORKERS)
-    workers = workers or max(1, worthwhile)
-    tasks = [shots[at : at + _SHOTS_PER_TASK] for at in range(0, len(shots), _SHOTS_PER_TASK)]
-    size = workers * _TASKS_PER_ROUND
-    with joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None) as pool:
-        # In rounds, since the pool would otherwise run ahead of a slow writer without limit.
-        for at in range(0, len(tasks), size):
-            work = joblib.delayed(_prepare_some)
-            done = pool(work(source, some, recipe, place) for some in tasks[at : at + size])
-            for shot in [shot for some in done for shot in some]:
-                if isinstance(shot, InputError):
-                    raise shot
-                yield shot
+    def __init__(
+        self, source: Source, shots: Sequence[ShotId], names: Mapping[str, str] | None = None
+    ) -> None:
+        self._source, self.format, self.notes = source, source.format, source.notes
+        self.per_shot = getattr(source, "per_shot", False)
+        names = names or {shot.machine: shot.machine for shot in shots}
+        self._originals = {new: old for old, new in names.items()}
+        self.shots: Sequence[ShotId] = ShotIndex(
+            ShotId(names[shot.machine], shot.number) for shot in shots if shot.machine in names
+        )
 
-
-def _prepare_some(
-    source: Source, shots: Sequence[ShotId], recipe: ResolvedRecipe, place: str
-) -> list[Shot | Exclusion | InputError]:
-    """An error is handed back in its turn, so that the same one is reported for any workers."""
-    try:
-        return [_prepare_one(source, shot, recipe, place) for shot in shots]
-    except InputError as error:
-        return [error]
-
-
-def _prepare_one(
-    source: Source, shot: ShotId, recipe: ResolvedRecipe, place: str
-) -> Shot | Exclusion:
-    raw = None
-    try:
-        raw = source.read(shot, wanted_names(recipe.signals))
-        return prepare(raw, recipe)
-    except InputError as error:
-        if recipe.unreadable == "skip":
-            kind = class_of(raw.label) if raw else "unknown"
-            return Exclusion(shot, kind, "unreadable", str(error))
-        cause = f"{place}, {shot}: {error}" if raw else error  # a reader names the place itself
-        raise InputError(f"{cause} (unreadable=skip would leave this shot out)") from error
+    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+        original = ShotId(self._originals[shot.machine], shot.number)
+        return replace(self._source.read(original, wanted), id=shot)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Shots that are resampled as they are iterated over, once."""
+    """The shots of one or more sources, which are resampled only as they are read."""
 
-    recipe: ResolvedRecipe
+    parts: Sequence[Part]
     provenance: Provenance
-    shots: Iterable[Shot | Exclusion]
-    machines: Collection[str] = ()
-    home: Collection[str] | None = None
-    """As in `Store`."""
+    excluded: Sequence[Exclusion] = ()
+    """The shots that a store had left out already."""
+
+    @classmethod
+    def of(cls, parts: Sequence[Part], store: Store | None = None) -> "Prepared":
+        """Gather the parts of one source, which is `store` if it is a store."""
+        source = parts[0].source
+        if store:
+            return cls(parts, replace(store.provenance, notes=list(source.notes)), store.excluded)
+        return cls(parts, Provenance(parts[0].place, source.format, notes=list(source.notes)))
+
+    @property
+    def recipe(self) -> ResolvedRecipe:
+        return self.parts[0].recording.recipe
+
+    @property
+    def shots(self) -> Iterator[Shot | Exclusion]:
+        return itertools.chain(*self.parts, self.excluded)
 
     def save(self, path: Path) -> None:
-        """Replaces only a store that could be made again: of this source, or of a simulation."""
-        source = self.recipe.source
-        if source and path.exists() and path.samefile(source):
-            raise InputError(f"{path}: is the source, which is never written to")
-        if STORE.describes(path):
-            with Store(path) as store:
-                earlier, origin = store.recipe.source, store.provenance
-            if earlier != source and not origin.simulated:
-                made_of = earlier or origin.source
-                raise InputError(f"{path}: holds the shots of {made_of}; it was left alone")
-        write_store(path, self.shots, self.recipe, self.provenance, self.home)
+        parts = [(part.recording, part) for part in self.parts]
+        write_store(path, parts, self.provenance, self.excluded)
 
 
 @contextlib.contextmanager
 def open_shots(recipe: Recipe, data: Data | None = None) -> Iterator[Prepared]:
-    """The shots of the recipe's source, or if it has none, of `data` in memory."""
+    """Open the recipe's source, or if it names none, `data` in memory."""
     recipe = expand(recipe)
-    if recipe.source and STORE.describes(recipe.source):
-        with Store(recipe.source) as store:
-            yield _from_store(store, recipe)
-    else:
-        yield from_source(*open_raw(recipe, data), recipe)
+    with open_if_store(recipe.source) as store:
+        if store:
+            yield _from_store(store, layer_of(recipe))
+        else:
+            yield Prepared.of([Part.of_source(*open_raw(recipe, data), recipe)])
 
 
 def open_as_store(
     recipe: Recipe, scratch: Path, others: Sequence[Path] = (), data: Data | None = None
 ) -> Store:
-    """The recipe's source if that is a store with nothing left to do, else a new one at `scratch`.
+    """Open the recipe's source if it is a store with nothing left to do, or make one at `scratch`.
 
-    The shots of `others` are made into the same signals, and follow.
+    The shots of `others` are made into the same signals, and come after the source's own.
     """
     recipe = expand(recipe)
-    if recipe.source and STORE.describes(recipe.source) and not others:
-        with Store(recipe.source) as store:
-            names = held_as_wanted(store, overlay(store.recipe, recipe))
-        if names:
-            return Store(recipe.source, names)
+    with open_if_store(recipe.source) as store:
+        if store and not others and (names := held_as_wanted(store, recipe)):
+            return Store(store.path, names)
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(open_shots(recipe, data))
-        parts, home = [first], set(first.machines)
-        for given in (expand(Recipe(source=other)) for other in others):
-            part = stack.enter_context(open_shots(transfer(first.recipe, given, first.machines)))
-            parts.append(part)
-            if follows(first.recipe, given, first.machines, part.recipe):
-                home.update(part.machines)
-        replace(_joined(*parts), home=home if others else None).save(scratch)
+        rest = [stack.enter_context(_open_like(first, other)) for other in others]
+        _join([first, *rest]).save(scratch)
     return Store(scratch)
 
 
 @contextlib.contextmanager
 def temporary_store(recipe: Recipe, data: Data | None = None) -> Iterator[Store]:
-    """For work that needs shots in any order."""
+    """Open a source as a store, for work that needs its shots in any order."""
     with (
         tempfile.TemporaryDirectory(prefix="frnn-") as scratch,
         open_as_store(recipe, Path(scratch, "store.h5"), data=data) as store,
@@ -154,8 +192,12 @@ def temporary_store(recipe: Recipe, data: Data | None = None) -> Iterator[Store]
         yield store
 
 
+def open_if_store(path: Path | None) -> contextlib.AbstractContextManager[Store | None]:
+    return Store(path) if path and STORE.describes(path) else contextlib.nullcontext()
+
+
 def open_raw(recipe: Recipe, data: Data | None) -> tuple[Source, str]:
-    """A source that is no store, and what messages call it."""
+    """Open a source that is no store. Return it, and what messages call it."""
     if recipe.source is not None:
         return open_source(recipe.source, recipe), str(recipe.source)
     if data is None or isinstance(data, str | PathLike):
@@ -163,48 +205,98 @@ def open_raw(recipe: Recipe, data: Data | None) -> tuple[Source, str]:
     return open_memory(data, recipe), "the data"
 
 
-def from_source(source: Source, name: str, recipe: Recipe) -> Prepared:
-    resolved = resolve(recipe, source, name)
-    provenance = Provenance(name, source.format, notes=list(source.notes))
-    shots = prepare_all(source, resolved, name, recipe.workers)
-    return Prepared(resolved, provenance, shots, {shot.machine for shot in source.shots})
-
-
-def from_simulation(shots: Iterator[RawShot], dt: float, description: str) -> Prepared:
-    """Simulated shots are alike, so the first one shows what the rest hold."""
+def save_simulation(shots: Iterator[RawShot], dt: float, description: str, path: Path) -> None:
+    """Write a store of simulated shots. They are alike, so the first gives the recipe for all."""
     first = next(shots)
     recipe = resolve(Recipe(dt=dt), MemorySource([first]), description)
-    prepared = in_threads(lambda shot: prepare(shot, recipe), itertools.chain([first], shots))
-    return Prepared(recipe, Provenance(description, "simulation", simulated=True), prepared)
+    prepared = in_threads(
+        lambda raw: _prepare_and_mark(raw, recipe), itertools.chain([first], shots)
+    )
+    recording = Recording(machines=(first.id.machine,), recipe=recipe)
+    write_store(
+        path, [(recording, prepared)], Provenance(description, "simulation", simulated=True)
+    )
 
 
-def _from_store(store: Store, asked: Recipe) -> Prepared:
-    recipe = overlay(store.recipe, asked)
-    rest = remaining(recipe, store)
-    again = from_source(labelled(StoreSource(store, rest), rest), str(store.path), rest)
-    provenance = replace(store.provenance, notes=again.provenance.notes)
-    shots = itertools.chain(again.shots, store.excluded)
-    return Prepared(overall(recipe, again.recipe), provenance, shots, again.machines)
+def _prepare_and_mark(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
+    """Resample a shot, and set its `on_grid`."""
+
+    def on_grid(time: np.ndarray) -> bool:
+        offset = np.abs(time - np.round(time / recipe.dt) * recipe.dt)
+        return bool((offset <= rounding(time, recipe.dt)).all())
+
+    shot = prepare(raw, recipe)
+    if isinstance(shot, Exclusion):
+        return shot
+    time_bases = {id(series.time): series.time for series in raw.series.values()}
+    lossless = all(series.on_grid for series in raw.series.values())
+    return replace(shot, on_grid=lossless and all(map(on_grid, time_bases.values())))
 
 
-def _joined(*parts: Prepared) -> Prepared:
-    origins = [part.provenance for part in parts]
+def _from_store(store: Store, asked: Layer) -> Prepared:
+    """Apply `asked` to a store. Where it joins several sources, each keeps its own recording.
+
+    `asked` may repeat keys of the first source's recipe, so the others get only what it changes.
+    """
+    done = layer_of(store.recipe)
+    wanted = merge(done, asked)
+    changes: Layer = _changes(done, wanted) | {"adjust": {}}
+    changes["signals"] = {
+        name: _changes(done["signals"].get(name, {}), keys) | {"keep": keys.get("keep", True)}
+        for name, keys in used_signals(wanted).items()
+    }
+    parts = [Part.of_store(store, k, changes if k else asked) for k in store.occupied_recordings]
+    return Prepared.of(parts, store)
+
+
+def _changes(before: Layer, after: Layer) -> Layer:
+    return {key: value for key, value in after.items() if before.get(key) != value}
+
+
+@contextlib.contextmanager
+def _open_like(first: Prepared, other: Path) -> Iterator[Prepared]:
+    """Open a further source of training shots, to be made into the signals of the `first`.
+
+    It is taken to be recorded like the first, unless its recipe or store names another machine.
+    """
+    given = expand(Recipe(source=other))
+    home = {UNNAMED_MACHINE}.union(*(part.recording.machines for part in first.parts))
+    unnamed = given.machine or UNNAMED_MACHINE
+
+    def layer(machines: Sequence[str], stored: ResolvedRecipe | None = None) -> Layer:
+        named = {unnamed if machine == UNNAMED_MACHINE else machine for machine in machines}
+        return transfer(first.recipe, layer_of(given), stored, named - home)
+
+    with open_if_store(given.source) as store:
+        if store:
+            recordings = ((k, store.recordings[k]) for k in store.occupied_recordings)
+            parts = [Part.of_store(store, k, layer(r.machines, r.recipe)) for k, r in recordings]
+        else:
+            recipe = Recipe.model_validate(layer([unnamed]))
+            parts = [Part.of_source(*open_raw(recipe, None), recipe)]
+        yield Prepared.of(parts, store)
+
+
+def _join(sources: Sequence[Prepared]) -> Prepared:
+    parts = [part for source in sources for part in source.parts]
+    holders: dict[ShotId, Part] = {}
+    for part in parts:
+        for shot in part.source.shots:
+            if (holder := holders.setdefault(shot, part)) is not part:
+                raise InputError(
+                    f"{part.place}: holds {shot}, as does {holder.place}; "
+                    "name each source's machine in a recipe"
+                )
+    origins = [source.provenance for source in sources]
     provenance = Provenance(
         source=" and ".join(origin.source for origin in origins),
         format=" and ".join(origin.format for origin in origins),
         simulated=any(origin.simulated for origin in origins),
         notes=[note for origin in origins for note in origin.notes],
     )
-    return Prepared(parts[0].recipe, provenance, _each_once(parts))
+    return Prepared(parts, provenance, [shot for source in sources for shot in source.excluded])
 
 
-def _each_once(parts: Sequence[Prepared]) -> Iterator[Shot | Exclusion]:
-    homes: dict[ShotId, Prepared] = {}
-    for part in parts:
-        for shot in part.shots:
-            if (home := homes.setdefault(shot.id, part)) is not part:
-                raise InputError(
-                    f"{part.provenance.source}: holds {shot.id}, as does {home.provenance.source}; "
-                    "name each source's machine in a recipe"
-                )
-            yield shot
+def from_simulation(shots: Iterator[RawShot], dt: float, description: str) -> Any:
+    """Use `save_simulation`."""
+    return SimpleNamespace(save=lambda path: save_simulation(shots, dt, description, path))

@@ -1,5 +1,6 @@
 """A recipe says how a source's raw shots become shots on the time grid."""
 
+from collections.abc import Collection
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -39,32 +40,19 @@ class Derivation(Settings):
         return self
 
 
-class SignalRecipe(Settings):
-    """One signal. A unit, max_age or channels left open is filled in from the source."""
+class SignalDefinition(Settings):
+    """What a signal is. This holds for every machine that a predictor serves."""
 
-    aliases: Names = ()
-    """Other names that sources use. Case never matters."""
     derive: Derivation | None = None
-    channel: int | None = Field(None, ge=0)
-    """Take this one channel of an array."""
     grid: Grid | None = None
-    source_unit: str | None = None
-    """For a source that does not say."""
     unit: str | None = None
-    scale: float = 1.0
     absolute: bool = False
-    """Drop the sign, as for a plasma current that runs either way."""
+    """Whether to drop the sign, as for a plasma current that runs either way."""
     valid: tuple[float | None, float | None] = (None, None)
     """A sample outside this range counts as a gap."""
-    latency: float = Field(0.0, ge=0, le=1e3)
-    """Seconds from a sample's time stamp until a control system would have it."""
-    max_age: float | None = Field(None, gt=0)
-    """A held value is marked missing once it is this many seconds old."""
     channels: int | None = Field(None, ge=1, le=MAX_CHANNELS)
-    optional: bool = False
-    """If no shot has it, leave it out rather than refuse; or, given `channels`, mark it missing."""
     keep: bool = True
-    """False for a signal that only serves the window or a derivation."""
+    """This is false for a signal that only serves the window or a derivation."""
 
     @field_validator("valid")
     @classmethod
@@ -74,8 +62,30 @@ class SignalRecipe(Settings):
             raise ValueError("the lower limit should be under the upper")
         return valid
 
+
+class SignalRecording(Settings):
+    """How one machine records a signal. None of this carries over to another machine."""
+
+    aliases: Names = ()
+    """Other names that the source may use. Case never matters."""
+    optional: bool = False
+    """If no shot has the signal it is left out, or marked missing where `channels` is given."""
+    channel: int | None = Field(None, ge=0)
+    """The one channel to take from an array."""
+    source_unit: str | None = None
+    """The unit of a source that states none."""
+    scale: float = 1.0
+    latency: float = Field(0.0, ge=0, le=1e3)
+    """Seconds from a sample's time stamp until a control system would have it."""
+    max_age: float | None = Field(None, gt=0)
+    """A held value is marked missing once it is this many seconds old."""
+
+
+class SignalRecipe(SignalRecording, SignalDefinition):
+    """A signal's entry in a recipe. The source fills in an open unit, max_age or channels."""
+
     def filled(self, **inferred: object) -> Self:
-        """With these values for the keys that were left open."""
+        """Return a copy with these values for the keys that were left open."""
         return self.but(**{k: value for k, value in inferred.items() if getattr(self, k) is None})
 
 
@@ -113,7 +123,7 @@ class Recipe(ReadOptions):
         if isinstance(signals, list | tuple) and all(isinstance(name, str) for name in signals):
             signals = dict.fromkeys(signals)
         if isinstance(signals, dict):
-            return {name: {} if how is None else how for name, how in signals.items()}
+            return {name: {} if keys is None else keys for name, keys in signals.items()}
         return signals
 
 
@@ -126,13 +136,16 @@ class ResolvedRecipe(Recipe):
     @property
     def kept(self) -> list[str]:
         """Names of the signals that are stored."""
-        return [name for name, how in self.signals.items() if how.keep]
+        return [name for name, signal in self.signals.items() if signal.keep]
 
     @property
     def layout(self) -> list[Signal]:
         """The signals that are kept, in the order of a shot's columns."""
-        kept = ((name, how) for name, how in self.signals.items() if how.keep)
-        return [Signal(name, how.unit or "", how.channels or 1) for name, how in kept]
+        return [
+            Signal(name, signal.unit or "", signal.channels or 1)
+            for name, signal in self.signals.items()
+            if signal.keep
+        ]
 
     def origins(self, name: str) -> list[str]:
         """The measured signals that a signal comes from: itself, unless it is derived."""
@@ -141,3 +154,28 @@ class ResolvedRecipe(Recipe):
             if derive := self.signals[known].derive:
                 names += [operand for operand in derive.of if operand not in names]
         return [known for known in names if not self.signals[known].derive]
+
+
+class Recording(Settings):
+    """The recipe by which the shots of some machines were read from their source.
+
+    A store or a predictor has one for each source that went into it. All of them keep the same
+    signals at the same time step.
+    """
+
+    machines: tuple[str, ...]
+    recipe: ResolvedRecipe
+    known: bool = True
+    """Store format 1 and predictor format 1 kept the first source's recipe alone. For the machines
+    of their other sources this is false, and that first recipe only says what the signals are."""
+
+    @classmethod
+    def from_format_1(
+        cls, recipe: ResolvedRecipe, machines: Collection[str], home: Collection[str]
+    ) -> tuple[Self, ...]:
+        """Split `machines` into those of `home`, which were read by `recipe`, and the rest."""
+        ours, others = sorted({*machines} & {*home}), sorted({*machines} - {*home})
+        first = cls(machines=tuple(ours), recipe=recipe)
+        return (
+            (first, cls(machines=tuple(others), recipe=recipe, known=False)) if others else (first,)
+        )

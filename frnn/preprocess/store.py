@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import logging
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -13,33 +14,22 @@ import numpy as np
 
 from frnn.preprocess.layers import keeping
 from frnn.preprocess.prepare import Exclusion
-from frnn.preprocess.recipe import ResolvedRecipe
+from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.primitives.errors import InputError
+from frnn.primitives.files import atomic
 from frnn.primitives.hdf5 import Format, damage_named
+from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
 
-STORE = Format("frnn store", version=1)
+log = logging.getLogger(__name__)
+
+STORE = Format("frnn store", version=2)
 
 _TEXT = h5py.string_dtype()
-_SHOT_COLUMNS = {
-    "machine": _TEXT,
-    "number": np.int64,
-    "offset": np.int64,
-    "steps": np.int64,
-    "labelled": np.bool_,
-    "disruption": np.float64,
-    "cause": _TEXT,
-    "date": _TEXT,
-    "digest": _TEXT,
-}
-_EXCLUDED_COLUMNS = {
-    "machine": _TEXT,
-    "number": np.int64,
-    "kind": _TEXT,
-    "reason": _TEXT,
-    "detail": _TEXT,
-}
 _CHUNK_BYTES = 2**17
+
+Parts = Sequence[tuple[Recording, Iterable[Shot | Exclusion]]]
+"""The shots of each source, with the recording that made them."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +38,7 @@ class Provenance:
     format: str
     simulated: bool = False
     notes: Sequence[str] = ()
-    """What the reader set right or passed over."""
+    """Sentences on what the reader corrected or skipped."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +49,19 @@ class Entry:
     label: Label | None
     date: str
     offset: int
+    """The shot's first row."""
     steps: int
     digest: str
-    """Of the shot's times, values and gaps."""
+    """A hash of the shot's times, values and gaps."""
+    recording: int = field(compare=False)
+    """The shot's place in `Store.recordings`."""
     cadence: np.ndarray = field(compare=False)
-    """As in `Shot`."""
+    on_grid: bool = field(compare=False)
+    """This and `cadence` are as in `Shot`."""
 
 
 class Store:
-    """An open store, or a view of some of its signals."""
+    """An open store, or a view of some of its `signals`."""
 
     def __init__(self, path: Path, signals: Sequence[str] | None = None) -> None:
         self.path = path
@@ -75,25 +69,15 @@ class Store:
         with damage_named(path):
             self._read_index(signals)
 
-    def _read_index(self, signals: Sequence[str] | None) -> None:
-        self.provenance = Provenance(**json.loads(self._file["provenance"][()]))
-        home = self._file.get("home")
-        self.home: list[str] | None = None if home is None else json.loads(home[()])
-        """If it is known to join several sources: the machines that its recipe was followed for."""
-        self.excluded = [
-            Exclusion(ShotId(machine, number), *why)
-            for machine, number, *why in _read_table(self._file["excluded"], _EXCLUDED_COLUMNS)
-        ]
-        whole = ResolvedRecipe.model_validate_json(self._file["recipe"][()])
-        stored = whole.kept
-        self.recipe = keeping(whole, signals or stored)
-        self._signals = [stored.index(name) for name in signals or stored]
-        owner = np.repeat(range(len(whole.layout)), [signal.channels for signal in whole.layout])
-        self._channels = np.concatenate([np.flatnonzero(owner == k) for k in self._signals])
-        rows = _read_table(self._file["shots"], _SHOT_COLUMNS)
-        cadences = self._file["cadence"][:].take(self._signals, 1)
-        self.entries = [_entry(*row, cadence) for row, cadence in zip(rows, cadences, strict=True)]
-        self._datasets = [self._file[name] for name in ("time", "values", "missing")]
+    @property
+    def recipe(self) -> ResolvedRecipe:
+        """The first source's recipe, which gives the signals and time step of every shot."""
+        return self.recordings[0].recipe
+
+    @property
+    def occupied_recordings(self) -> list[int]:
+        """The places in `recordings` of those from which some shot was kept."""
+        return sorted({entry.recording for entry in self.entries})
 
     def read(self, entry: Entry) -> Shot:
         rows = slice(entry.offset, entry.offset + entry.steps)
@@ -101,7 +85,9 @@ class Store:
             time, values, missing = (dataset[rows] for dataset in self._datasets)
         if self._signals != list(range(missing.shape[1])):
             values, missing = values.take(self._channels, 1), missing.take(self._signals, 1)
-        return Shot(entry.id, entry.label, time, values, missing, entry.date, entry.cadence)
+        return Shot(
+            entry.id, entry.label, time, values, missing, entry.date, entry.cadence, entry.on_grid
+        )
 
     def close(self) -> None:
         self._file.close()
@@ -112,50 +98,109 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _read_index(self, signals: Sequence[str] | None) -> None:
+        file = self._file
+        self.provenance = Provenance(**json.loads(file["provenance"][()]))
+        self.excluded = [
+            Exclusion(
+                ShotId(row["machine"], row["number"]), row["kind"], row["reason"], row["detail"]
+            )
+            for row in _read_table(file["excluded"])
+        ]
+        rows, cadences = _read_table(file["shots"]), file["cadence"][:]
+        if file.attrs["version"] == 1:
+            recordings = _upgrade_format_1(file, rows, cadences)
+        else:
+            recordings = tuple(map(Recording.model_validate, json.loads(file["recordings"][()])))
+
+        layout = recordings[0].recipe.layout
+        places = {signal.name: place for place, signal in enumerate(layout)}
+        names = signals or list(places)
+        starts = np.cumsum([0, *(signal.channels for signal in layout)])
+        self._signals = [places[name] for name in names]
+        self._channels = np.concatenate([np.arange(*starts[k : k + 2]) for k in self._signals])
+        self._datasets = [file[name] for name in ("time", "values", "missing")]
+        self.recordings = tuple(one.but(recipe=keeping(one.recipe, names)) for one in recordings)
+        self.entries = list(map(_entry, rows, cadences.take(self._signals, 1)))
+
 
 def write_store(
-    path: Path,
-    shots: Iterable[Shot | Exclusion],
-    recipe: ResolvedRecipe,
-    provenance: Provenance,
-    home: Collection[str] | None = None,
+    path: Path, parts: Parts, provenance: Provenance, excluded: Sequence[Exclusion] = ()
 ) -> None:
-    """Stream shots into a store, holding one at a time. It appears whole or not at all."""
-    kept: list[tuple[Any, ...]] = []
-    cadences = []
-    excluded: list[Exclusion] = []
+    """Write a store, holding one shot in memory at a time. It appears whole or not at all.
+
+    An earlier store at `path` must be of the same source, or simulated. If it holds shots that
+    could not be made again, it is kept beside the new one.
+    """
+    source = parts[0][0].recipe.source
+    if source and path.exists() and path.samefile(source):
+        raise InputError(f"{path}: is the source, which is never written to")
+    earlier = Store(path) if STORE.describes(path) else None
+    if earlier:
+        earlier.close()
+    if not earlier or earlier.provenance.simulated:
+        _write(path, parts, provenance, excluded)
+        return
+    if earlier.recipe.source != source:
+        made_of = earlier.recipe.source or earlier.provenance.source
+        raise InputError(f"{path}: holds the shots of {made_of}; it was left alone")
+    with atomic(path) as scratch:
+        _write(scratch, parts, provenance, excluded)
+        with Store(scratch) as new:
+            lost = _would_lose_shots(earlier, new)
+        if lost:
+            log.warning("%s: held other shots, which are now in %s", path, keep_aside(path).name)
+
+
+def _would_lose_shots(old: Store, new: Store) -> bool:
+    if old.recipe.source is None:  # It was made from memory, and so may be the only copy.
+        held = {(entry.id, entry.label, entry.digest) for entry in new.entries}
+        return any((entry.id, entry.label, entry.digest) not in held for entry in old.entries)
+    numbers = {entry.id.number for entry in new.entries} | {s.id.number for s in new.excluded}
+    return any(entry.id.number not in numbers for entry in old.entries)
+
+
+def _write(path: Path, parts: Parts, provenance: Provenance, excluded: Sequence[Exclusion]) -> None:
+    recipe = parts[0][0].recipe
+    rows: list[dict[str, Any]] = []
+    cadences, left_out = [], []
     with STORE.create(path) as file:
         time = _growing(file, "time", (), np.float64)
         values = _growing(file, "values", (sum(s.channels for s in recipe.layout),), np.float32)
         missing = _growing(file, "missing", (len(recipe.layout),), np.bool_)
         offset = 0
-        for shot in shots:
-            if isinstance(shot, Exclusion):
-                excluded.append(shot)
-                continue
-            kept.append(_row(shot, offset))
-            cadences.append(shot.cadence)
-            for dataset, rows in (time, shot.time), (values, shot.values), (missing, shot.missing):
-                dataset.resize(offset + len(rows), axis=0)
-                dataset[offset:] = rows
-            offset += len(shot.time)
-        if not kept:
-            first = excluded[0]
-            limit = f", where min_duration is {recipe.min_duration:g} s"
-            raise InputError(
-                f"all {len(excluded)} shots were left out, "
-                f"such as {first.id}: {first.reason} {first.detail}"
-                + limit
-                * (first.reason == "too short")
-            )
-        _write_table(file.create_group("shots"), _SHOT_COLUMNS, kept)
-        left_out = [(*shot.id, shot.kind, shot.reason, shot.detail) for shot in excluded]
-        _write_table(file.create_group("excluded"), _EXCLUDED_COLUMNS, left_out)
+        for recording, (_, shots) in enumerate(parts):
+            for shot in file.interruptible(shots):
+                if isinstance(shot, Exclusion):
+                    left_out.append(shot)
+                    continue
+                rows.append(_row(shot) | {"offset": offset, "recording": recording})
+                cadences.append(shot.cadence)
+                for dataset, new in (
+                    (time, shot.time),
+                    (values, shot.values),
+                    (missing, shot.missing),
+                ):
+                    dataset.resize(offset + len(new), axis=0)
+                    dataset[offset:] = new
+                offset += len(shot.time)
+        left_out += excluded
+        if not rows:
+            raise _nothing_kept(left_out, recipe)
+        _write_table(file.create_group("shots"), rows)
+        _write_table(file.create_group("excluded"), list(map(_excluded_row, left_out)))
         file["cadence"] = np.stack(cadences)
         file["recipe"] = recipe.model_dump_json()
+        file["recordings"] = json.dumps([one.model_dump(mode="json") for one, _ in parts])
         file["provenance"] = json.dumps(asdict(provenance))
-        if home is not None:
-            file["home"] = json.dumps(sorted(home))
+
+
+def _nothing_kept(excluded: Sequence[Exclusion], recipe: ResolvedRecipe) -> InputError:
+    first = excluded[0]
+    cause = f"{first.id}: {first.reason} {first.detail}"
+    if first.reason == "too short":
+        cause += f", where min_duration is {recipe.min_duration:g} s"
+    return InputError(f"all {len(excluded)} shots were left out, such as {cause}")
 
 
 def _growing(file: h5py.File, name: str, row: tuple[int, ...], dtype: type) -> h5py.Dataset:
@@ -164,29 +209,60 @@ def _growing(file: h5py.File, name: str, row: tuple[int, ...], dtype: type) -> h
     return file.create_dataset(name, dtype=dtype, fletcher32=True, **shapes)
 
 
-def _row(shot: Shot, offset: int) -> tuple[Any, ...]:
+def _row(shot: Shot) -> dict[str, Any]:
     digest = hashlib.sha256()
     for rows in shot.time, shot.values, shot.missing:
         digest.update(np.ascontiguousarray(rows).data)
     label = shot.label or Label()
-    disruption = math.nan if label.disruption is None else label.disruption
-    ending = (shot.label is not None, disruption, label.cause)
-    return (*shot.id, offset, len(shot.time), *ending, shot.date, digest.hexdigest()[:32])
+    return {
+        **shot.id._asdict(),
+        "steps": len(shot.time),
+        "labelled": shot.label is not None,
+        "disruption": math.nan if label.disruption is None else float(label.disruption),
+        "cause": label.cause,
+        "date": shot.date,
+        "digest": digest.hexdigest()[:32],
+        "on_grid": shot.on_grid,
+    }
 
 
-def _entry(*row: Any) -> Entry:
-    machine, number, offset, steps, labelled, disruption, cause, date, digest, cadence = row
-    label = Label(None if math.isnan(disruption) else disruption, cause) if labelled else None
-    return Entry(ShotId(machine, number), label, date, offset, steps, digest, cadence)
+def _excluded_row(shot: Exclusion) -> dict[str, Any]:
+    return {**shot.id._asdict(), "kind": shot.kind, "reason": shot.reason, "detail": shot.detail}
 
 
-def _write_table(group: h5py.Group, columns: dict[str, Any], rows: list[tuple[Any, ...]]) -> None:
-    for place, (name, dtype) in enumerate(columns.items()):
-        group[name] = np.array([row[place] for row in rows], dtype)
+def _entry(row: dict[str, Any], cadence: np.ndarray) -> Entry:
+    disruption = None if math.isnan(row["disruption"]) else row["disruption"]
+    return Entry(
+        id=ShotId(row["machine"], row["number"]),
+        label=Label(disruption, row["cause"]) if row["labelled"] else None,
+        cadence=cadence,
+        **{key: row[key] for key in ("date", "offset", "steps", "digest", "recording", "on_grid")},
+    )
 
 
-def _read_table(group: h5py.Group, columns: dict[str, Any]) -> Iterable[tuple[Any, ...]]:
-    def column(name: str) -> list[Any]:
-        return (group[name].asstr() if columns[name] is _TEXT else group[name])[:].tolist()
+def _write_table(group: h5py.Group, rows: Sequence[dict[str, Any]]) -> None:
+    for name, first in (rows[0] if rows else {}).items():
+        group[name] = np.array(
+            [row[name] for row in rows], _TEXT if isinstance(first, str) else None
+        )
 
-    return zip(*map(column, columns), strict=True)
+
+def _read_table(group: h5py.Group) -> list[dict[str, Any]]:
+    columns = [
+        (data.asstr() if data.dtype == object else data)[:].tolist() for data in group.values()
+    ]
+    return [dict(zip(group, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _upgrade_format_1(
+    file: h5py.File, rows: list[dict[str, Any]], cadences: np.ndarray
+) -> tuple[Recording, ...]:
+    """Add the columns that format 1 lacks to `rows`, and return the store's recordings."""
+    recipe = ResolvedRecipe.model_validate_json(file["recipe"][()])
+    machines = {row["machine"] for row in rows}
+    home = json.loads(file["home"][()]) if "home" in file else machines
+    for row, cadence in zip(rows, cadences, strict=True):
+        row["recording"] = 0 if row["machine"] in home else 1
+        # A source that was sampled once a step is taken to have been sampled on the steps.
+        row["on_grid"] = not (np.abs(cadence[:, :2] / recipe.dt - 1) > 1e-3).any()
+    return Recording.from_format_1(recipe, machines, home)

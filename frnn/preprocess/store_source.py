@@ -2,139 +2,180 @@
 
 import logging
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from frnn.preprocess.layers import Signals, in_use, spelling
+from frnn.preprocess.layers import Layer, in_use, layer_of, merge
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import listed
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
 
 log = logging.getLogger(__name__)
 
 _ONCE_ONLY = ("channel", "grid", "source_unit", "scale", "latency")
-"""Steps that would change a signal again if they were repeated."""
+"""These keys would change a signal again if they were applied twice."""
 _SHAPING = ("machine", "dt", "window", "min_duration", "max_missing", "labels", "quench")
+"""These keys decide which shots and steps a store holds."""
 
 
 class StoreSource:
-    def __init__(self, store: Store, rest: Recipe) -> None:
-        """`rest` is what is `remaining` to be done."""
+    """The shots of a store, and what is `remaining` of a recipe for those of one recording."""
+
+    def __init__(self, store: Store, recording: int, asked: Layer) -> None:
+        """`asked` is laid over the recipe that the shots have been through."""
+        self._store, self._done = store, store.recordings[recording].recipe
+        self._recipe = Recipe.model_validate(merge(layer_of(self._done), asked))
+        self._stored_names = {name.casefold(): name for name in self._done.kept}
+        self._marked_afresh: set[str] = set()
+        self.remaining = self._subtract()
 
         def named(shot: ShotId) -> ShotId:
-            unnamed = shot.machine == UNNAMED_MACHINE
-            return ShotId(rest.machine, shot.number) if rest.machine and unnamed else shot
+            machine = self._recipe.machine if shot.machine == UNNAMED_MACHINE else None
+            return ShotId(machine or shot.machine, shot.number)
 
-        self._store, self._entries = store, {named(entry.id): entry for entry in store.entries}
-        self._held_anew = {
-            _stored_name(name, how, store.recipe)
-            for name, how in (rest.signals or {}).items()
-            if _outlasts(how, _stored(name, how, store.recipe))
-        }
+        self._entries = {named(entry.id): entry for entry in store.entries}
         self.format, self.notes = store.provenance.format, store.provenance.notes
         self.shots: Sequence[ShotId] = sorted(self._entries)
+        own = {shot: entry for shot, entry in self._entries.items() if entry.recording == recording}
+        self.recorded = sorted(own)
+        """The shots to which `remaining` applies."""
+        if not (all(entry.on_grid for entry in own.values()) and _keeps_times(self._done)):
+            self._warn_of_second_resampling()
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
         stored, series = self._store.read(self._entries[shot]), {}
-        signals = stored.by_signal(self._store.recipe.layout)
+        on_grid = stored.on_grid and _keeps_times(self._done)
+        signals = stored.by_signal(self._done.layout)
         for (signal, values, missing), cadence in zip(signals, stored.cadence, strict=True):
-            if signal.name in self._held_anew:
+            if signal.name in self._marked_afresh:
                 values, missing = np.where(missing[:, None], np.nan, values), missing & False
             if wanted is None or signal.name.casefold() in wanted:
                 series[signal.name] = Series(
-                    stored.time, values, signal.unit, None, cadence, missing
+                    stored.time, values, signal.unit, None, cadence, missing, on_grid
                 )
         return RawShot(shot, stored.label, series, stored.date)
 
+    def overall(self, remaining: ResolvedRecipe) -> ResolvedRecipe:
+        """Return the whole recipe from the store's own source, with what `remaining` inferred."""
+        recipe = self._recipe
+        signals = {name: signal.but(keep=False) for name, signal in in_use(recipe).items()}
+        for name, signal in remaining.signals.items():
+            inferred = signal.model_dump(
+                include={"unit", "max_age", "channels", "optional", "keep"}
+            )
+            signals[name] = signals[name].but(**inferred)
+        whole = remaining.but(
+            signals=signals,
+            window=remaining.window or recipe.window,
+            labels=recipe.labels,
+            quench=recipe.quench,
+        )
+        return whole.but(signals=in_use(whole))
 
-def held_as_wanted(store: Store, recipe: Recipe) -> list[str] | None:
-    """The recipe's signals, if the store holds them just as the recipe would make them."""
-    done, signals = store.recipe, in_use(recipe)
-    kept = [name for name, how in signals.items() if how.keep]
-    same = all(getattr(done, key) == getattr(recipe, key) for key in _SHAPING)
-    unchanged = all(_is_unchanged(name, signals, done) for name in signals)
-    return kept if same and unchanged and kept and set(kept) <= set(done.kept) else None
+    def _subtract(self) -> Recipe:
+        """Take from the recipe what has been done, and refuse what would have to be undone."""
+        recipe, done, signals = self._recipe, self._done, in_use(self._recipe)
+        if done.window and recipe.window != done.window:
+            raise _beyond_undoing(self._store.path, "is already cut to a window")
+        remaining = {}
+        for name, signal in signals.items():
+            stored = self._stored_name(name, signal)
+            if stored and signal.derive and recipe.dt == done.dt and _same(name, signals, done):
+                signal = signal.but(derive=None)
+            if stored and not signal.derive:
+                signal = self._subtract_signal(signal, stored)
+            remaining[name] = signal
+        return recipe.but(
+            signals=remaining,
+            adjust={},
+            window=None if done.window else recipe.window,
+            labels=() if recipe.labels == done.labels else recipe.labels,
+            quench=None if recipe.quench == done.quench else recipe.quench,
+        )
+
+    def _subtract_signal(self, signal: SignalRecipe, name: str) -> SignalRecipe:
+        made, plain, path = self._done.signals[name], SignalRecipe(), self._store.path
+        applied = [key for key in _ONCE_ONLY if getattr(made, key) != getattr(plain, key)]
+        if any(getattr(signal, key) != getattr(made, key) for key in applied) or _undoes(
+            signal, made
+        ):
+            raise _beyond_undoing(path, f"holds '{name}' already made by another recipe")
+        max_age = made.max_age
+        # Gaps can be marked afresh only if every held step was marked as one.
+        if (made.max_age or 0) < (signal.max_age or 0) and (made.max_age or 0) <= self._done.dt:
+            self._marked_afresh.add(name)
+            max_age = signal.max_age
+        elif signal.max_age not in (None, made.max_age):
+            log.warning("%s: has marked the gaps of '%s' by its own max_age", path, name)
+        return signal.but(**{key: getattr(plain, key) for key in applied}, max_age=max_age)
+
+    def _warn_of_second_resampling(self) -> None:
+        """Name the remaining keys whose result depends on sample times that the store has lost."""
+        remaining, done = self.remaining, self._done
+        keys = ["dt"] if remaining.dt != done.dt else []
+        if remaining.window:
+            keys.append("window")
+        for name, signal in (remaining.signals or {}).items():
+            if not signal.derive and (stored := self._stored_name(name, signal)):
+                already = done.signals[stored].but(latency=0.0)
+                keys += [
+                    f"signals.{name}.{key}"
+                    for key in ("latency", "valid", "max_age")
+                    if getattr(signal, key) != getattr(already, key)
+                ]
+        if keys:
+            log.warning(
+                "%s: no longer has its source's sample times, so applying %s to it may give other "
+                "values than the source would; give the source itself, or preprocess it with them",
+                self._store.path,
+                listed(keys),
+            )
+
+    def _stored_name(self, name: str, signal: SignalRecipe) -> str | None:
+        names = (self._stored_names.get(key.casefold()) for key in (name, *signal.aliases))
+        return next(filter(None, names), None)
 
 
-def remaining(recipe: Recipe, store: Store) -> Recipe:
-    """What is left to do of `recipe` for the shots of a store. Refuses what cannot be undone."""
-    done, signals = store.recipe, in_use(recipe)
-    if done.window and recipe.window != done.window:
-        raise InputError(f"{store.path}: is already cut to a window; preprocess its source again")
-    rest = {}
-    for name, how in signals.items():
-        made = _stored(name, how, done)
-        if how.derive and made and recipe.dt == done.dt and _is_unchanged(name, signals, done):
-            how = how.but(derive=None)
-        rest[name] = how if how.derive or not made else _rest_of(name, how, made, store)
-    return recipe.but(
-        signals=rest,
-        adjust={},
-        window=None if done.window else recipe.window,
-        labels=() if recipe.labels == done.labels else recipe.labels,
-        quench=None if recipe.quench == done.quench else recipe.quench,
-    )
+def held_as_wanted(store: Store, asked: Recipe) -> list[str] | None:
+    """Return the signals that are asked for, if the store holds them with nothing left to do."""
+    done = store.recipe
+    recipe = Recipe.model_validate(merge(layer_of(done), layer_of(asked)))
+    signals = in_use(recipe)
+    kept = [name for name, signal in signals.items() if signal.keep]
+    same_shots = all(getattr(done, key) == getattr(recipe, key) for key in _SHAPING)
+    same_signals = all(_same(name, signals, done) for name in signals)
+    return kept if same_shots and same_signals and kept and set(kept) <= set(done.kept) else None
 
 
-def overall(recipe: Recipe, rest: ResolvedRecipe) -> ResolvedRecipe:
-    """`recipe` as from the store's own source, completed by what was inferred for the `rest`."""
-    signals = {name: how.but(keep=False) for name, how in in_use(recipe).items()}
-    for name, how in rest.signals.items():
-        inferred = {key: getattr(how, key) for key in ("unit", "max_age", "channels", "optional")}
-        signals[name] = signals[name].but(**inferred, keep=how.keep)
-    window = rest.window or recipe.window
-    whole = rest.but(signals=signals, window=window, labels=recipe.labels, quench=recipe.quench)
-    return whole.but(signals=in_use(whole))
+def _keeps_times(done: ResolvedRecipe) -> bool:
+    return not done.window and not any(signal.latency for signal in done.signals.values())
 
 
-def _stored_name(name: str, how: SignalRecipe, done: ResolvedRecipe) -> str | None:
-    names = (spelling(key, done.kept) for key in (name, *how.aliases))
-    return next((key for key in names if key in done.kept), None)
-
-
-def _stored(name: str, how: SignalRecipe, done: ResolvedRecipe) -> SignalRecipe | None:
-    return done.signals.get(_stored_name(name, how, done) or "")
-
-
-def _is_unchanged(name: str, signals: Signals, done: ResolvedRecipe) -> bool:
-    """Whether the store made this signal, and all that it derives from, by the same definitions."""
+def _same(name: str, signals: Mapping[str, SignalRecipe], done: ResolvedRecipe) -> bool:
+    """Say whether the store made a signal, and all that it derives from, by the same keys."""
     made = done.signals.get(name)
     if made is None or made != signals[name].but(keep=made.keep, optional=made.optional):
         return False
-    return all(_is_unchanged(of, signals, done) for of in (made.derive.of if made.derive else ()))
+    return not made.derive or all(_same(operand, signals, done) for operand in made.derive.of)
 
 
-def _outlasts(how: SignalRecipe, made: SignalRecipe | None) -> bool:
-    return bool(made and (how.max_age or 0) > (made.max_age or 0))
-
-
-def _rest_of(name: str, how: SignalRecipe, made: SignalRecipe, store: Store) -> SignalRecipe:
-    plain = SignalRecipe()
-    done = [key for key in _ONCE_ONLY if getattr(made, key) != getattr(plain, key)]
-    if any(getattr(how, key) != getattr(made, key) for key in done) or _undoes(how, made):
-        raise InputError(
-            f"{store.path}: holds '{name}' already made by another recipe; "
-            "preprocess its source again"
-        )
-    # Only where every held step was marked can the marks be set afresh.
-    afresh = _outlasts(how, made) and (made.max_age or 0) <= store.recipe.dt
-    if not afresh and how.max_age not in (None, made.max_age):
-        log.warning("%s: has marked the gaps of '%s' by its own max_age", store.path, name)
-    max_age = how.max_age if afresh else made.max_age
-    return how.but(**{key: getattr(plain, key) for key in done}, max_age=max_age)
-
-
-def _undoes(how: SignalRecipe, made: SignalRecipe) -> bool:
-    """Whether a sign or samples that the store has dropped would be wanted back."""
+def _undoes(signal: SignalRecipe, made: SignalRecipe) -> bool:
+    """Say whether a sign or samples that the store has dropped would be wanted back."""
     if made.valid == (None, None):
-        return made.absolute and not how.absolute
-    (low, high), (floor, ceiling) = _bounds(how), _bounds(made)
-    looser = how.unit == made.unit and (low < floor or high > ceiling)
-    return looser or (how.absolute, how.scale) != (made.absolute, made.scale)
+        return made.absolute and not signal.absolute
+    (low, high), (floor, ceiling) = _bounds(signal), _bounds(made)
+    looser = signal.unit == made.unit and (low < floor or high > ceiling)
+    return looser or (signal.absolute, signal.scale) != (made.absolute, made.scale)
 
 
-def _bounds(how: SignalRecipe) -> tuple[float, float]:
-    low, high = how.valid
+def _bounds(signal: SignalRecipe) -> tuple[float, float]:
+    low, high = signal.valid
     return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def _beyond_undoing(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: {cause}; preprocess its source again")

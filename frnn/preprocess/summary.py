@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from frnn.preprocess.layers import Data, expand
-from frnn.preprocess.pipeline import from_source, open_raw, temporary_store
+from frnn.preprocess.pipeline import Part, Prepared, open_raw, temporary_store
 from frnn.preprocess.prepare import Exclusion, class_of
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.store import STORE, Provenance, Store
@@ -18,7 +18,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources import Source
+from frnn.sources.source import Source
 
 
 def summarise(
@@ -104,7 +104,7 @@ def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> d
             found, summary = store.recipe, summarise_store(store)
     else:
         source, name = open_raw(recipe, data)
-        prepared = from_source(source, name, recipe)
+        prepared = Prepared.of([Part.of_source(source, name, recipe)])
         found = prepared.recipe
         summary = summarise(*_labels(source, recipe), found, prepared.provenance)
     if starter:

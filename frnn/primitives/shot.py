@@ -72,6 +72,8 @@ class Series:
     """For a series that has been resampled before: its row of `Shot.cadence` from then."""
     missing: np.ndarray | None = None
     """For such a series, (samples,) bool: these were held over gaps."""
+    on_grid: bool = True
+    """For such a series, this is false if its times are no longer those of the source."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class Shot:
     cadence: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.float32))
     """(signals, 3) float32 seconds, for the audit: how the source sampled each signal. Its
     ordinary step, its step at the shot's end, and how long before that it left the ordinary one."""
+    on_grid: bool = False
+    """Whether every sample of the source lay on a step, so that resampling lost nothing."""
 
     def by_signal(
         self, layout: Sequence[Signal]

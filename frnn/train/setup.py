@@ -2,15 +2,17 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from frnn.config import Config
 from frnn.evaluate import check_rule, clean_shots_needed
 from frnn.models.model import Weights
 from frnn.predictor.folder import VERSION, Ancestry, RunFolder, RunRecord, changes, digest
+from frnn.predictor.input_checks import describe_inputs
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.preprocess.layers import expand
 from frnn.preprocess.normalise import fit_normaliser
@@ -37,7 +39,7 @@ class Start:
     def load(cls, path: Path) -> "Start":
         folder = RunFolder(path)
         seen = folder.read_seen()
-        return cls(path, Predictor.load(folder.predictor), seen)
+        return cls(path, folder.read_predictor(), seen)
 
     @property
     def ancestry(self) -> Ancestry:
@@ -46,7 +48,7 @@ class Start:
 
     def inherit(self, design: PredictorSpec, splits: Splits) -> PredictorSpec:
         """Machines that the earlier run knew keep their statistics, which its weights expect."""
-        earlier = self.predictor.design
+        earlier = self.predictor.spec
         if design.model.is_baseline:
             raise InputError("training.start_from is for networks; a baseline is fitted afresh")
         shared = bool(design.normaliser.machines.keys() & earlier.normaliser.machines.keys())
@@ -57,7 +59,16 @@ class Start:
         if earlier.simulated == design.simulated:  # else equal numbers are mere chance
             self._check_overlap(splits)
         machines = design.normaliser.machines | earlier.normaliser.machines
-        return design.but(normaliser=earlier.normaliser.but(machines=machines))
+        inherited = [
+            recording.but(machines=absent)
+            for recording in earlier.recordings
+            if (absent := tuple(m for m in recording.machines if m not in design.machines))
+        ]
+        return design.but(
+            normaliser=earlier.normaliser.but(machines=machines),
+            recordings=(*design.recordings, *inherited),
+            inputs=earlier.inputs | design.inputs,
+        )
 
     def _check_overlap(self, splits: Splits) -> None:
         folder = RunFolder(self.path)
@@ -114,7 +125,9 @@ class JobSpec:
         return Store(staged, self.design.recipe.kept)
 
 
-def set_up_job(config: Config, folder: RunFolder) -> JobSpec:
+def set_up_job(
+    config: Config, folder: RunFolder, check: Callable[[PredictorSpec, Splits], None] | None = None
+) -> JobSpec:
     """Nothing in the folder changes until the job has proved to be the same run, or a new one."""
     earlier = folder.read_record() if folder.record.exists() else None
     with _open_data(config, folder) as store:
@@ -126,16 +139,16 @@ def set_up_job(config: Config, folder: RunFolder) -> JobSpec:
         if earlier and folder.has_progress:
             parent = _require_same_run(earlier, config, splits, folder)
             record = earlier.but(config=config, version=VERSION)
+            if not record.design.recordings:  # Format 2 kept none.
+                record = record.but(design=record.design.but(**_about_sources(store, splits)))
             start = parent.predictor.weights if parent else None
         else:
             record, start = _begin(config, _design(config, recipe, store, splits), splits)
+        if check:
+            check(record.design, splits)
         write_text(folder.record, record.model_dump_json())
         write_text(folder.config, config.as_yaml())
         folder.write_splits(splits)
-        if store.home is not None:
-            folder.write_home(store.home)
-        elif not folder.has_progress:
-            folder.home.unlink(missing_ok=True)  # of a start that came to nothing
         path = store.path
         if path != recipe.source:
             path = path.replace(folder.store)
@@ -236,7 +249,12 @@ def _design(config: Config, recipe: ResolvedRecipe, store: Store, splits: Splits
         causes=_causes(splits) if config.target.cause_weight else (),
         alarm=config.alarm,
         simulated=store.provenance.simulated,
+        **_about_sources(store, splits),
     )
+
+
+def _about_sources(store: Store, splits: Splits) -> dict[str, Any]:
+    return {"recordings": store.recordings, "inputs": describe_inputs(store, splits["train"])}
 
 
 def _causes(splits: Splits) -> tuple[str, ...]:

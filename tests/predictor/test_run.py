@@ -89,3 +89,14 @@ def test_evaluating_on_other_shots_keeps_the_threshold_and_owns_up_to_overlap(
 def test_an_override_of_a_misspelt_signal_is_not_passed_over_in_silence(run, caplog):
     run.predict(FOUR, {"signals.IP.scale": 2, "signals.mdoe.scale": 2})
     assert caplog.messages == ["the run has no use for the signal 'mdoe'; did you mean 'mode'?"]
+
+
+def test_a_run_in_hand_keeps_its_weights_and_refuses_newer_scores(run, tmp_path):
+    old = frnn.load_run(shutil.copytree(run.path, tmp_path / "run"))
+    new = frnn.fit(old.path / "config.yaml", {"training.epochs": 6}, quiet=True)
+    assert new.threshold != old.threshold == run.threshold
+    pd.testing.assert_frame_equal(old.predict(FOUR), run.predict(FOUR))
+    pd.testing.assert_frame_equal(old.history, run.history)
+    for stale in (lambda: old.scores), old.evaluate, old.outcomes, old.operating_point:
+        with pytest.raises(frnn.InputError, match="has been trained again"):
+            stale()

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import frnn
-from frnn.preprocess.layers import overlay
 from frnn.preprocess.pipeline import open_shots
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store, write_store
@@ -79,7 +78,7 @@ def test_a_store_serves_as_it_is_only_if_it_follows_the_recipe(tmp_path, gappy):
     with Store(frnn.make_store(gappy, tmp_path / "s.h5", {"signals": SHAPED})) as store:
 
         def held(**keys):
-            return held_as_wanted(store, overlay(store.recipe, Recipe(**keys)))
+            return held_as_wanted(store, Recipe(**keys))
 
         assert held(signals=["RATIO"]) == ["ratio"]
         assert held(**dict(store.recipe)) == ["ip", "ratio"]
@@ -112,8 +111,10 @@ def test_an_interrupted_write_leaves_the_earlier_store_and_nothing_else(tmp_path
         yield next(iter(shots))
         raise KeyboardInterrupt
 
-    with open_shots(Recipe(), gappy) as prepared, pytest.raises(KeyboardInterrupt):
-        write_store(path, interrupted(prepared.shots), prepared.recipe, prepared.provenance)
+    with open_shots(Recipe(), gappy) as prepared:
+        parts = [(prepared.parts[0].recording, interrupted(prepared.shots))]
+    with pytest.raises(KeyboardInterrupt):
+        write_store(path, parts, prepared.provenance)
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == before
 
@@ -142,3 +143,23 @@ def test_a_truncated_store_is_named(tmp_path, gappy):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(frnn.InputError, match=r"s\.h5"):
         frnn.inspect(path)
+
+
+def test_shots_that_could_not_be_made_again_are_kept_beside_their_replacement(tmp_path, caplog):
+    table, path = synthetic.table(6), tmp_path / "s.h5"
+    fewer = table[table.shot < synthetic.FIRST_SHOT + 2]
+    for shots in table, table, fewer, fewer.assign(ip=0):
+        frnn.make_store(shots, path)
+    held = {file.name: frnn.inspect(file)["shots"] for file in tmp_path.iterdir()}
+    assert held == {"s.1.h5": 6, "s.2.h5": 2, "s.h5": 2}
+    assert "held other shots, which are now in s.1.h5" in caplog.text
+
+    for shots, dt in (table, 0.01), (table, 0.02), (fewer, 0.02):
+        shots.to_csv(tmp_path / "t.csv", index=False)
+        frnn.make_store(tmp_path / "t.csv", tmp_path / "t.h5", {"dt": dt})
+    assert [frnn.inspect(file)["shots"] for file in sorted(tmp_path.glob("t*.h5"))] == [6, 2]
+
+
+def test_a_time_step_far_below_the_source_s_is_refused_with_the_size(tmp_path):
+    with pytest.raises(frnn.InputError, match=r"100,000 times, in about \d\.\d GB; raise dt"):
+        frnn.make_store(synthetic.table(), tmp_path / "s.h5", ["dt=1e-7"])

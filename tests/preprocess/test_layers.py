@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import frnn
-from frnn.preprocess.layers import expand, load_recipe
-from frnn.preprocess.pipeline import open_as_store, temporary_store
+from frnn.preprocess.layers import expand, layer_of, load_recipe
+from frnn.preprocess.pipeline import open_as_store, open_if_store, temporary_store
+from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
 from frnn.preprocess.transfer import transfer
 from tests import synthetic
@@ -44,7 +45,10 @@ def made(source, *overrides, trained=None):
     """The resolved recipe and the shots' digests: as in training, or as `trained` would predict."""
     recipe = expand(load_recipe(source, overrides))
     if trained:
-        recipe = transfer(trained, recipe, home={trained.machine})
+        with open_if_store(recipe.source) as store:
+            stored = store and store.recipe
+        others = {recipe.machine or (stored and stored.machine)} - {None, trained.machine}
+        recipe = Recipe.model_validate(transfer(trained, layer_of(recipe), stored, others))
     with temporary_store(recipe, source) as store:
         shots = map(store.read, store.entries)
         content = [(s.time.tobytes(), s.values.tobytes(), s.missing.tobytes()) for s in shots]

@@ -1,0 +1,192 @@
+"""Warning when new shots are unlike those of training, since their scores then mean little.
+
+Each signal of a shot is summed up in four measures. Training keeps the quantiles of those over
+its shots. A new shot is unusual if it is far beyond every training shot, or if it and the median of
+the new shots are well beyond most training shots. Every archive has a few shots with a failed
+diagnostic, so those are only noted, unless they are off by as much as a wrong unit would be.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from frnn.preprocess.recipe import ResolvedRecipe
+from frnn.preprocess.store import Entry, Store
+from frnn.primitives.formatting import counted, listed, milliseconds
+from frnn.primitives.settings import Settings
+from frnn.primitives.shot import UNNAMED_MACHINE, Shot
+
+log = logging.getLogger(__name__)
+
+MAGNITUDE, MEDIAN, MISSING, INTERVAL = range(4)
+"""The measures: the 90th percentile of |value|, the median value, the share of time steps that
+are missing, and the seconds between the source's samples."""
+_QUANTILES = (0, 0.05, 0.95, 1)
+_SHOTS_MEASURED, _STEPS_MEASURED = 256, 512
+_SEVERAL_SHOTS = 5
+_WELL_BEYOND, _FAR, _WRONG_UNIT = 3.0, 10.0, 200.0
+"""The margins, as factors."""
+_MORE_THAN_A_FEW = 0.1
+_COARSER, _MORE_MISSING, _EMPTY = 1.5, 0.3, 0.99
+
+_Quantiles = tuple[float | None, ...]
+
+
+class InputStatistics(Settings):
+    """What the training shots of one machine looked like."""
+
+    fewest_steps: int
+    quantiles: tuple[tuple[_Quantiles, ...], ...]
+    """(signals, measures, quantiles), and None where no shot had a value."""
+
+
+def describe_inputs(store: Store, entries: Sequence[Entry]) -> dict[str, InputStatistics]:
+    """Measure an even sample of each machine's training shots."""
+    by_machine = defaultdict(list)
+    for entry in entries:
+        by_machine[entry.id.machine].append(entry)
+    statistics, starts = {}, _first_channels(store.recipe)
+    for machine, own in by_machine.items():
+        sample = map(store.read, own[:: -(-len(own) // _SHOTS_MEASURED)])
+        measures = np.stack([_measure(shot, starts, store.recipe.dt) for shot in sample])
+        quantiles = np.stack([_quantile(measures, level) for level in _QUANTILES], axis=-1)
+        statistics[machine] = InputStatistics(
+            fewest_steps=min(entry.steps for entry in own),
+            quantiles=np.where(np.isfinite(quantiles), quantiles, np.array(None)).tolist(),
+        )
+    return statistics
+
+
+class InputCheck:
+    """Collects the measures of new shots, and then warns by machine and signal."""
+
+    def __init__(self, recipe: ResolvedRecipe, trained: Mapping[str, InputStatistics]) -> None:
+        self._recipe, self._trained, self._starts = recipe, trained, _first_channels(recipe)
+        self._measures: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+
+    def add(self, shot: Shot) -> None:
+        measures = _measure(shot, self._starts, self._recipe.dt)
+        fewest = min((one.fewest_steps for one in self._trained.values()), default=0)
+        if len(shot.time) < fewest / 2:  # It has hardly begun, so small values are no surprise.
+            small = measures[:, MAGNITUDE] < self._quantiles(shot.id.machine)[:, MAGNITUDE, 1]
+            measures[small, MAGNITUDE] = measures[small, MEDIAN] = np.nan
+        self._measures[shot.id.machine][shot.id.number] = measures
+
+    def warn(self) -> None:
+        for machine, by_shot in self._measures.items():
+            numbers, measures = np.array(list(by_shot)), np.stack(list(by_shot.values()))
+            shots = counted(len(numbers), "shot")
+            if machine != UNNAMED_MACHINE:
+                shots += f" of {machine}"
+            signals = zip(
+                self._recipe.kept, measures.swapaxes(0, 1), self._quantiles(machine), strict=True
+            )
+            for name, new, usual in signals:
+                found = [one for one in _departures(new, usual) if one.shots.any()]
+                if worst := max(found, key=lambda one: one.serious, default=None):
+                    log.log(
+                        logging.WARNING if worst.serious else logging.INFO,
+                        "'%s' %s in %d of %s (%s): %s",
+                        name,
+                        worst.what,
+                        worst.shots.sum(),
+                        shots,
+                        listed(numbers[worst.shots].tolist(), 3),
+                        worst.advice,
+                    )
+
+    def _quantiles(self, machine: str) -> np.ndarray:
+        """Return (signals, measures, quantiles). A new machine is compared with all known ones."""
+        known = [self._trained[machine]] if machine in self._trained else self._trained.values()
+        if not known:
+            return np.full((len(self._starts), 4, len(_QUANTILES)), np.nan)
+        each = np.array([one.quantiles for one in known], float)
+        return np.concatenate([np.fmin.reduce(each[..., :2]), np.fmax.reduce(each[..., 2:])], -1)
+
+
+@dataclass(frozen=True)
+class _Departure:
+    shots: np.ndarray
+    """(shots,) bool: the shots that depart from training in this way."""
+    what: str
+    advice: str
+    gross: bool = False
+
+    @property
+    def serious(self) -> bool:
+        return self.gross or bool(self.shots.mean() >= _MORE_THAN_A_FEW)
+
+
+def _departures(new: np.ndarray, usual: np.ndarray) -> Iterator[_Departure]:
+    """Compare one signal's measures (shots, measures) with training's (measures, quantiles).
+
+    A NaN on either side compares as no departure.
+    """
+    least, low, high, most = usual.T
+    typical, several = _quantile(new, 0.5), len(new) >= _SEVERAL_SHOTS
+
+    empty = new[:, MISSING] >= _EMPTY
+    if not most[MISSING] >= _EMPTY or (empty.mean() > 0.5 and high[MISSING] < _EMPTY):
+        yield _Departure(empty, "is empty", "they are scored without it")
+
+    limit = _COARSER * (high if typical[INTERVAL] > _COARSER * high[INTERVAL] else most)[INTERVAL]
+    coarser = new[:, INTERVAL] > limit
+    yield _Departure(
+        coarser,
+        "is sampled more coarsely",
+        f"it comes every {milliseconds(np.max(new[coarser, INTERVAL], initial=0))}, where training "
+        f"had it every {milliseconds(high[INTERVAL])}, so the scores are unreliable",
+    )
+
+    limit = high[MISSING] + _MORE_MISSING
+    if several and typical[MISSING] > limit:
+        yield _Departure(new[:, MISSING] > limit, "is mostly missing", "training had fewer gaps")
+
+    outside = _outside(new, least, most, _FAR)
+    gross = outside & _outside(new, low, high, _WRONG_UNIT, signs=False)
+    if several and _outside(typical[None], low, high, _WELL_BEYOND)[0]:
+        outside |= _outside(new, low, high, _WELL_BEYOND)
+    if outside.any():
+        yield _Departure(
+            outside,
+            "is far out of range",
+            f"its median is {_quantile(new[outside, MEDIAN], 0.5):.3g}, where training shots had "
+            f"{low[MEDIAN]:.3g} to {high[MEDIAN]:.3g}; check its unit, scale and sign",
+            gross.any(),
+        )
+
+
+def _outside(
+    new: np.ndarray, low: np.ndarray, high: np.ndarray, margin: float, signs: bool = True
+) -> np.ndarray:
+    """Say which shots are too large, too small or of the wrong sign, by the factor `margin`."""
+    magnitude, median = new[:, MAGNITUDE], new[:, MEDIAN]
+    large = (magnitude > margin * high[MAGNITUDE]) & (high[MAGNITUDE] > 0)
+    small = magnitude < low[MAGNITUDE] / margin
+    # A sign counts only for a signal that keeps well clear of zero.
+    nearest = np.fmax(low[MEDIAN], -high[MEDIAN])
+    clear = nearest > high[MAGNITUDE] / (2 * margin)
+    flipped = clear & (median * np.sign(low[MEDIAN]) < -nearest / margin)
+    return large | small | (flipped & signs)
+
+
+def _measure(shot: Shot, starts: np.ndarray, dt: float) -> np.ndarray:
+    """Return (signals, measures). A profile is represented by its largest channel."""
+    rows = shot.values[:: -(-len(shot.time) // _STEPS_MEASURED)]
+    values = np.fmax.reduceat(rows, starts, axis=1).astype(np.float64)
+    interval = np.maximum(shot.cadence[:, 0], dt)  # Sampling finer than the grid does not show.
+    columns = _quantile(np.abs(values), 0.9), _quantile(values, 0.5), shot.missing.mean(0), interval
+    return np.stack(columns, axis=-1)
+
+
+def _quantile(values: np.ndarray, level: float) -> np.ndarray:
+    """Take the nearest rank along the first axis, ignoring NaN. NumPy's own loops in Python."""
+    rank = np.rint(level * np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)).astype(int)
+    return np.take_along_axis(np.sort(values, axis=0), rank[None], axis=0)[0]
+
+
+def _first_channels(recipe: ResolvedRecipe) -> np.ndarray:
+    return np.cumsum([0, *(signal.channels for signal in recipe.layout[:-1])])

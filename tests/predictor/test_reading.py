@@ -1,0 +1,137 @@
+"""Each machine of a run is read as it was in training, whatever form its shots come in."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import frnn
+from tests import synthetic
+
+TABLE = synthetic.table(120)
+OWNER = np.array(["JET", "C-Mod", "small"])[TABLE.shot // 2 % 3]
+THRESHOLD = {"model": {"type": "threshold"}}
+
+
+def as_recorded(machine):
+    """JET and the small machine record `mode` a thousand times smaller, and C-Mod renames it."""
+    own = TABLE[machine == OWNER].assign(machine=machine)
+    if machine != "C-Mod":
+        return own.assign(mode=own["mode"] / 1000)
+    own = own.assign(time=own.time * 1000, time_until_disrupt=own.time_until_disrupt * 1000)
+    return own.assign(mode=-own["mode"]).rename(columns={"mode": "br"})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("machines")
+    for machine in set(OWNER):
+        as_recorded(machine).to_csv(folder / f"{machine}.csv", index=False)
+    signal = "{aliases: br, scale: -1, latency: 0.02}"
+    (folder / "cmod.yaml").write_text(
+        f"{{source: C-Mod.csv, machine: C-Mod, time_unit: ms, adjust: {{mode: {signal}}}}}"
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def joined(folder):
+    """The small machine's plain table is read like the first source, and C-Mod's by its recipe."""
+    data = {"source": folder / "JET.csv", "others": [folder / "cmod.yaml", folder / "small.csv"]}
+    data["adjust"] = {"mode": {"scale": 1000}}
+    return frnn.fit(THRESHOLD | {"data": data, "out": folder / "run"}, quiet=True)
+
+
+def assert_as_trained(run, predicted, machine):
+    trained = run.scores[run.scores.machine == machine].sort_values(["shot", "time"])
+    np.testing.assert_allclose(predicted.time, trained.time)
+    np.testing.assert_allclose(predicted.score, trained.score, atol=1e-5)
+
+
+@pytest.mark.parametrize("machine", ["JET", "C-Mod", "small"])
+def test_a_table_and_a_store_of_any_machine_score_as_in_training(joined, machine, tmp_path, caplog):
+    table = as_recorded(machine)
+    respelt = machine.swapcase().replace("-", "")
+    time_unit = {"time_unit": "ms"} if machine == "C-Mod" else {}
+    for source, keys in [
+        (table, {}),
+        (table.assign(machine=respelt), {}),
+        (table.drop(columns="machine"), {"machine": respelt}),
+        (frnn.make_store(table, tmp_path / "plain.h5", time_unit), {}),
+    ]:
+        assert_as_trained(joined, joined.predict(source, keys), machine)
+    assert not caplog.text
+
+
+def test_a_store_of_all_machines_is_read_shot_by_shot_and_passes_their_recipes_on(
+    joined, tmp_path, caplog
+):
+    keys = {"data.source": joined.path / "store.h5", "data.signals": "mode", "out": tmp_path / "a"}
+    same = frnn.fit(THRESHOLD, keys, quiet=True)
+    longer = frnn.fit(THRESHOLD, keys | {"data.min_duration": 0.1, "out": tmp_path / "b"})
+    caplog.clear()
+    for run in joined, same, longer:
+        for machine, rows in run.predict(joined.path / "store.h5").groupby("machine"):
+            assert_as_trained(run, rows, machine)
+            assert_as_trained(run, run.predict(as_recorded(machine)), machine)
+    assert not caplog.text
+
+
+def test_a_stream_has_the_recipe_of_its_machine(joined):
+    assert "multiplied inside by 1000" in repr(joined.stream(machine="jet"))
+    assert "multiplied inside by -1" in repr(joined.stream(machine="cmod", delay=True))
+    with pytest.raises(frnn.InputError, match="name one as the machine"):
+        joined.stream()
+
+
+def test_a_new_machine_gets_no_other_machine_s_scale_by_any_route(joined, tmp_path, caplog):
+    table = synthetic.table(2).assign(machine="new")
+    store = frnn.make_store(table, tmp_path / "new.h5")
+    pd.testing.assert_frame_equal(joined.predict(store), joined.predict(table))
+    assert "multiplied" not in repr(joined.stream(machine="new"))
+    assert caplog.text.count("signals.mode.scale=1000.0 may be another machine's") == 3
+    assert "out of range" not in caplog.text
+
+
+def test_shots_that_name_no_machine_are_not_taken_for_the_first_in_silence(joined, caplog):
+    assert_as_trained(joined, joined.predict(as_recorded("JET").drop(columns="machine")), "JET")
+    assert "name no machine, and are read like those of JET" in caplog.text
+
+
+def test_one_table_of_machines_whose_clocks_differ_is_refused(joined):
+    with pytest.raises(frnn.InputError, match="in different units; set time_unit"):
+        joined.predict(
+            as_recorded("JET").assign(machine=lambda t: np.where(t.shot % 2, "JET", "C-Mod"))
+        )
+
+
+def test_a_machine_that_was_read_in_two_ways_keeps_both(tmp_path, caplog):
+    early, late = (TABLE[TABLE.shot % 4 // 2 == k].assign(machine="m") for k in (0, 1))
+    early.to_csv(tmp_path / "early.csv", index=False)
+    late.assign(mode=late["mode"] / 1000).to_csv(tmp_path / "late.csv", index=False)
+    (tmp_path / "late.yaml").write_text("{source: late.csv, adjust: {mode: {scale: 1000}}}")
+    data = {"source": tmp_path / "early.csv", "others": tmp_path / "late.yaml"}
+    run = frnn.fit(THRESHOLD | {"data": data, "out": tmp_path / "run"}, quiet=True)
+    caplog.clear()
+    both = pd.concat([run.predict(tmp_path / name) for name in ("early.csv", "late.csv")])
+    for predicted in both, run.predict(run.path / "store.h5"):
+        assert_as_trained(run, predicted.sort_values(["shot", "time"]), "m")
+    assert not caplog.text
+    run.predict(late)
+    assert "from several sources in different ways" in caplog.text
+
+
+def test_a_store_that_cannot_give_what_its_table_gives_says_so(run, tmp_path, caplog):
+    table = synthetic.table(2)
+    late = {"signals.mode.latency": 0.004}
+    on_steps = frnn.make_store(table, tmp_path / "on.h5")
+    pd.testing.assert_frame_equal(run.predict(on_steps, late), run.predict(table, late))
+    assert not caplog.text
+
+    between = frnn.make_store(table.assign(time=table.time + 0.003), tmp_path / "between.h5")
+    run.predict(between)
+    assert not caplog.text
+    run.predict(between, late)
+    assert "applying signals.mode.latency to it may give other values" in caplog.text
+
+    run.predict(frnn.make_store(table, tmp_path / "cut.h5", late | {"window.threshold": 1}))
+    assert "made with signals.mode.latency=0.004, its own window" in caplog.text

@@ -3,28 +3,22 @@
 Plots and the report are imported from their own modules, since matplotlib is slow to load.
 """
 
-from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
-from frnn.evaluate.curves import Roc, auc_by_warning, frnn_auc, roc
+from frnn.evaluate.alarms import AlarmSettings, outcomes
+from frnn.evaluate.curves import roc
 from frnn.evaluate.intervals import estimate, paired_difference
-from frnn.evaluate.metrics import calibration, headline, shot_metrics
+from frnn.evaluate.metrics import headline, shot_metrics
 from frnn.evaluate.rules import UNARMED, alarmed, apply_rule, check_rule, describe_rule
 from frnn.evaluate.thresholds import clean_shots_needed, tune_threshold
 
 __all__ = [
     "UNARMED",
     "AlarmSettings",
-    "Outcome",
-    "Roc",
-    "ShotOutcome",
     "alarmed",
     "apply_rule",
-    "auc_by_warning",
-    "calibration",
     "check_rule",
     "clean_shots_needed",
     "describe_rule",
     "estimate",
-    "frnn_auc",
     "headline",
     "outcomes",
     "paired_difference",

@@ -25,7 +25,6 @@ from frnn.primitives.shot import Label, ScoredShot, ShotId
 AREAS = ("auc", "strict_auc")
 CURVE_METRICS = (*AREAS, "tpr_at_5pct_fpr")
 """The metrics that depend on the whole ROC curve, and not on the tuned threshold."""
-FIGURES = CURVE_METRICS
 REPLICATES = 2000
 _REPLICATES_AT_ONCE = 100
 

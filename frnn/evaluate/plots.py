@@ -56,9 +56,7 @@ def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSe
     figure, axes = style.panel("Warning time (ms)", "Disruptions", height=4.4)
     label = "alarm at least this far ahead"
     axes.step(times, share, where="pre", color=style.BLUE, linewidth=2.2, label=label)
-    label = (
-        f"warning window, {milliseconds(alarm.min_warning)} to {milliseconds(alarm.max_warning)}"
-    )
+    label = f"warning window, {opens:g} ms to {closes:g} ms"
     axes.axvspan(max(opens, shortest), closes, color=style.PALE_GREEN, zorder=0, label=label)
     axes.set(xscale="log", xlim=(shortest, longest), ylim=(-0.015, 1.015))
     axes.xaxis.set_major_formatter("{x:g}")
@@ -114,33 +112,25 @@ def warning_area_figure(predictors: Predictors) -> Figure:
 
 
 def loss_figure(history: History, best_epoch: int | None) -> Figure:
-    """Training and validation loss by epoch."""
-    curves = [
-        ("train_loss", "training", style.MUTED),
-        ("validation_loss", "validation", style.BLUE),
-    ]
+    curves = {"train_loss": "training", "validation_loss": "validation"}
     return _learning_figure(history, best_epoch, "Loss", curves)
 
 
 def area_figure(history: History, best_epoch: int | None) -> Figure:
-    """Both areas on the validation shots by epoch."""
-    curves = [
-        ("validation_auc", "auc", style.BLUE),
-        ("validation_strict_auc", "strict_auc", style.ORANGE),
-    ]
+    curves = {"validation_auc": "auc", "validation_strict_auc": "strict_auc"}
     return _learning_figure(history, best_epoch, "Area on validation shots", curves)
 
 
 def _learning_figure(
-    history: History, best_epoch: int | None, ylabel: str, curves: Sequence[tuple[str, str, str]]
+    history: History, best_epoch: int | None, ylabel: str, curves: Mapping[str, str]
 ) -> Figure:
+    """Plot columns of the history by epoch. `curves` gives each column its label."""
     figure, axes = style.panel("Epoch", ylabel, height=3.0)
     epochs = [row["epoch"] for row in history]
     marker = "." if len(epochs) <= 40 else ""
-    for column, label, colour in curves:
-        axes.plot(
-            epochs, [row[column] for row in history], marker=marker, color=colour, label=label
-        )
+    for (column, label), colour in zip(curves.items(), _COLOURS, strict=False):
+        values = [row[column] for row in history]
+        axes.plot(epochs, values, marker=marker, color=colour, label=label)
     if best_epoch is not None:
         label = f"kept: epoch {best_epoch}"
         axes.axvline(best_epoch, color=style.INK, linewidth=0.9, linestyle="--", label=label)

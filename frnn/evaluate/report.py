@@ -8,14 +8,14 @@ from typing import Any
 
 import jinja2
 import matplotlib.style
-from matplotlib.figure import Figure
 
-from frnn.evaluate import plots, shot_plot
+from frnn.evaluate import plots
 from frnn.evaluate.alarms import AlarmSettings, Outcome, ShotOutcome, outcomes
 from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, roc
 from frnn.evaluate.intervals import paired_difference
 from frnn.evaluate.metrics import calibration, headline, shot_metrics
 from frnn.evaluate.rules import describe_rule
+from frnn.evaluate.shot_plot import all_fit, shot_figure
 from frnn.evaluate.style import inline_svg
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
@@ -91,7 +91,7 @@ def _contents(report: Report) -> dict[str, Any]:
     by_split = {name: _split_metrics(report, name) for name in report.splits}
     split = list(report.splits)[-1]
     shots, threshold, alarm = report.splits[split], report.threshold, report.alarm
-    results = outcomes(shots, threshold, alarm)
+    results, horizon = outcomes(shots, threshold, alarm), report.horizon
     others = {name: _compare(report, shots, name) for name in report.others}
     predictors = {"this run": shots, **report.others}
     return {
@@ -111,7 +111,8 @@ def _contents(report: Report) -> dict[str, Any]:
         "others": others,
         "comparison_figure": plots.comparison_figure(predictors, alarm) if others else None,
         "warning_area_figure": plots.warning_area_figure(predictors),
-        "calibration": _calibration(shots, report.horizon),
+        "calibration": calibration(shots, horizon) if horizon else None,
+        "reliability_figure": plots.reliability_figure(shots, horizon) if horizon else None,
         "roc_figure": plots.roc_figure(shots, threshold, alarm),
         "warning_figure": plots.warning_figure(shots, threshold, alarm),
         "learning_figures": {
@@ -120,10 +121,10 @@ def _contents(report: Report) -> dict[str, Any]:
             if report.history
         },
         "examples": [
-            (result, _example_figure(report, scored))
-            for scored, result in typical_shots(shots, threshold, alarm)
+            (result, shot_figure(report.read_shot(shot.id), shot, report.signals, threshold, alarm))
+            for shot, result in typical_shots(shots, threshold, alarm)
         ],
-        "all_signals_shown": shot_plot.all_fit(report.signals),
+        "all_signals_shown": all_fit(report.signals),
     }
 
 
@@ -141,17 +142,6 @@ def _compare(report: Report, shots: Sequence[ScoredShot], name: str) -> dict[str
     except InputError as error:
         raise InputError(f"this run against {name}: {error}") from error
     return {"curve": roc(other, report.alarm), "difference": difference}
-
-
-def _calibration(shots: Sequence[ScoredShot], horizon: float | None) -> dict[str, Any] | None:
-    if horizon is None:
-        return None
-    return calibration(shots, horizon) | {"figure": plots.reliability_figure(shots, horizon)}
-
-
-def _example_figure(report: Report, scored: ScoredShot) -> Figure:
-    shot = report.read_shot(scored.id)
-    return shot_plot.shot_figure(shot, scored, report.signals, report.threshold, report.alarm)
 
 
 def _count_outcomes(

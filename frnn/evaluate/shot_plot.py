@@ -1,7 +1,7 @@
 """The figure of one shot: its score and alarm above its signals."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,6 +27,8 @@ _HELD_COLOUR, _HELD_ALPHA = "#8a93a0", 0.35
 # Heights in inches. They are fixed, since a layout engine takes seconds over this many plots.
 _LEGEND, _SCORE, _GAP, _TIME_AXIS = 0.65, 1.1, 0.21, 0.5
 _SHORT_ROW, _TALL_ROW = 0.53, 0.85
+# Titles are written verbatim, since a name with dollar signs is not a formula.
+_TITLE_STYLE: dict[str, Any] = {"y": 1, "pad": 3, "parse_math": False, "usetex": False}
 
 
 class _Trace(NamedTuple):
@@ -153,9 +155,7 @@ def _draw_scalar(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
     axes.set_yticks(_two_ticks(*axes.get_ylim()))
     outliers = (values < low) | (values > high)
     if outliers.any():
-        axes.plot(
-            time[outliers], drawn[outliers], "x", color=style.ORANGE, markersize=4, clip_on=False
-        )
+        axes.plot(time[outliers], drawn[outliers], "x", color=style.ORANGE, ms=4, clip_on=False)
         _note(axes, f"off scale, to {_number(max(values[outliers], key=abs))}")
 
 
@@ -205,27 +205,12 @@ def _add_legend(figure: Figure, score_axes: Axes, any_held: bool) -> None:
 
 
 def _caption(axes: Axes, text: str) -> None:
-    _write_above(axes, text, "left", style.INK, style.SMALL_TEXT_SIZE)
+    axes.set_title(text, loc="left", color=style.INK, size=style.SMALL_TEXT_SIZE, **_TITLE_STYLE)
 
 
 def _note(axes: Axes, text: str) -> None:
-    _write_above(axes, text, "right", style.MUTED, style.SMALL_TEXT_SIZE - 1)
-
-
-def _write_above(axes: Axes, text: str, side: str, colour: str, size: float) -> None:
-    """The text is written verbatim, since a name with dollar signs is not a formula."""
-    axes.annotate(
-        text,
-        xy=(0 if side == "left" else 1, 1),
-        xycoords="axes fraction",
-        xytext=(0, 3),
-        textcoords="offset points",
-        horizontalalignment=side,
-        color=colour,
-        size=size,
-        parse_math=False,
-        usetex=False,
-    )
+    size = style.SMALL_TEXT_SIZE - 1
+    axes.set_title(text, loc="right", color=style.MUTED, size=size, **_TITLE_STYLE)
 
 
 def extreme_steps(values: np.ndarray, bins: int) -> np.ndarray:

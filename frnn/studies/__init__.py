@@ -1,1 +1,1 @@
-"""Questions that take several runs, or many passes of one: folds, comparisons and explanations."""
+"""Studies of runs: cross-validation, sweeps, comparisons, explanations and views."""

@@ -3,7 +3,8 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.evaluate import AlarmSettings, auc_by_warning, frnn_auc, roc
+from frnn.evaluate import AlarmSettings
+from frnn.evaluate.curves import auc_by_warning, frnn_auc, roc
 
 ALARM = AlarmSettings()
 spikes = st.lists(

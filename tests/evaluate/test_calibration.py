@@ -5,7 +5,8 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss
 
-from frnn.evaluate import UNARMED, calibration
+from frnn.evaluate import UNARMED
+from frnn.evaluate.metrics import calibration
 from frnn.primitives.errors import InputError
 
 

@@ -68,7 +68,7 @@ def test_of_many_signals_those_that_moved_before_the_alarm_are_shown(spiking):
     shot = Shot(scored.id, scored.label, scored.time, values, np.zeros(values.shape, bool))
     figure = shot_figure(shot, scored, signals, 0.5, ALARM)
     assert len(figure.axes) == 1 + MAX_ROWS
-    assert figure.axes[-1].texts[0].get_text() == "probe 85"
+    assert figure.axes[-1].get_title(loc="left") == "probe 85"
 
 
 def test_unarmed_steps_leave_the_scale_of_the_score_alone(spiking):

@@ -24,6 +24,7 @@ FIXED_TIME_SPREAD = 0.25
 
 _FEWEST_SHOTS = 8
 _POINTS = 5_000
+_FIXED_TIME = "A real precursor does not come at a fixed time"
 _ADVICE = "Drop it from data.signals, or compute it from past measurements only"
 
 
@@ -94,7 +95,7 @@ def _threshold(values: np.ndarray, steps: Steps) -> tuple[str | None, str | None
                 f"{milliseconds(low)} to {milliseconds(high)} ahead (quartiles)"
             )
             if middle >= QUENCH and high - low <= max(FIXED_TIME_SPREAD * middle, 1.01 * steps.dt):
-                return f"{description}, but no precursor comes at a fixed time", None
+                return f"{description}. {_FIXED_TIME}", None
             suspicion = suspicion or f"{description}, which is remarkably good for one signal"
     return None, suspicion
 
@@ -108,9 +109,7 @@ def _jump(values: np.ndarray, steps: Steps) -> str | None:
         change[steps.index < 2 * window - 1] = np.nan
         for sign, verb in (1, "rise"), (-1, "fall"):
             if description := _at_fixed_time(sign * change, window, steps):
-                return (
-                    f"has its sharpest {verb} {description}, but no precursor comes at a fixed time"
-                )
+                return f"has its sharpest {verb} {description}. {_FIXED_TIME}"
     return None
 
 

@@ -13,7 +13,7 @@ from frnn.preprocess.audit.sample import Steps
 from frnn.primitives.formatting import listed, milliseconds
 
 LEAK_MARGIN = 0.25
-"""The share of disruptions that a rule must warn of, less its share of false alarms."""
+"""The share of disruptions that a rule must warn of, minus its share of false alarms."""
 WARNING_MARGIN = 0.1
 
 _ADVICE = {
@@ -47,16 +47,13 @@ def _check(
 ) -> Iterator[Finding]:
     contrasts = list(_all_contrasts(flags, steps))
     trials = len(contrasts)
-    significant = [
-        each for each in contrasts if each.separation.is_significant(WARNING_MARGIN, trials)
-    ]
-    leaks = [
-        each
-        for each in significant
-        if each.timely and each.separation.is_significant(LEAK_MARGIN, trials)
-    ]
+
+    def significant(margin: float) -> list[_Contrast]:
+        return [each for each in contrasts if each.separation.is_significant(margin, trials)]
+
+    leaks = [each for each in significant(LEAK_MARGIN) if each.timely]
     leaking = {each.subject for each in leaks} | ({_ALL_SIGNALS} if leaks else set())
-    others = [each for each in significant if each.subject not in leaking]
+    others = [each for each in significant(WARNING_MARGIN) if each.subject not in leaking]
     ahead = f"{milliseconds(steps.min_warning)} ahead"
     if leaks:
         verdict = f"That alone tells the class at least {ahead}"
@@ -98,8 +95,8 @@ def _shares(
     def span(window: int) -> str:
         return milliseconds(window * steps.dt)
 
-    initial_mean = steps.initial_mean(flagged, steps.long)
-    yield either_way(initial_mean, f"the first {span(steps.long)}", timely=True)
+    initial = steps.initial_mean(flagged, steps.long)
+    yield either_way(initial, f"the first {span(steps.long)}", timely=True)
     for window in sorted({1, steps.short, steps.long}):
         often, seldom = steps.trailing_mean(faults, window), -steps.trailing_mean(flagged, window)
         for score, side in (often, "over"), (seldom, "under"):

@@ -1,4 +1,4 @@
-"""A step as one ONNX file, which has been run before it is handed over."""
+"""A step as one ONNX file, which is tested in ONNX Runtime before it is written."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 _IR_VERSION = 8
-"""The oldest that has our operators, so that old runtimes load the file."""
+"""The oldest version that has our operators, so that old runtimes load the file."""
 
 
 def require_onnx() -> None:
@@ -40,10 +40,10 @@ def onnx_files(step: Step, episodes: Sequence[Episode], name: str) -> dict[str, 
         producer_name="frnn",
         doc_string="\n\n".join(step.about),
     )
-    facts = {"version": VERSION, **step.constants}
+    constants = {"version": VERSION, **step.constants}
     labels = {port.name: port.labels for port in (*step.inputs, *step.outputs) if port.labels}
     onnx.helper.set_model_props(
-        model, {key: json.dumps(value) for key, value in (facts | labels).items()}
+        model, {key: json.dumps(value) for key, value in (constants | labels).items()}
     )
     onnx.checker.check_model(model, full_check=True)
     content = model.SerializeToString()
@@ -58,7 +58,7 @@ def onnx_files(step: Step, episodes: Sequence[Episode], name: str) -> dict[str, 
 
 
 def session_for(model: bytes) -> Any:
-    """On one thread of the CPU."""
+    """An ONNX Runtime session that uses one thread of the CPU."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -67,7 +67,7 @@ def session_for(model: bytes) -> Any:
 
 
 def play(session: Any, inputs: Mapping[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-    """The outputs of each step, from a reset. Inputs have a row a step."""
+    """Give the outputs of each time step after a reset. Each input has one row for each step."""
     names = [output.name for output in session.get_outputs()]
     state = np.zeros(session.get_inputs()[-1].shape)
     for row in zip(*inputs.values(), strict=True):
@@ -83,7 +83,7 @@ def _largest_difference(session: Any, step: Step, episodes: Sequence[Episode]) -
         steps = list(play(session, typed))
         for name, wanted in expected.items():
             found = np.array([outputs[name] for outputs in steps], np.float64)
-            judged = ~np.isnan(wanted) & (found != wanted)
-            found, wanted = found[judged], wanted[judged].astype(np.float64)
+            compared = ~np.isnan(wanted) & (found != wanted)
+            found, wanted = found[compared], wanted[compared].astype(np.float64)
             differences.append(np.abs(found - wanted) / np.maximum(1, np.abs(wanted)))
     return float(np.concatenate(differences).max())

@@ -21,6 +21,8 @@ _MOST_SLICES = 8
 
 
 class Graph:
+    """Making one translates the program. The result is `proto`."""
+
     def __init__(self, program: Program, step: Step, name: str) -> None:
         self._operations: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
@@ -57,7 +59,7 @@ class Graph:
         if node.op == "product":
             batch, rows, inner, columns = node.detail
             # The runtime packs a constant matrix beforehand only if it has two axes.
-            stack = [batch] * (batch > 1)
+            stack = [batch] if batch > 1 else []
             left = self._matrix(node.operands[0], [*stack, rows, inner])
             right = self._matrix(node.operands[1], [*stack, inner, columns])
             return self._shaped(self._add("MatMul", left, right), [node.size])
@@ -125,7 +127,7 @@ class Graph:
         return self._shaped(self._name(node), shape)
 
     def _joined(self, parts: list[str]) -> str:
-        return self._add("Concat", *parts, axis=0) if parts[1:] else parts[0]
+        return self._add("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
     def _slice(self, x: str, start: int, length: int) -> str:
         return self._add("Slice", x, self._constant([start]), self._constant([start + length]))

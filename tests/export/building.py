@@ -48,8 +48,8 @@ def streamed(stream, inputs):
 
 
 def in_onnx(session, inputs):
-    rows = ({key: step[key].item() for key in ("score", "alarm")} for step in play(session, inputs))
-    return pd.DataFrame(rows)
+    keys = "score", "alarm", "begun"
+    return pd.DataFrame({key: step[key].item() for key in keys} for step in play(session, inputs))
 
 
 def in_c(library, inputs):
@@ -59,9 +59,11 @@ def in_c(library, inputs):
     library.frnn_step.argtypes = [ctypes.c_void_p, ctypes.c_double, *[ctypes.c_void_p] * 3]
     library.frnn_reset(state.ctypes.data)
     rows = []
-    for time, sample in zip(inputs["time"], np.ascontiguousarray(inputs["sample"]), strict=True):
-        library.frnn_step(state.ctypes.data, time, sample.ctypes.data, None, out.ctypes.data)
-        rows.append({"score": float(out[0]), "alarm": bool(out.view(np.uint8)[4])})
+    for time, sample, age in zip(*map(np.ascontiguousarray, inputs.values()), strict=True):
+        ages = age.ctypes.data if age.any() else None
+        library.frnn_step(state.ctypes.data, time, sample.ctypes.data, ages, out.ctypes.data)
+        alarm, begun = out.view(bool)[4:6]
+        rows.append({"score": float(out[0]), "alarm": alarm, "begun": begun})
     return pd.DataFrame(rows)
 
 

@@ -162,7 +162,7 @@ def interrupted(folder, files, failing, monkeypatch):
     with monkeypatch.context() as patch:
         for name in ("touch", "write_bytes", "write_text", "replace"):
             patch.setattr(Path, name, guarded(getattr(Path, name)))
-        patch.setattr(os, "fsync", guarded(lambda file: None))
+        patch.setattr(os, "fsync", guarded(os.fsync))
         try:
             write_export(folder, files)
         except (OSError, InputError):
@@ -173,6 +173,7 @@ def interrupted(folder, files, failing, monkeypatch):
 @pytest.mark.parametrize("make_files", [c_files, onnx_files])
 @pytest.mark.parametrize("first", [True, False])
 def test_an_interrupted_export_is_whole_or_says_why_not(make_files, first, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda file: None)  # it only takes time here
     new = make_files(STEP, EPISODES, "one")
     old, later = ({name: text + end for name, text in new.items()} for end in (b"\n", b"\n\n"))
     old, states = {} if first else old, set()
@@ -202,6 +203,7 @@ def test_an_interrupted_export_is_whole_or_says_why_not(make_files, first, tmp_p
 
 
 def test_a_file_edited_after_an_interruption_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda file: None)
     folder = tmp_path / "out"
     write_export(folder, {"a.h": b"old", "a.c": b"old"})
     for failing in itertools.count():  # each attempt starts from what the last one left

@@ -73,7 +73,7 @@ class Own(frnn.Network):
         return jax.lax.scan(step, state, (self.embed(x), reset))
 
 
-def wiring_for(model, normaliser="robust", target="binary", rule=None, window=None, delay=False):
+def step_spec_for(model, normaliser="robust", target="binary", rule=None, window=None, delay=False):
     """Untrained, with statistics of a made-up shot."""
     random, time = np.random.default_rng(0), np.arange(300) * DT
     raw = raw_shot(
@@ -115,15 +115,19 @@ CASES = {
     "case", [pytest.param(c, marks=[pytest.mark.slow] * (c != "everything")) for c in CASES]
 )
 def test_stream_c_and_onnx_equal_whole_shots(case, tmp_path):
-    wiring = wiring_for(*CASES[case])
-    step, episodes, stream = predictor_step(wiring), reference_episodes(wiring), Stream(wiring)
+    step_spec = step_spec_for(*CASES[case])
+    step, episodes, stream = (
+        predictor_step(step_spec),
+        reference_episodes(step_spec),
+        Stream(step_spec),
+    )
     for inputs, expected in episodes:
         found = streamed(stream, inputs)
         for name in ("score", "alarm", "begun"):
-            judged = ~np.isnan(expected[name])
-            assert judged[:150].all() or name == "alarm"
+            compared = ~np.isnan(expected[name])
+            assert compared[:150].all() or name == "alarm"
             np.testing.assert_allclose(
-                found[name][judged].astype(float), expected[name][judged], atol=2e-5, rtol=2e-5
+                found[name][compared].astype(float), expected[name][compared], atol=2e-5, rtol=2e-5
             )
         assert len(np.unique(found.score)) > 30
     write_export(tmp_path, c_files(step, episodes, "frnn") | onnx_files(step, episodes, "frnn"))
@@ -136,7 +140,7 @@ def test_stream_c_and_onnx_equal_whole_shots(case, tmp_path):
 
 @pytest.mark.slow
 def test_a_step_of_a_tcn_writes_one_row_of_its_history():
-    wiring = wiring_for({"type": "tcn", "layers": 5, "ensemble": 2})
-    memories = trace(predictor_step(wiring)).memories
+    step_spec = step_spec_for({"type": "tcn", "layers": 5, "ensemble": 2})
+    memories = trace(predictor_step(step_spec)).memories
     long = [memory for memory in memories if "histories" in memory.node.detail][1:]
     assert [(memory.slides, memory.update.size) for memory in long] == [(True, 2 * 12)] * 4

@@ -1,5 +1,6 @@
-"""The statements of the step function. No loop's length depends on data."""
+"""Translating a program into the body of a C function. No loop's length depends on data."""
 
+import math
 import re
 import textwrap
 from collections import Counter, defaultdict
@@ -22,7 +23,7 @@ _IN_A_LINE = 6
 
 
 def literal(value: np.generic) -> str:
-    """The shortest that reads back as the same number."""
+    """The shortest C literal that reads back as the same number."""
     if value.dtype.kind != "f":
         number = int(value)  # type: ignore[call-overload]
         lowest = value.dtype.kind == "i" and number == np.iinfo(value.dtype.name).min
@@ -30,7 +31,7 @@ def literal(value: np.generic) -> str:
     text = str(value)
     if text[-1] in "nf":
         return text.replace("nan", "NAN").replace("inf", "INFINITY")
-    return text + "f" * (value.dtype == np.float32)
+    return f"{text}f" if value.dtype == np.float32 else text
 
 
 def initialiser(values: np.ndarray) -> str:
@@ -46,7 +47,7 @@ def comment(text: str) -> str:
 
 
 def paragraph(text: str) -> str:
-    """Lines of a block comment."""
+    """Wrap the text into lines of a block comment."""
     margin = " * "
     return textwrap.fill(
         comment(text), 96, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
@@ -54,7 +55,7 @@ def paragraph(text: str) -> str:
 
 
 def string(text: str) -> str:
-    """In UTF-8, with all but plain characters in octal."""
+    """A C string literal in UTF-8, with all but plain characters in octal."""
     plain = re.compile(rb"[\w ,.:()\[\]^/+-]")
     codes = text.encode(errors="replace")
     return '"' + "".join(chr(c) if plain.match(bytes([c])) else f"\\{c:03o}" for c in codes) + '"'
@@ -66,11 +67,11 @@ _OWN = ("exp", "tanh", "logistic")
 """In float32 these are functions of ours, which compilers can vectorise."""
 _STRUCTURAL = ("input", "state", "constant", "take", "lookup", "product", "reduce")
 _LONGEST_EXPRESSION = 60
-_LANES, _WIDEST_PANEL = 8, 80
+_VECTOR_WIDTH, _WIDEST_PANEL = 8, 80
 
 
 class Body:
-    """Translates on being made. Vectors live in the state's scratch, and scalars are locals."""
+    """Making one translates the program. Vectors go in the state's scratch; scalars are locals."""
 
     def __init__(self, program: Program, prefix: str, step: Step) -> None:
         self.lines: list[str] = []
@@ -117,9 +118,9 @@ class Body:
             self._reduce(node)
         elif node.op == "lookup":
             table, places = node.operands
-            self._assign(node, self._at(table, self._at(places, "i" * (node.size > 1))))
+            self._assign(node, self._at(table, self._at(places, _index("i", node.size))))
         elif node.op != "constant":
-            operands = [self._at(operand, "i" * (operand.size > 1)) for operand in node.operands]
+            operands = [self._at(operand, _index("i", operand.size)) for operand in node.operands]
             text = self._call(node.op, node.dtype, *operands)
             if node in self._fusable and len(text) < _LONGEST_EXPRESSION:
                 self._expressions[node] = text
@@ -140,7 +141,7 @@ class Body:
         if op in ("min", "max", "logistic") or (op in _OWN and dtype == np.float32):
             self.functions.add(name := f"{op}_{dtype.name}")
         else:
-            name = {"abs": "fabs", "rem": "fmod"}.get(op, op) + "f" * (dtype == np.float32)
+            name = {"abs": "fabs", "rem": "fmod"}.get(op, op) + ("f" if dtype == np.float32 else "")
         return f"{name}({', '.join(map(_bare, x))})"
 
     def _take(self, node: Node) -> None:
@@ -154,7 +155,7 @@ class Body:
         for run in runs:
             alike[run.source, run.length].append(run)
         for (source, length), group in alike.items():
-            within = "i" * (length > 1)
+            within = _index("i", length)
             to = _sum(self._series([run.to for run in group]), within)
             if source.size == 1:
                 value = self._at(source, "")
@@ -163,7 +164,7 @@ class Body:
             self._emit(f"{target}[{to}] = {value};", j=len(group), i=length)
 
     def _series(self, numbers: list[int]) -> str:
-        """An expression in j."""
+        """A C expression for the j-th of these numbers."""
         steps = set(np.diff(numbers).tolist())
         if len(steps) > 1:
             return f"{self._table('places', np.array(numbers, np.int32))}[j]"
@@ -171,22 +172,18 @@ class Body:
 
     def _product(self, node: Node) -> None:
         (left, right), (batch, rows, inner, columns) = node.operands, node.detail
-        row = _sum(_times(rows, "b", batch), "j" * (rows > 1)) if batch * rows > 1 else ""
+        row = _sum(_times(rows, "b", batch), _index("j", rows)) if batch * rows > 1 else ""
         row = f"({row})" if "+" in row else row
         source, to = _times(inner, row, batch * rows), _times(columns, row, batch * rows)
         if right.op == "constant" and node.dtype == np.float32 and left.size > 1:
             matrices = _in_panels(right.detail.reshape(batch, inner, columns))
             self.panels.add(width := matrices.shape[-1])
             array, offset = self._array(left)
-            arguments = (
-                _sum(self._declare(node), to),
-                _sum(array, offset, source),
-                _sum(self._table("weights", matrices), _times(matrices[0].size, "b", batch)),
-                f"{inner}, {columns}",
-            )
-            self._emit(f"product_{width}({', '.join(arguments)});", b=batch, j=rows)
+            y, x = _sum(self._declare(node), to), _sum(array, offset, source)
+            w = _sum(self._table("weights", matrices), _times(matrices[0].size, "b", batch))
+            self._emit(f"product_{width}({y}, {x}, {w}, {inner}, {columns});", b=batch, j=rows)
             return
-        across, along = "i" * (columns > 1), "k" * (inner > 1)
+        across, along = _index("i", columns), _index("k", inner)
         place = _sum(_times(inner * columns, "b", batch), _times(columns, "k", inner), across)
         term = f"{self._at(left, _sum(source, along))} * {self._at(right, place)}"
         target = self._declare(node)
@@ -195,8 +192,8 @@ class Body:
 
     def _reduce(self, node: Node) -> None:
         (op, outer, count, inner), (values,) = node.detail, node.operands
-        first = _sum(_times(count * inner, "j", outer), "i" * (inner > 1))
-        result = f"{self._declare(node)}[{_sum(_times(inner, 'j', outer), 'i' * (inner > 1))}]"
+        first = _sum(_times(count * inner, "j", outer), _index("i", inner))
+        result = f"{self._declare(node)}[{_sum(_times(inner, 'j', outer), _index('i', inner))}]"
         later = self._at(values, _sum(first, inner, _times(inner, "k", count - 1)))
         self._emit(f"{result} = {self._at(values, first)};", j=outer, i=inner)
         gathered = _bare(self._call(op, node.dtype, result, later))
@@ -206,8 +203,8 @@ class Body:
         """The state changes last, and only from values that no such change can touch."""
         self._scope = "results"
         for port in step.outputs:
-            index = "i" * (port.size > 1)
-            target = f"out->{port.name}" + f"[{index or 0}]" * len(port.shape)
+            index = _index("i", port.size)
+            target = f"out->{port.name}[{index or 0}]" if port.shape else f"out->{port.name}"
             self._emit(f"{target} = {self._at(program.outputs[port.name], index)};", i=port.size)
         updates = []
         for memory in program.memories:
@@ -222,7 +219,7 @@ class Body:
 
     def _remember(self, memory: Memory, update: Node) -> None:
         array, size, width = f"s->{memory.node.detail}", memory.node.size, memory.width
-        within = "i" * (width > 1)
+        within = _index("i", width)
         value = self._at(update, _sum(_times(width, "j", len(memory.rows)), within))
         if memory.fades and update.dtype == np.float32:
             self.functions.add("flushed")
@@ -279,10 +276,10 @@ def _nested(statement: str, loops: dict[str, int]) -> Iterator[str]:
 
 
 def _in_panels(matrices: np.ndarray) -> np.ndarray:
-    """(batch, panels, inner, width): a panel's sums fit in registers, and it is read in order."""
+    """Split into (batch, panels, inner, width), so that one panel's sums fit in registers."""
     batch, inner, columns = matrices.shape
-    panels = -(-columns // _WIDEST_PANEL)
-    width = -(-columns // (panels * _LANES)) * _LANES
+    panels = math.ceil(columns / _WIDEST_PANEL)
+    width = math.ceil(columns / (panels * _VECTOR_WIDTH)) * _VECTOR_WIDTH
     normal = np.where(np.abs(matrices) < 1e-30, 0, matrices)  # weight decay leaves subnormals
     padded = np.pad(normal, ((0, 0), (0, 0), (0, panels * width - columns)))
     return padded.reshape(batch, inner, panels, width).swapaxes(1, 2)
@@ -292,12 +289,19 @@ def _sum(*terms: str | int) -> str:
     return " + ".join(str(term) for term in terms if term not in ("", 0, "0")) or "0"
 
 
+def _index(variable: str, count: int) -> str:
+    """A loop's variable, or nothing for a loop of one round, which is not written."""
+    return variable if count > 1 else ""
+
+
 def _times(factor: int, variable: str, count: int) -> str:
-    """Nothing for a loop of one round, which is not written."""
-    return "" if count == 1 or not factor else variable if factor == 1 else f"{factor} * {variable}"
+    """A multiple of a loop's variable, or nothing if that is always zero."""
+    if count == 1 or not factor:
+        return ""
+    return variable if factor == 1 else f"{factor} * {variable}"
 
 
 def _bare(text: str) -> str:
-    """Without brackets that enclose it all."""
+    """Remove the brackets that enclose a whole expression."""
     depths = np.cumsum([(char == "(") - (char == ")") for char in text])
     return text[1:-1] if text[0] == "(" and depths[:-1].all() else text

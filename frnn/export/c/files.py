@@ -1,4 +1,4 @@
-"""Filling in the templates."""
+"""The files of a C export, which are filled in from templates."""
 
 import itertools
 import re
@@ -25,18 +25,18 @@ def check_name(name: str) -> None:
 
 
 def c_files(step: Step, episodes: Sequence[Episode], name: str) -> dict[str, bytes]:
-    """The content of each file. Every public identifier begins with `name`."""
+    """The content of each file, the header first. Every public identifier begins with `name`."""
     check_name(name)
     program = trace(step)
     body = Body(program, name, step)
-    beginnings = {}
+    initial_values = {}
     for memory in program.memories:
         first, label = memory.initial[0], memory.node.detail
         if np.array_equal(memory.initial, np.full_like(memory.initial, first), equal_nan=True):
-            beginnings[label] = literal(first)
+            initial_values[label] = literal(first)
         else:
             body.tables[f"{name}_first_{label}"] = memory.initial
-            beginnings[label] = f"{name}_first_{label}[i % {memory.node.size}]"
+            initial_values[label] = f"{name}_first_{label}[i % {memory.node.size}]"
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("frnn.export.c"),
         undefined=jinja2.StrictUndefined,
@@ -54,13 +54,13 @@ def c_files(step: Step, episodes: Sequence[Episode], name: str) -> dict[str, byt
         "public_type": _public_type,
         "spans": _spans,
     }
-    facts = {
+    context = {
         "name": name,
         "NAME": name.upper(),
         "step": step,
         "body": body,
         "memories": program.memories,
-        "beginnings": beginnings,
+        "initial_values": initial_values,
         "used": {node.detail for node in program.nodes if node.op == "input"},
         "tolerance": TOLERANCE,
         "version": _REFERENCE_VERSION,
@@ -72,7 +72,7 @@ def c_files(step: Step, episodes: Sequence[Episode], name: str) -> dict[str, byt
         f"{name}_check.c": "check.c",
         "Makefile": "Makefile",
     }
-    files = {to: templates.get_template(f"{of}.j2").render(facts) for to, of in sources.items()}
+    files = {to: templates.get_template(f"{of}.j2").render(context) for to, of in sources.items()}
     files[f"{name}_reference.txt"] = _reference(step, episodes)
     return {file: content.encode("ascii") for file, content in files.items()}
 
@@ -82,7 +82,7 @@ def _public_type(port: Port) -> str:
 
 
 def _spans(labels: Sequence[str]) -> list[tuple[str, str]]:
-    """Neighbours with one label, as a profile's channels, share a line: (places, label)."""
+    """Give (places, label) pairs. Neighbours with one label, as in a profile, share a pair."""
     spans, first = [], 0
     for label, same in itertools.groupby(labels):
         last = first + len(list(same)) - 1
@@ -92,7 +92,7 @@ def _spans(labels: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _reference(step: Step, episodes: Sequence[Episode]) -> str:
-    """The version, rows and columns; then a row a step: 1 after a reset, inputs and outputs."""
+    """The reference vectors, in the format that the head of check.c.j2 describes."""
     rows = []
     for inputs, expected in episodes:
         parts = [inputs[port.name] for port in step.inputs]

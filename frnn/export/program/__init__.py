@@ -1,4 +1,4 @@
-"""A traced step as a flat program of six kinds of operation, which both back ends translate."""
+"""A traced step as a flat program of a few kinds of operation, for C and ONNX to translate."""
 
 from frnn.export.program.builder import Memory, Node, Program, Run, runs_of
 from frnn.export.program.trace import trace

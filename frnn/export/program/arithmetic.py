@@ -1,7 +1,7 @@
 """JAX's primitives that compute, in terms of a program's few operations."""
 
-import functools
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ def _dot(b: Builder, x: Addresses, y: Addresses, *, dimension_numbers: Any, **_:
 def _windows(
     x: Addresses, fill: Addresses, sizes: Any, strides: Any, padding: Any, spread: Any, gaps: Any
 ) -> Addresses:
-    """Over the last axes: each position's window, along as many further axes."""
+    """Slide a window over the last axes. Each position's window lies along further axes."""
     around = [(*ends, apart - 1) for ends, apart in zip(padding, spread, strict=True)]
     x = pad(x, fill, padding_config=[(0, 0, 0)] * (x.ndim - len(sizes)) + around)
     spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, gaps, strict=True)]
@@ -93,10 +93,8 @@ def _windows(
 def _convolve(b: Builder, x: Addresses, kernel: Addresses, **given: Any) -> Addresses:
     if given["batch_group_count"] != 1:
         raise Unsupported("a convolution over groups of the batch")
-    (x_axes, kernel_axes, result_axes), groups = (
-        given["dimension_numbers"],
-        given["feature_group_count"],
-    )
+    x_axes, kernel_axes, result_axes = given["dimension_numbers"]
+    groups = given["feature_group_count"]
     x, kernel = x.transpose(x_axes), kernel.transpose(kernel_axes)
     keys = ("window_strides", "padding", "lhs_dilation", "rhs_dilation")
     windows = _windows(x, b.like(x, 0), kernel.shape[2:], *(given[key] for key in keys))
@@ -129,7 +127,7 @@ def _first_best(op: str, b: Builder, x: Addresses, *, axes: Any, index_dtype: An
 
 
 def _cumulative(op: str, b: Builder, x: Addresses, *, axis: int, reverse: bool) -> Addresses:
-    """In rounds, each of which doubles how far back an element has gathered."""
+    """Accumulate in rounds, each of which doubles how far back an element reaches."""
     order = slice(None, None, -1 if reverse else 1)
     x, reach = np.moveaxis(x, axis, 0)[order], 1
     while reach < len(x):
@@ -141,19 +139,18 @@ def _iota(b: Builder, *, dtype: Any, shape: Any, dimension: int, **_: Any) -> Ad
     return b.constant(np.indices(shape)[dimension], dtype)
 
 
-_bound = functools.partial
-ARITHMETIC: dict[str, Rule] = {op: _bound(_same, op) for op in ELEMENTWISE} | {
-    "add_any": _bound(_same, "add"),
-    "argmax": _bound(_first_best, "max"),
-    "argmin": _bound(_first_best, "min"),
+ARITHMETIC: dict[str, Rule] = {op: partial(_same, op) for op in ELEMENTWISE} | {
+    "add_any": partial(_same, "add"),
+    "argmax": partial(_first_best, "max"),
+    "argmin": partial(_first_best, "min"),
     "clamp": lambda b, low, x, high: b.apply("min", b.apply("max", x, low), high),
     "conv_general_dilated": _convolve,
     "convert_element_type": lambda b, x, new_dtype, **_: b.apply("convert", x, dtype=new_dtype),
-    "cosh": _bound(_hyperbolic, "add"),
-    "cummax": _bound(_cumulative, "max"),
-    "cummin": _bound(_cumulative, "min"),
-    "cumprod": _bound(_cumulative, "mul"),
-    "cumsum": _bound(_cumulative, "add"),
+    "cosh": partial(_hyperbolic, "add"),
+    "cummax": partial(_cumulative, "max"),
+    "cummin": partial(_cumulative, "min"),
+    "cumprod": partial(_cumulative, "mul"),
+    "cumsum": partial(_cumulative, "add"),
     "dot_general": _dot,
     "erfc": lambda b, x, **_: b.apply("sub", b.like(x, 1), b.apply("erf", x)),
     "exp2": lambda b, x, **_: b.apply("pow", b.like(x, 2), x),
@@ -163,20 +160,20 @@ ARITHMETIC: dict[str, Rule] = {op: _bound(_same, op) for op in ELEMENTWISE} | {
     "iota": _iota,
     "is_finite": lambda b, x: b.apply("lt", b.apply("abs", x), b.like(x, np.inf)),
     "ne": _unequal,
-    "reduce_and": _bound(_reduce, "min"),
-    "reduce_max": _bound(_reduce, "max"),
-    "reduce_min": _bound(_reduce, "min"),
-    "reduce_or": _bound(_reduce, "max"),
-    "reduce_prod": _bound(_reduce, "mul"),
-    "reduce_sum": _bound(_reduce, "add"),
-    "reduce_window_max": _bound(_pool, "max", -np.inf),
-    "reduce_window_min": _bound(_pool, "min", np.inf),
-    "reduce_window_sum": _bound(_pool, "add", 0),
+    "reduce_and": partial(_reduce, "min"),
+    "reduce_max": partial(_reduce, "max"),
+    "reduce_min": partial(_reduce, "min"),
+    "reduce_or": partial(_reduce, "max"),
+    "reduce_prod": partial(_reduce, "mul"),
+    "reduce_sum": partial(_reduce, "add"),
+    "reduce_window_max": partial(_pool, "max", -np.inf),
+    "reduce_window_min": partial(_pool, "min", np.inf),
+    "reduce_window_sum": partial(_pool, "add", 0),
     "round": _round,
     "rsqrt": lambda b, x, **_: _inverse(b, b.apply("sqrt", x)),
     "select_n": select,
     "sign": _sign,
-    "sinh": _bound(_hyperbolic, "sub"),
+    "sinh": partial(_hyperbolic, "sub"),
     "square": lambda b, x, **_: b.apply("mul", x, x),
     "tan": lambda b, x, **_: b.apply("div", b.apply("sin", x), b.apply("cos", x)),
     "xor": _unequal,

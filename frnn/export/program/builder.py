@@ -18,7 +18,9 @@ from scipy import special
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """| op                     | operands       | detail |
+    """One operation, whose result is a flat array of `size` elements.
+
+    | op                     | operands       | detail |
     | input, state           |                | its name |
     | constant               |                | its values |
     | take                   | sources        | places in the sources laid end to end |
@@ -34,7 +36,7 @@ class Node:
     operands: tuple["Node", ...] = field(default=(), repr=False)
     detail: Any = None
     scope: str = ""
-    """The `jax.named_scope` that it came from."""
+    """The `jax.named_scope` that the node came from, which becomes a comment in C."""
 
 
 class Memory(NamedTuple):
@@ -55,7 +57,7 @@ class Memory(NamedTuple):
 
 class Program(NamedTuple):
     nodes: list[Node]
-    """Each after its operands, and all of them needed."""
+    """Only the nodes that are needed, each after its operands."""
     outputs: dict[str, Node]
     memories: list[Memory]
 
@@ -136,7 +138,7 @@ class Builder:
     def add(
         self, op: str, dtype: DTypeLike, shape: Sequence[int], *operands: Node, detail: Any = None
     ) -> Addresses:
-        """A new node, unless the same has been computed before."""
+        """Add a node, unless the same has been computed before, and give its addresses."""
         dtype, size = np.dtype(dtype), math.prod(shape)
         if op != "constant" and dtype.name not in _TYPES:
             raise Unsupported(f"numbers of type {dtype.name}")
@@ -159,7 +161,7 @@ class Builder:
         return self.nodes[self._owner(x)].dtype
 
     def known(self, x: Addresses) -> np.ndarray | None:
-        """The values, if all are constant."""
+        """The values at these addresses, or None unless all of them are constant."""
         if not x.size or self.nodes[self._owner(x)].op != "constant":
             return None
         owners = self._owners(x)
@@ -172,7 +174,7 @@ class Builder:
         return values
 
     def node(self, x: Addresses) -> Node:
-        """One that holds just these elements, in this order."""
+        """A node that holds just these elements, in this order."""
         x = x.ravel()
         if (values := self.known(x)) is not None:
             x = self.constant(values)
@@ -187,7 +189,7 @@ class Builder:
         return self.node(self.add("take", first.dtype, x.shape, *sources, detail=places))
 
     def apply(self, op: str, *operands: Addresses, dtype: DTypeLike | None = None) -> Addresses:
-        """An elementwise operation. Operands broadcast."""
+        """Apply an elementwise operation. The operands are broadcast."""
         arrays = [np.asarray(array) for array in np.broadcast_arrays(*operands)]
         dtype = bool if op in _TESTS else self.dtype(arrays[-1]) if dtype is None else dtype
         values = [self.known(array) for array in arrays]
@@ -209,7 +211,7 @@ class Builder:
         return self.add(op, dtype, shape, *nodes)
 
     def product(self, left: Addresses, right: Addresses) -> Addresses:
-        """Of (batch, rows, inner) and (batch, inner, columns). Weights end up on the right."""
+        """Multiply (batch, rows, inner) by (batch, inner, columns). Constants move to the right."""
         if (values := self.known(left)) is not None:
             if (others := self.known(right)) is not None:
                 return self.constant(values @ others)
@@ -246,7 +248,7 @@ class Builder:
 
 
 def _collapsed(x: Addresses, values: np.ndarray | None) -> Addresses:
-    """A single element, if all are the same."""
+    """Reduce an array to a single element, if all its elements are the same."""
     compared = x if values is None else values
     same = np.array_equal(compared, np.full_like(compared, compared.flat[0]), equal_nan=True)
     return x.ravel()[:1] if same else x

@@ -1,4 +1,4 @@
-"""Complex arrays as pairs of real ones, since neither back end has complex numbers."""
+"""Complex arrays as pairs of real ones, since neither exporter has complex numbers."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Pair(NamedTuple):
 
 
 def on_parts(rule: Rule, operands: Sequence[Any], given: dict[str, Any]) -> Any:
-    """For a rule that treats both parts alike. Real operands, such as indices, serve both."""
+    """Apply a rule to the real and the imaginary part. Real operands, as indices, serve both."""
     real, imag = (
         rule(*(x[part] if isinstance(x, Pair) else x for x in operands), **given) for part in (0, 1)
     )
@@ -27,7 +27,7 @@ def on_parts(rule: Rule, operands: Sequence[Any], given: dict[str, Any]) -> Any:
 
 
 def with_complex(b: Builder, name: str, rule: Rule | None, operands: Any, given: Any) -> Any:
-    """A primitive that takes or gives a complex array; `rule` is that for real ones."""
+    """Translate a primitive that takes or gives a complex array. `rule` is its real form."""
     x, y = operands[0], operands[-1]
     if rule and name in (*_LINEAR, *_LOOKUPS):
         return on_parts(rule, [b, *operands], given)

@@ -56,7 +56,7 @@ REARRANGEMENTS: dict[str, Rule] = {
 def _window(
     b: Builder, shape: Sequence[int], sizes: Sequence[int], starts: dict[int, Addresses], at: Any
 ) -> tuple[Addresses, Addresses]:
-    """Flat places in an array of `shape`, and whether no start had to be moved to fit.
+    """Give flat places in an array of `shape`, and whether no start had to be moved to fit.
 
     `at` holds the fixed part of each axis's index, and `starts` what is added to it.
     """
@@ -114,7 +114,7 @@ def _scatter(
 def _written(
     b: Builder, op: str | None, x: Addresses, places: Addresses, fits: Addresses, new: Addresses
 ) -> Addresses:
-    """x with `new` at the `places` that fit, or with `op` of the old and the new."""
+    """Write `new` into x at the `places` that fit, or there combine old and new by `op`."""
     fixed, kept, result = b.known(places), b.known(fits), x.flatten()
     if fixed is not None and kept is not None and len(np.unique(fixed)) == len(fixed):
         fixed, new = fixed[kept], new[kept]

@@ -1,4 +1,4 @@
-"""From a step to its program."""
+"""Tracing a step with JAX, and turning the resulting jaxpr into a program."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ Value = Any
 
 
 def inline(b: Builder, jaxpr: Any, arguments: Sequence[Value], scope: str = "") -> list[Value]:
-    """The results of a jaxpr, closed or not."""
+    """Add the equations of a jaxpr, closed or not, to the program, and give its results."""
     constants, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
     values = dict(zip(jaxpr.invars, arguments, strict=True))
     for variable, array in zip(jaxpr.constvars, constants, strict=True):
@@ -36,14 +36,14 @@ def inline(b: Builder, jaxpr: Any, arguments: Sequence[Value], scope: str = "") 
 
     for equation in _needed(jaxpr):
         b.scope = scope or str(equation.source_info.name_stack).partition("/")[0]
-        results = _follow(b, equation, list(map(read, equation.invars)))
+        results = _translate(b, equation, list(map(read, equation.invars)))
         results = results if equation.primitive.multiple_results else [results]
         values.update(zip(equation.outvars, jax.tree.map(np.asarray, results), strict=True))
     return list(map(read, jaxpr.outvars))
 
 
 def _needed(jaxpr: Any) -> list[Any]:
-    """Without what no result depends on, which then need not be supported either."""
+    """The equations that some result depends on. The others need not be supported."""
     wanted, equations = {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}, []
     for equation in reversed(jaxpr.eqns):
         if wanted.intersection(equation.outvars):
@@ -61,7 +61,7 @@ def _constant(b: Builder, array: Any, dtype: Any) -> Value:
     return b.constant(array)
 
 
-def _follow(b: Builder, equation: Any, operands: list[Value]) -> Any:
+def _translate(b: Builder, equation: Any, operands: list[Value]) -> Any:
     name, given, scope = equation.primitive.name, equation.params, b.scope
     kinds = [result.aval for result in equation.outvars]
     if name in (*_CALLS, *_DERIVATIVES):
@@ -160,12 +160,12 @@ def _check(step: Step, initial: Any, state: Any, outputs: Any) -> None:
 
 
 def _name(path: Any, number: int) -> str:
-    """An identifier that the number keeps apart from the others, and from any keyword."""
+    """A C identifier for an array of state. The number makes it unique, and no keyword."""
     return "_".join([*re.findall("[A-Za-z0-9]+", jax.tree_util.keystr(path)), f"m{number}"])
 
 
 def _memory(b: Builder, old: Addresses, new: Addresses, initial: np.ndarray, fades: bool) -> Memory:
-    """A history that merely moves on a row is recognised, so that it need not be copied."""
+    """Recognise a history that only moves on by a row, so that it need not be copied."""
     node, old, new, initial = b.node(old), old.ravel(), new.ravel(), initial.ravel()
     width = int(new[0] - old[0])
     if 0 < width < len(old) and not len(old) % width:

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from frnn.evaluate.rules import TIME_TOLERANCE, RuleSettings, alarmed
-from frnn.evaluate.rules import UNARMED as UNARMED
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 

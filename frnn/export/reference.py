@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from frnn.evaluate.rules import UNARMED, active_rules, alarmed, apply_rule
+from frnn.evaluate.rules import UNARMED, active_rules, alarmed
 from frnn.predictor.ports import StepSpec
 from frnn.predictor.scoring import RawScores, raw_scores
 from frnn.preprocess.calibrate import input_factor, input_unit
@@ -56,7 +56,7 @@ def _prepared(step_spec: StepSpec, inputs: Mapping[str, np.ndarray], number: int
 
 
 def _expected(step_spec: StepSpec, time: np.ndarray, raw: RawScores) -> dict[str, np.ndarray]:
-    recipe, threshold = step_spec.recipe, step_spec.predictor.threshold
+    threshold = step_spec.predictor.threshold
     first = int(np.abs(time - raw.shot.time[0]).argmin())
 
     def placed(values: np.ndarray, before: float = np.nan) -> np.ndarray:
@@ -64,7 +64,7 @@ def _expected(step_spec: StepSpec, time: np.ndarray, raw: RawScores) -> dict[str
         whole[:first], whole[first : first + len(values)] = before, values[: len(time) - first]
         return whole
 
-    score = apply_rule(raw.score, raw.shot, recipe.layout, recipe.dt, step_spec.spec.alarm)
+    score = step_spec.predictor.alarm.apply(raw.score, raw.shot)
     margin = TOLERANCE * max(1, abs(threshold)) if abs(threshold) < -UNARMED else 0
     surely, maybe = alarmed(score, threshold + margin), alarmed(score, threshold - margin)
     expected = {

@@ -3,30 +3,31 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from frnn.evaluate.rules import describe_rule
 from frnn.models.model import Outputs
-from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.preprocess.calibrate import input_unit
 from frnn.preprocess.prepare import window_level
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import arrives_between_steps, spans
-from frnn.primitives.formatting import milliseconds
+from frnn.primitives.formatting import listed, milliseconds
 from frnn.primitives.shot import UNNAMED_MACHINE
 from frnn.primitives.step import Port
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from frnn.predictor.predictor import Predictor, PredictorSpec
 
-unit_fed = input_unit
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class StepSpec:
     """A predictor as it is to run on one machine, a time step at a time."""
 
-    predictor: Predictor
+    predictor: "Predictor"
     recipe: ResolvedRecipe
     """The predictor's signals, as this machine records them."""
     machine: str
@@ -34,10 +35,8 @@ class StepSpec:
     """Samples come at their time stamps, so the step itself must wait out each latency."""
 
     @property
-    def spec(self) -> PredictorSpec:
-        return self.predictor.design
-
-    design = spec
+    def spec(self) -> "PredictorSpec":
+        return self.predictor.spec
 
     @cached_property
     def measured(self) -> dict[str, SignalRecipe]:
@@ -62,13 +61,17 @@ class StepSpec:
         uneven = [name for name, one in self.measured.items() if arrives_between_steps(one, dt)]
         if self.delay and uneven:
             caveats.append(
-                f"The latency of {', '.join(uneven)} is no whole number of time steps. If such a "
+                f"The latency of {listed(uneven)} is no whole number of time steps. If such a "
                 "signal is sampled more than once a step, scores can differ from those of predict, "
                 "which may take a sample that the step is never given."
             )
         return caveats
 
     def warn(self) -> None:
+        """Tell whoever is about to run or export the step what they must look out for."""
+        late = [name for name, signal in self.measured.items() if signal.latency]
+        if late and not self.delay:
+            log.warning("%s must be fed late by the recipe's latency, or set delay", listed(late))
         for caveat in self.caveats:
             log.warning("%s", caveat)
 

@@ -6,24 +6,25 @@ step_spec -> predictor_step      one time step at a time, for streams and export
 
 from __future__ import annotations
 
-import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jax
 from pydantic import Field
 
-from frnn.evaluate import AlarmSettings, apply_rule
+from frnn.evaluate import AlarmSettings
+from frnn.evaluate.rules import Alarm
 from frnn.models.baselines.base import Task
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, Weights
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.models.targets import Objective
 from frnn.predictor.input_checks import InputCheck, InputStatistics
+from frnn.predictor.ports import StepSpec
 from frnn.predictor.reading import live_recording, open_new_shots
 from frnn.predictor.scoring import RawScores, raw_scores
 from frnn.preprocess.layers import Data
@@ -31,15 +32,9 @@ from frnn.preprocess.normalise import Normaliser
 from frnn.preprocess.pipeline import Prepared
 from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.preprocess.store import Store
-from frnn.primitives.formatting import listed
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
 from frnn.primitives.settings import Overrides, Settings
 from frnn.primitives.shot import ScoredShot, Shot
-
-if TYPE_CHECKING:
-    from frnn.predictor.ports import StepSpec
-
-log = logging.getLogger(__name__)
 
 PREDICTOR = Format("frnn predictor", version=2)
 
@@ -97,6 +92,11 @@ class Predictor:
     def design(self) -> PredictorSpec:
         return self.spec
 
+    @cached_property
+    def alarm(self) -> Alarm:
+        """The last stage. To replace it, change `threshold` or `spec.alarm` in a copy."""
+        return Alarm(self.spec.alarm, self.threshold, self.spec.recipe.layout, self.spec.recipe.dt)
+
     def read(
         self, source: Data, overrides: Overrides = (), whole: bool = False
     ) -> AbstractContextManager[Prepared]:
@@ -128,12 +128,8 @@ class Predictor:
         return raw_scores(self.spec, self.weights, shots, jax.local_devices())
 
     def scores(self, shots: Iterable[Shot]) -> list[ScoredShot]:
-        """Score shots under the alarm rule. The alarm sounds where these pass the threshold."""
-        recipe, alarm = self.spec.recipe, self.spec.alarm
-        return [
-            raw.scored(apply_rule(raw.score, raw.shot, recipe.layout, recipe.dt, alarm))
-            for raw in self.raw_scores(shots)
-        ]
+        """Score shots under the alarm rules. The alarm sounds where these pass the threshold."""
+        return [raw.scored(self.alarm.apply(raw.score, raw.shot)) for raw in self.raw_scores(shots)]
 
     def recipe_for(self, machine: str | None = None, overrides: Overrides = ()) -> Recording:
         """Return the recipe by which a live feed of a machine is read, with that machine's name."""
@@ -143,16 +139,8 @@ class Predictor:
         self, machine: str | None = None, overrides: Overrides = (), delay: bool = False
     ) -> StepSpec:
         """Specify the step that serves one machine. With `delay` it waits out each latency."""
-        from frnn.predictor.ports import StepSpec
-
         recording = self.recipe_for(machine, overrides)
-        spec = StepSpec(self, recording.recipe, recording.machines[0], delay)
-        late = [name for name, signal in spec.measured.items() if signal.latency]
-        if late and not delay:
-            log.warning(
-                "%s must be fed late by the recipe's latency, or else set delay", listed(late)
-            )
-        return spec
+        return StepSpec(self, recording.recipe, recording.machines[0], delay)
 
     def save(self, path: Path) -> None:
         with PREDICTOR.create(path) as file:

@@ -1,5 +1,6 @@
 """A recorded shot played through a stream, as its samples would have arrived."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -7,21 +8,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from frnn.evaluate.rules import UNARMED, Alarm
 from frnn.predictor.folder import RunFolder, digest
 from frnn.predictor.predictor import Predictor
 from frnn.predictor.step import StepSpec
 from frnn.predictor.stream import Stream
-from frnn.preprocess.calibrate import calibrate_series, find
+from frnn.preprocess.calibrate import calibrate_shot
 from frnn.preprocess.infer import wanted_names
 from frnn.preprocess.layers import Data
 from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
-from frnn.preprocess.resample import grid, hold
+from frnn.preprocess.resample import hold
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import milliseconds
 from frnn.primitives.settings import Overrides
-from frnn.primitives.shot import RawShot, Series, ShotId
+from frnn.primitives.shot import RawShot, ScoredShot, Series, ShotId
+from frnn.primitives.step import TOLERANCE
 from frnn.sources.tables.table import bare
+
+log = logging.getLogger(__name__)
 
 
 def own_store(folder: RunFolder) -> Store:
@@ -45,7 +51,7 @@ def own_store(folder: RunFolder) -> Store:
 
 
 def choose_shot(shot: int | str, among: Iterable[ShotId], place: str) -> ShotId:
-    """By its number, or as MACHINE:NUMBER where machines share numbers."""
+    """Find a shot by its number, or as MACHINE:NUMBER where machines share numbers."""
     machine, _, number = str(shot).rpartition(":")
     if not number.removeprefix("-").isdecimal():
         raise InputError(f"'{shot}' is not a shot; write its number, or MACHINE:NUMBER")
@@ -62,39 +68,84 @@ def choose_shot(shot: int | str, among: Iterable[ShotId], place: str) -> ShotId:
 
 
 def replay(predictor: Predictor, data: Data, overrides: Overrides, name: int | str) -> pd.DataFrame:
-    """The columns of `predict`, from when the stream sees the shot begin to where it ends."""
+    """The columns of `predict`, from when the stream sees the shot begin to where it ends.
+
+    It warns if whole-shot scoring gives another result.
+    """
     raw, recipe = _read(predictor, data, overrides, name)
-    shot = prepare(raw, recipe)
+    try:
+        shot = prepare(raw, recipe)
+    except InputError as error:
+        raise InputError(f"{raw.id}: {error}") from None
     if isinstance(shot, Exclusion):
         raise InputError(f"{raw.id}: cannot be replayed: {shot.reason}")
-    [shot] = predictor.checked([shot])
     # Ranges and radial grids apply on each signal's own time base, so before the stream.
-    series = {
-        name: calibrate_series(found, name, how)
-        for name, how in recipe.signals.items()
-        if not how.derive and (found := find(raw, name, how))
+    series = calibrate_shot(raw, recipe.signals)
+    calibrated = {
+        name: SignalRecipe(max_age=signal.max_age, channels=signal.channels, keep=signal.keep)
+        for name, signal in recipe.signals.items()
+        if not signal.derive
     }
-    plain = {
-        name: SignalRecipe(**how.model_dump(include={"max_age", "channels", "keep"}))
-        for name, how in recipe.signals.items()
-        if not how.derive
-    }
-    wiring = StepSpec(predictor, recipe.but(signals=recipe.signals | plain), raw.id.machine)
-    time = grid(min(one.time[0] for one in series.values()), shot.time[-1], recipe.dt)
-    samples, ages = zip(
-        *(_arrivals(series.get(name), recipe.signals[name], time, recipe.dt) for name in plain),
-        strict=True,
-    )
-    stream = Stream(wiring)
-    readings = map(stream.step, time, np.hstack(samples), np.column_stack(ages))
+    # Each arrival is the newest sample so far, so the time before the window need not be played.
+    arrivals = [
+        _arrivals(series.get(name), recipe.signals[name], shot.time, recipe.dt)
+        for name in calibrated
+    ]
+    samples, ages = zip(*arrivals, strict=True)
+    fed = recipe.but(signals=recipe.signals | calibrated)
+    stream = Stream(StepSpec(predictor, fed, raw.id.machine))
+    readings = map(stream.step, shot.time, np.hstack(samples), np.column_stack(ages))
     rows = [
         {"shot": raw.id.number, "time": now, "score": score, "alarm": alarm, **extras}
-        for now, (score, alarm, begun, extras) in zip(time, readings, strict=True)
+        for now, (score, alarm, begun, extras) in zip(shot.time, readings, strict=True)
         if begun
     ]
     if not rows:
-        raise InputError(f"{raw.id}: never begins for a stream, which sees one sample a step")
-    return pd.DataFrame(rows).astype({"score": np.float32})
+        raise InputError(f"{raw.id}: never begins for a stream, because {_why_late(recipe)}")
+    table = pd.DataFrame(rows).astype({"score": np.float32})
+    [whole] = predictor.scores(predictor.checked([shot]))
+    _warn_if_different(table, whole, recipe, predictor.alarm)
+    return table
+
+
+def _warn_if_different(
+    table: pd.DataFrame, whole: ScoredShot, recipe: ResolvedRecipe, alarm: Alarm
+) -> None:
+    late = len(whole.time) - len(table)
+    found, expected = table.score.to_numpy(float), whole.score[late:].astype(float)
+    same_scores = np.allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE)
+    alarms = table.time[table.alarm].to_numpy()[:1], whole.time[alarm.raised(whole.score)][:1]
+    if late:
+        cause = f"it begins {milliseconds(late * recipe.dt)} later, because {_why_late(recipe)}"
+    elif not same_scores:
+        cause = (
+            "the model is given the same inputs but for rounding, and either its score jumps "
+            "there, as a tree's does at a split, or its one-step form is wrong"
+        )
+    elif not np.array_equal(*alarms):
+        cause = "a score lies within rounding of the threshold"
+    else:
+        return
+    here, there = (f"an alarm at {time[0]:g} s" if len(time) else "no alarm" for time in alarms)
+    armed = np.minimum(found, expected) > UNARMED
+    log.warning(
+        "%s: the replay differs from predict: %s. Scores differ by up to %.2g. "
+        "The replay has %s, and predict has %s",
+        whole.id,
+        cause,
+        np.abs(found - expected).max(where=armed, initial=0),
+        here,
+        there,
+    )
+
+
+def _why_late(recipe: ResolvedRecipe) -> str:
+    """Why a stream sees the window open later than whole-shot scoring does."""
+    assert recipe.window, "without a window, a stream begins at once"
+    name = recipe.window.signal
+    if latency := recipe.signals[name].latency:
+        return f"the window's signal '{name}' has a latency of {milliseconds(latency)}"
+    return f"the window's signal '{name}' falls back below its threshold between two time steps"
 
 
 def own_source(folder: RunFolder) -> Path:
@@ -114,12 +165,12 @@ def _read(
 
 
 def _arrivals(
-    series: Series | None, how: SignalRecipe, time: np.ndarray, dt: float
+    series: Series | None, signal: SignalRecipe, time: np.ndarray, dt: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At each step the newest good sample, and its age: infinite if a store has it as missing."""
+    """Each step's newest valid sample, and its age, which is infinite if a store has it missing."""
     if series is None:
-        return np.full((len(time), how.channels or 1), np.nan), np.zeros(len(time))
-    series = replace(series, time=series.time + how.latency)
+        return np.full((len(time), signal.channels or 1), np.nan), np.zeros(len(time))
+    series = replace(series, time=series.time + signal.latency)
     stamps = np.where(np.isfinite(series.values).any(axis=1), series.time, np.nan)
     arrived, stale = hold(replace(series, values=stamps), time, dt, np.inf)
     return hold(series, time, dt, np.inf)[0], np.where(stale, np.inf, time - arrived[:, 0])

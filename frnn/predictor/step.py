@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from frnn.evaluate.rules import UNARMED, Alarm
+from frnn.evaluate.rules import UNARMED
 from frnn.models.model import make_model
 from frnn.predictor.ports import StepSpec, describe, input_ports, output_ports
 from frnn.preprocess.calibrate import calibrate_step
@@ -32,7 +32,7 @@ def predictor_step(step_spec: StepSpec) -> Step:
         "derived": _derived_stage(recipe),
         "inputs": spec.normaliser.stage(jnp, step_spec.machine),
         "model": model.stage(predictor.weights),
-        "alarm": Alarm(spec.alarm, predictor.threshold, recipe.layout, recipe.dt).stage(jnp),
+        "alarm": predictor.alarm.stage(jnp),
     }
     ports = output_ports(model.outputs)
 

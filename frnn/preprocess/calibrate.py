@@ -34,10 +34,6 @@ def find_all(shot: RawShot, signals: Mapping[str, SignalRecipe]) -> dict[str, Se
     return found
 
 
-def find(shot: RawShot, name: str, signal: SignalRecipe) -> Series | None:
-    return find_all(shot, {name: signal}).get(name)
-
-
 def calibrate_shot(shot: RawShot, signals: Mapping[str, SignalRecipe]) -> dict[str, Series]:
     """The measured signals that a shot has, calibrated and still on their own time bases."""
     found = find_all(shot, signals)

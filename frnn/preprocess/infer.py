@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from frnn.preprocess.calibrate import calibrate_series, find
+from frnn.preprocess.calibrate import calibrate_series, find_all
 from frnn.preprocess.derive import look_back
 from frnn.preprocess.layers import in_use, speller
 from frnn.preprocess.recipe import MAX_CHANNELS, Recipe, ResolvedRecipe, SignalRecipe
@@ -90,18 +90,16 @@ def _examples(
     source: Source, sample: Sequence[RawShot], signals: Signals
 ) -> dict[str, list[Series]]:
     """Some series of each measured signal. A rare one is looked for beyond the sample."""
-    seen = {
-        name: [series for shot in sample if (series := find(shot, name, signal))]
-        for name, signal in signals.items()
-        if not signal.derive
-    }
+    sampled = [find_all(shot, signals) for shot in sample]
+    measured = (name for name, signal in signals.items() if not signal.derive)
+    seen = {name: [shot[name] for shot in sampled if name in shot] for name in measured}
     for shot in source.shots:
         absent = {name: signals[name] for name, examples in seen.items() if not examples}
         if not absent:
             break
         with contextlib.suppress(InputError):
             raw = source.read(shot, wanted_names(absent))
-            seen |= {name: [s] for name, signal in absent.items() if (s := find(raw, name, signal))}
+            seen |= {name: [series] for name, series in find_all(raw, absent).items()}
     if lacking := [name for name in seen if not seen[name] and not signals[name].optional]:
         offered = source.read(sample[0].id).series
         hint = suggest(lacking[0], offered) or f"; signals.{lacking[0]}.optional=true does without"

@@ -1,10 +1,11 @@
 """A recipe says how a source's raw shots become shots on the time grid."""
 
 from collections.abc import Collection
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
+from frnn.preprocess.derive import Derivation
 from frnn.primitives.settings import InputPath, Names, Settings
 from frnn.primitives.shot import Signal
 from frnn.sources.source import ReadOptions
@@ -18,26 +19,6 @@ class Grid(Settings):
     points: int = Field(ge=2, le=MAX_CHANNELS)
     start: float = 0.0
     stop: float = 1.0
-
-
-class Derivation(Settings):
-    op: Literal["ratio", "product", "difference", "mean", "deviation", "time"]
-    of: Names = ()
-    """Names of signals: two for a ratio or product, none for the time, else one."""
-    over: float | None = Field(None, gt=0)
-    """Seconds that a difference, mean or deviation looks back."""
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.op == "time":
-            if self.of or self.over is not None:
-                raise ValueError("the time takes neither `of` nor `over`")
-        elif self.op in ("ratio", "product"):
-            if len(self.of) != 2 or self.over is not None:
-                raise ValueError(f"a {self.op} is of two signals, and takes no `over`")
-        elif len(self.of) != 1 or self.over is None:
-            raise ValueError(f"a {self.op} is of one signal, `over` some seconds")
-        return self
 
 
 class SignalDefinition(Settings):

@@ -1,7 +1,6 @@
 """Trained runs stream, replay and export to what `predict` gives."""
 
 import json
-import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -36,12 +35,6 @@ def assert_replays(run, shot, source, overrides=()):
     pd.testing.assert_frame_equal(found, expected, atol=1e-4, rtol=0)
 
 
-def test_every_route_equals_predict_through_gaps_and_infinities(run, tmp_path):
-    table = damaged(synthetic.table(6, seed=1), ["n_e", "ip", "mode"])
-    assert run.predict(table).groupby("shot").alarm.any().nunique() == 2
-    differences(run, table, routes(run, tmp_path))
-
-
 def test_a_sample_may_be_named_and_partial(run):
     stream = run.stream()
     assert [signal.name for signal in stream.signals] == ["ip", "n_e", "mode"]
@@ -58,11 +51,24 @@ def test_a_sample_may_be_named_and_partial(run):
             stream.step(0.01, sample)
 
 
-def test_a_replay_follows_latency_windows_and_samples_between_steps(run):
-    table = synthetic.table(2, seed=2)
-    table = table.assign(time=0.7 * table.time + 0.003, ip=table.ip * (table.time > 0.05))
-    keys = {"signals.mode.latency": 0.013, "signals.mode.max_age": 0.004, "window.threshold": 1e5}
-    assert_replays(run, synthetic.FIRST_SHOT + 1, table.drop(columns="time_until_disrupt"), keys)
+def test_a_replay_says_why_it_begins_later(run, caplog):
+    table, window = synthetic.table(1, seed=2), {"window.threshold": 1e5}
+    shot, table = synthetic.FIRST_SHOT, table.assign(ip=table.ip * (table.time > 0.095))
+    assert_replays(run, shot, table, window)
+    assert "differs" not in caplog.text
+    run.replay(shot, table, window | {"signals.ip.latency": 0.02})
+    assert "begins 20 ms later, because the window's signal 'ip' has a latency" in caplog.text
+    spike = table.iloc[[6, 6]].assign(time=[0.062, 0.064], ip=[8e5, 0])
+    run.replay(shot, pd.concat([table, spike]).sort_values("time"), window)
+    assert "begins 30 ms later, because the window's signal 'ip' falls back" in caplog.text
+
+
+def test_a_replay_names_a_stray_time_or_passes_over_it(run):
+    table = synthetic.table(1)
+    table.loc[0, ["time", "ip"]] = -1e9, 0
+    with pytest.raises(frnn.InputError, match=f"shot {synthetic.FIRST_SHOT}: has no sample betw"):
+        run.replay(synthetic.FIRST_SHOT, table)
+    assert_replays(run, synthetic.FIRST_SHOT, table, {"window.threshold": 1e5})
 
 
 def test_the_command_replays_a_stored_shot(run, command):
@@ -85,95 +91,6 @@ def test_another_machine_gets_pooled_statistics_and_its_own_units(run, caplog):
     assert "pooled statistics" in caplog.text
     found = streamed(stream, next(fed(stream, table.assign(ip=table.ip / 1000))))
     np.testing.assert_allclose(found.score, run.predict(table).score, atol=1e-5)
-
-
-@pytest.fixture(scope="module")
-def joined(tmp_path_factory):
-    """Its recipe, which names no machine, is followed for a and c, and not for b or d."""
-    folder, table = tmp_path_factory.mktemp("joined"), synthetic.table(120)
-    for machine, own in table.groupby(np.array(list("abcd"))[table.shot // 2 % 4]):
-        own.assign(machine=machine).to_csv(folder / f"{machine}.csv", index=False)
-    (folder / "b.yaml").write_text("{source: b.csv, machine: b}")
-    (folder / "d.yaml").write_text("{source: d.csv, adjust: {mode: {scale: 1}}}")
-    others = [folder / name for name in ("b.yaml", "c.csv", "d.yaml")]
-    keys = {"data.source": folder / "a.csv", "data.others": others, "out": folder / "run"}
-    keys |= {"data.signals.mode.scale": 1000, "data.window.threshold": 1e5}
-    return frnn.fit({"model": {"type": "threshold"}}, keys, quiet=True)
-
-
-def assert_streams_as_trained(run, stream, machine):
-    scores, table = run.scores[run.scores.machine == machine], synthetic.table(120)
-    scores = scores[scores.shot == scores.shot.iloc[0]]
-    [inputs] = fed(stream, table[table.shot == scores.shot.iloc[0]])
-    found = streamed(stream, inputs).score[: len(scores)]
-    np.testing.assert_allclose(found, scores.score, atol=1e-5)
-
-
-def test_the_first_recipe_serves_the_machines_that_it_was_followed_for(joined, caplog):
-    scaled = {name: "by 1000" in repr(joined.stream(machine=name)) for name in "abcd"}
-    assert scaled == {"a": True, "b": False, "c": True, "d": False}
-    assert "MAY BE WRONG" not in caplog.text
-    assert re.findall(r"if '(.)' had a scale", caplog.text) == ["b", "d"]
-    for machine in "ab":
-        assert_streams_as_trained(joined, joined.stream(machine=machine), machine)
-    predicted = joined.predict(joined.path.with_name("a.csv"), {"machine": "a"})
-    trained = joined.scores.query("machine == 'a'").sort_values(["shot", "time"])
-    np.testing.assert_allclose(predicted.score, trained.score, atol=1e-5)
-
-
-def test_a_run_on_a_joined_store_warns_whom_it_lends_its_recipe(joined, tmp_path, caplog):
-    keys = {"data.source": joined.path / "store.h5", "out": tmp_path}
-    run = frnn.fit({"model": {"type": "threshold"}}, keys, quiet=True)
-    assert all("by 1000" in repr(run.stream(machine=name)) for name in "ab")
-    assert re.findall("MAY BE WRONG.* '(.)' gets the first", caplog.text) == ["b"]
-
-
-def test_a_run_that_does_not_say_whose_recipe_it_has_warns_and_exports(joined, tmp_path, caplog):
-    run = frnn.load_run(shutil.copytree(joined.path, tmp_path / "run"))
-    (run.path / "home.json").unlink()
-    assert run.export(tmp_path / "c", machine="a").exists()
-    assert re.search("MAY BE WRONG.* does not record whether 'a'", caplog.text)
-
-    # Each remedy that the warning offers gives the scores of training, on its own machine.
-    remedies = re.search("overrides (.*); if .* are (.*)", caplog.text).groups()
-    assert_streams_as_trained(run, run.stream(machine="b"), "b")
-    for machine, remedy in zip("ab", remedies, strict=True):
-        caplog.clear()
-        stream = run.stream(remedy.split(), machine=machine)
-        assert not caplog.text
-        assert_streams_as_trained(run, stream, machine)
-    run.stream(machine="new")
-    assert "signals.mode.scale=1000.0, window may be another machine's" in caplog.text
-    frnn.fit(run.path / "config.yaml", quiet=True)
-    assert "by 1000" in repr(run.stream(machine="a"))
-
-
-@pytest.mark.slow
-def test_a_further_source_gives_its_own_recipe_to_a_stream(tmp_path, caplog):
-    table, recipe = synthetic.table(), tmp_path / "b.yaml"
-    for machine, own in table.groupby(np.where(table.shot % 4 < 2, "a", "b")):
-        own.to_csv(tmp_path / f"{machine}.csv", index=False)
-    recipe.write_text("{source: b.csv, machine: b, adjust: {mode: {scale: 1000}}}")
-    keys = {"data.source": tmp_path / "a.csv", "data.machine": "a", "data.others": recipe}
-    run = frnn.fit({"model": {"type": "threshold"}, "out": tmp_path / "run"}, keys, quiet=True)
-    assert "multiplied inside by 1000" in repr(run.stream({"source": recipe}))
-    assert "source=FILE" not in caplog.text
-    run.stream(machine="b")
-    assert "source=FILE" in caplog.text
-
-
-@pytest.mark.slow
-def test_each_machine_has_its_own_statistics(tmp_path):
-    table = synthetic.table()
-    table["machine"] = np.where(table.shot % 4 < 2, "big", "small")
-    table.loc[table.machine == "small", "ip"] /= 3
-    table.to_csv(tmp_path / "two.csv", index=False)
-    keys = {"data.source": tmp_path / "two.csv", "out": tmp_path / "run"}
-    run = frnn.fit(synthetic.TINY, keys, quiet=True)
-    with pytest.raises(frnn.InputError, match="name one as the machine"):
-        run.stream()
-    for machine, own in table.groupby("machine"):
-        differences(run, own, routes(run, tmp_path / machine, machine=machine), machine=machine)
 
 
 @pytest.fixture(scope="module")

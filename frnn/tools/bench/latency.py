@@ -39,7 +39,7 @@ def bench_latency(layers: int, width: int, steps: int) -> dict[str, Any]:
     step_spec = _untrained(ModelSettings(layers=layers, width=width))
     step, episodes = predictor_step(step_spec), reference_episodes(step_spec)
     exported = session_for(onnx_files(step, episodes, "frnn")["frnn.onnx"])
-    features = step_spec.design.normaliser.features
+    features = step_spec.spec.normaliser.features
     bare, stream = session_for(_bare_lstm(features, layers, width)), Stream(step_spec)
     inputs = episodes[0].inputs
     rows = [{name: inputs[name][k, ...] for name in inputs} for k in range(len(inputs["time"]))]

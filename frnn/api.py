@@ -34,7 +34,7 @@ def simulate(
     dt: float = 0.005,
     profiles: bool = True,
 ) -> Path:
-    """Write a store of simulated shots, sampled every `dt` seconds, and give its path."""
+    """Write a store of simulated shots, sampled every `dt` seconds, and return its path."""
     from frnn import plant
     from frnn.hardware.startup import start_jax
     from frnn.preprocess.pipeline import save_simulation
@@ -47,7 +47,7 @@ def simulate(
 
 
 def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()) -> Path:
-    """Resample a source into a store, and give its path. Overrides are keys of a recipe."""
+    """Resample a source into a store, and return its path. Overrides are keys of a recipe."""
     from frnn.preprocess.layers import load_recipe
     from frnn.preprocess.pipeline import open_shots
 
@@ -59,7 +59,7 @@ def make_store(source: Data, out: str | PathLike[str], overrides: Overrides = ()
 def inspect(
     source: Data, overrides: Overrides = (), *, write_recipe: str | PathLike[str] | None = None
 ) -> dict[str, Any]:
-    """What a source holds: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more.
+    """Summarise a source: counts of `shots`, `disruptive` and `unlabelled`, `signals` and more.
 
     `write_recipe` names a new file for a recipe to start from.
     """
@@ -71,7 +71,7 @@ def inspect(
 
 
 def audit_source(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
-    """Whether the shots give their labels away: `findings`, `coverage` and `exclusions`.
+    """Look for leaks of the labels, and return `findings`, `coverage` and `exclusions`.
 
     Overrides are keys of a recipe, and `alarm.*`.
     """
@@ -114,7 +114,7 @@ def crossval(
     seeds: int = 1,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """`fit` a run for each fold and seed in subfolders of `out`, and give their summary.
+    """Fit a run for each fold and seed in subfolders of `out`, and return their summary.
 
     There are 5 folds by default, or those that `data.split.file` names.
     """
@@ -125,7 +125,7 @@ def crossval(
 
 
 def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
-    """A row for each run or cross-validation, with its paired difference from the first.
+    """Return a row for each run or cross-validation, with its difference from the first.
 
     They must share their test shots and warning times. `out` names files to write: the table as
     .csv or .md, and for single runs their ROC curves as .pdf, .svg or .png, or a report as .html.
@@ -152,15 +152,19 @@ def load_run(path: str | PathLike[str]) -> Run:
 def _job(
     config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides, quiet: bool
 ) -> Iterator[tuple[Config, World]]:
-    """Ranks meet before anything else can fail, and only the root reads and speaks."""
+    """Join the MPI ranks before anything else can fail. Only the root rank reads and logs."""
     from frnn.config import load_config
     from frnn.hardware.world import join_world
+    from frnn.models.lookup import approve_import
     from frnn.primitives.formatting import log_to_stderr
     from frnn.primitives.interruption import stop_at_once
+    from frnn.primitives.settings import as_changes
 
     with stop_at_once(), join_world() as world, log_to_stderr(quiet or not world.is_root):
         _refuse_shots_in_memory(config, overrides)
-        yield world.on_root(lambda: load_config(config, overrides)), world
+        loaded = world.on_root(lambda: load_config(config, overrides))
+        approve_import(loaded.model.type, None if "model.type" in as_changes(overrides) else config)
+        yield loaded, world
 
 
 def _refuse_shots_in_memory(config: object, overrides: Overrides) -> None:
@@ -175,19 +179,13 @@ def _refuse_shots_in_memory(config: object, overrides: Overrides) -> None:
         )
 
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from frnn.primitives.settings import Overrides
-
-
 @dataclass(frozen=True, eq=False)
 class SweepResult:
     """A sweep as it stood when this job had no trial left to take."""
 
     path: Path
     table: pd.DataFrame
-    """A row a trial, the best first. All figures are of validation shots."""
+    """A row a trial, the best first. All metrics are of validation shots."""
     best: Path | None
     """A configuration for `fit`. None only while other jobs have yet to complete a trial."""
     figures: Mapping[str, Path]
@@ -220,10 +218,10 @@ def run_sweep(
         from frnn.studies.sweep.settings import load_sweep
         from frnn.studies.sweep.worker import work_on
 
-        plan, table = work_on(world.on_root(lambda: checked(load_sweep(config, overrides))), world)
-    folder, any_complete = plan.folder, (table.state == "complete").any()
+        spec, table = work_on(world.on_root(lambda: checked(load_sweep(config, overrides))), world)
+    folder, any_complete = spec.folder, (table.state == "complete").any()
     best, figures = (folder.best, folder.figures) if any_complete else (None, {})
-    return SweepResult(folder.path, table, best, figures, describe(plan, table))
+    return SweepResult(folder.path, table, best, figures, describe(spec, table))
 
 
 def _require_optuna() -> None:

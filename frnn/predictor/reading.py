@@ -129,6 +129,8 @@ def live_recording(spec: PredictorSpec, machine: str | None, overrides: Override
 
     What a source would have shown, such as how often it is sampled, is taken from training.
     """
+    if not spec.recordings:  # A control job of format 1 keeps a predictor without its run.
+        spec = spec.but(recordings=(Recording(machines=tuple(spec.machines), recipe=spec.recipe),))
     given = _given(spec, None, overrides)
     if machine:
         given["machine"] = machine

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from frnn.config import Config
-from frnn.models.model import make_model
-from frnn.predictor.folder import RunFolder
+from frnn.models.model import NetworkModel, make_model
+from frnn.predictor.folder import RunFolder, RunRecord
 from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
@@ -26,11 +26,13 @@ def write_run_report(
     cautions: Sequence[str],
     others: Mapping[str, Sequence[ScoredShot]] | None = None,
 ) -> None:
-    """The report of the run in `folder` on `splits`, whose shots are in `store`."""
+    """Write the report of the run in `folder` on `splits`, whose shots are in `store`."""
     from frnn.evaluate.report import Report, write_report  # matplotlib is slow to load
 
-    config = folder.read_record().config
+    record = folder.read_record()
+    config = record.config
     entries = {entry.id: entry for entry in store.entries}
+    evaluated = {shot.id for shots in splits.values() for shot in shots}
     report = Report(
         title=folder.path.absolute().name,
         alarm=config.alarm,
@@ -42,18 +44,16 @@ def write_run_report(
         best_epoch=metrics["best_epoch"],
         simulated=metrics["simulated"] or store.provenance.simulated,
         cautions=[*cautions, *map(caution, metrics["findings"])],
-        facts=_facts(
-            config, folder, metrics, store, {s.id for some in splits.values() for s in some}
-        ),
+        facts=_facts(record, folder, metrics, store, evaluated),
         configuration=config.as_yaml(),
-        horizon=horizon_of(folder.read_record().design),
+        horizon=horizon_of(record.design),
         others=others or {},
     )
     write_report(path, report)
 
 
 def horizon_of(spec: PredictorSpec) -> float | None:
-    """The warning time, if the saved scores are probabilities of a disruption within it."""
+    """Return the warning time, if the saved scores are probabilities of a disruption within it."""
     alarm = spec.alarm
     has_rule = alarm.persistence or alarm.arm_time is not None or alarm.arm_signal is not None
     is_probability = make_model(spec).outputs.is_probability and not has_rule
@@ -61,14 +61,19 @@ def horizon_of(spec: PredictorSpec) -> float | None:
 
 
 def caution(finding: Mapping[str, str]) -> str:
-    """One of the audit's findings, for the log and the report."""
-    return "Leak in the data. " * (finding["severity"] == "leak") + finding["message"]
+    """Word one of the audit's findings for the log and the report."""
+    message = finding["message"]
+    return f"Leak in the data. {message}" if finding["severity"] == "leak" else message
 
 
 def _facts(
-    config: Config, folder: RunFolder, metrics: Mapping[str, Any], store: Store, judged: set[ShotId]
+    record: RunRecord,
+    folder: RunFolder,
+    metrics: Mapping[str, Any],
+    store: Store,
+    evaluated: set[ShotId],
 ) -> dict[str, str]:
-    summary, splits = summarise_store(store), folder.read_splits()
+    config, summary, splits = record.config, summarise_store(store), folder.read_splits()
     sizes = Counter(split for split, _ in splits.values())
     kept = (
         f"epoch {metrics['best_epoch']} of {metrics['epochs']} kept; " if metrics["epochs"] else ""
@@ -79,34 +84,35 @@ def _facts(
         "Shots": describe_shots(summary),
         "Signals": ", ".join(summary["signals"]),
         "Reading": " ".join(summary["notes"]),
-        "Left out": describe_left_out(store, judged.union(splits)) or "none",
+        "Left out": describe_left_out(store, evaluated.union(splits)) or "none",
         "Where shots end": _ending(store.recipe),
         "Split": f"{counts}; {_split_rule(config)}",
         "Started from": config.training.start_from.name if config.training.start_from else "",
-        "Model": _model(config),
+        "Model": _model(record.design),
         "Training": kept + metrics["hardware"],
     }
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def _model(config: Config) -> str:
-    model, target = config.model, config.target
-    inputs = f"on the last {target.warning:g} s, {config.data.normaliser.type} normaliser"
-    if model.is_baseline:
+def _model(spec: PredictorSpec) -> str:
+    model, target = spec.model, spec.target
+    inputs = f"on the last {target.warning:g} s, {spec.normaliser.settings.type} normaliser"
+    if not isinstance(make_model(spec), NetworkModel):
         return f"{model.type} baseline, trained {inputs}"
-    members = f"{model.ensemble} seeds of " * (model.ensemble > 1)
+    members = f"{model.ensemble} seeds of " if model.ensemble > 1 else ""
     return f"{members}{model.layers} x {model.width} {model.type}, {target.type} target {inputs}"
 
 
 def _ending(recipe: Recipe) -> str:
-    """The one thing that the future may decide."""
+    """Say where shots end, which is the only thing about them that hindsight may affect."""
     last = "their last sample"
     if recipe.window:
         last = f"the last time that {recipe.window.signal} reaches the window's threshold"
     if recipe.quench:
         last = "the end of the flat top"
-    hindsight = ", which is known only afterwards" * bool(recipe.window or recipe.quench)
-    return f"at {last}{hindsight}, or at the recorded disruption if that is earlier"
+    if recipe.window or recipe.quench:
+        last += ", which is known only afterwards"
+    return f"at {last}, or at the recorded disruption if that is earlier"
 
 
 def _split_rule(config: Config) -> str:
@@ -115,5 +121,6 @@ def _split_rule(config: Config) -> str:
         used = f"few-shot: its first {split.few_shots} shots" if split.few_shots else "none of them"
         return f"tested on the shots of {split.test_machine}; {used} went into training"
     if split.file:
-        return f"as in {split.file.name}" + f", fold {split.fold}" * (split.fold is not None)
+        fold = "" if split.fold is None else f", fold {split.fold}"
+        return f"as in {split.file.name}{fold}"
     return "the newest shots held out" if split.by == "date" else "neighbouring shots kept together"

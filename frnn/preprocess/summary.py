@@ -27,7 +27,7 @@ def summarise(
     recipe: ResolvedRecipe,
     provenance: Provenance,
 ) -> dict[str, Any]:
-    """What `frnn inspect --json` prints, so keys may be added but never changed."""
+    """Return what `frnn inspect --json` prints. Keys may be added, but never changed."""
     classes = Counter(map(class_of, labels.values()))
     return {
         "shots": len(labels),
@@ -54,7 +54,7 @@ def summarise_store(store: Store) -> dict[str, Any]:
 
 
 def describe_shots(summary: Mapping[str, Any]) -> str:
-    """Such as "661 shots (349 disruptive, 312 clean), 16 signals every 5 ms"."""
+    """Return, for example, "661 shots (349 disruptive, 312 clean), 16 signals every 5 ms"."""
     classes = _listed((name, summary[name]) for name in ("disruptive", "clean", "unlabelled"))
     shots = counted(summary["shots"], "simulated shot" if summary["simulated"] else "shot")
     signals = counted(len(summary["signals"]), "signal")
@@ -62,7 +62,7 @@ def describe_shots(summary: Mapping[str, Any]) -> str:
 
 
 def describe_left_out(store: Store, used: Container[ShotId]) -> str:
-    """The shots that a run does not use: those that the store left out, and those in no split."""
+    """Describe the shots that the store left out, and those that are in no split of a run."""
     unused = [
         {
             "class": class_of(entry.label),
@@ -75,7 +75,7 @@ def describe_left_out(store: Store, used: Container[ShotId]) -> str:
 
 
 def describe_exclusions(excluded: Sequence[Mapping[str, Any]]) -> str:
-    """Counted by reason and class, since leaving out one class more than the other is a bias."""
+    """Count by reason and class, since leaving out one class more than the other is a bias."""
     reasons: dict[str, Counter[str]] = {}
     for shot in excluded:
         reasons.setdefault(shot["reason"], Counter())[shot["class"]] += 1
@@ -97,7 +97,7 @@ _ADVICE = """\
 
 
 def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> dict[str, Any]:
-    """A summary of what is there: a store's shots, or all of a source's before any is left out."""
+    """Summarise a store's shots, or all the shots of another source before any is left out."""
     recipe = expand(recipe)
     if recipe.source and STORE.describes(recipe.source):
         with temporary_store(recipe) as store:
@@ -125,7 +125,7 @@ def _labels(source: Source, recipe: Recipe) -> tuple[dict[ShotId, Label | None],
 
 
 def _write_starting_recipe(path: Path, given: Recipe, found: ResolvedRecipe) -> None:
-    """What the user `given` set, with the time step, signals and units that were `found`."""
+    """Write the keys that were `given`, with the time step, signals and units that were `found`."""
     if path.exists():
         raise InputError(f"{path}: exists; it was left alone")
     keys = given.model_dump(mode="json", exclude_defaults=True) | {"dt": found.dt}

@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.yaml_file import Document, Key, parse_yaml, read_yaml
+from frnn.primitives.yaml_file import Document, Key, Unquoted, parse_yaml, read_yaml
 
 Overrides = Mapping[str, Any] | Sequence[str]
 """{"training.epochs": 3}, or ["training.epochs=3"] as on the command line."""
@@ -28,7 +28,7 @@ _MOST_PROBLEMS = 8
 
 
 class Settings(BaseModel):
-    """Frozen and strict about keys, so that a misspelt one is never silently ignored."""
+    """A frozen section of keys. It refuses unknown ones, so that no misspelling is ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -36,7 +36,7 @@ class Settings(BaseModel):
         return hash(self.model_dump_json())  # some sections hold dicts
 
     def but(self, **changes: Any) -> Self:
-        """A copy with other values, which are taken on trust."""
+        """Return a copy with other values, which are not validated."""
         return self.model_copy(update=changes)
 
 
@@ -53,7 +53,7 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
 
 OutputPath = Annotated[Path, AfterValidator(_expanded)]
 InputPath = Annotated[Path, AfterValidator(_locate)]
-"""Written in a file, it is looked for beside that file first, then in the working folder."""
+"""A path in a YAML file is looked for beside that file first, then in the working folder."""
 
 
 def _listed(value: Any) -> Any:
@@ -62,7 +62,7 @@ def _listed(value: Any) -> Any:
 
 InputPaths = Annotated[tuple[InputPath, ...], BeforeValidator(_listed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-"""A list, or a single one without brackets."""
+"""A list of names. A single name needs no brackets."""
 
 S = TypeVar("S", bound=Settings)
 
@@ -70,7 +70,7 @@ S = TypeVar("S", bound=Settings)
 def load_settings(
     schema: type[S], base: Path | Mapping[str, Any] | None, overrides: Overrides = ()
 ) -> S:
-    """Raises InputError naming each bad key, where it was written and what may have been meant."""
+    """Load settings, or raise InputError naming each bad key, its place and a likely fix."""
     document = (
         read_yaml(base) if isinstance(base, Path) else Document(copy.deepcopy(dict(base or {})))
     )
@@ -91,7 +91,7 @@ def load_settings(
 
 
 def with_absolute_paths(value: Any) -> Any:
-    """Settings, or a part of them, with every path made absolute."""
+    """Return settings, or a part of them, with every path made absolute."""
     if isinstance(value, Settings):
         return value.but(
             **{
@@ -105,16 +105,21 @@ def with_absolute_paths(value: Any) -> Any:
 
 
 def as_changes(overrides: Overrides) -> dict[str, Any]:
-    """A value is taken as typed, so that any path survives, unless it is a list, map or null."""
+    """Return overrides by dotted key.
+
+    Text is kept as it was typed, so that any path survives, unless it is a list, a map or null.
+    """
     if isinstance(overrides, Mapping):
-        return dict(overrides)
+        return {
+            k: Unquoted(value) if type(value) is str else value for k, value in overrides.items()
+        }
     changes = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise InputError(f"'{override}' is not an override; write dotted.key=value")
         structured = text in ("", "null") or text.startswith(("[", "{"))
-        changes[key] = parse_yaml(text, override).values if structured else text
+        changes[key] = parse_yaml(text, override).values if structured else Unquoted(text)
     return changes
 
 
@@ -167,7 +172,7 @@ def _explain(problem: ErrorDetails, schema: type[BaseModel], document: Document)
 
 
 def _suggest_key(key: Key, schema: type[BaseModel]) -> str:
-    """The key of that name in another section, or else the nearest in spelling."""
+    """Suggest the key of that name in another section, or else the nearest in spelling."""
     known = list(_keys(schema, key, ()))
     namesakes = [".".join(other) for other in known if other[-1] == key[-1]]
     if len(namesakes) == 1:
@@ -181,7 +186,7 @@ def _suggest_key(key: Key, schema: type[BaseModel]) -> str:
 
 
 def _keys(annotation: Any, typed: Key, prefix: Key) -> Iterator[Key]:
-    """Every key of a schema. Where users choose the names, as for signals, the typed one serves."""
+    """Yield every key of a schema. Where users choose the names, as for signals, use `typed`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
             yield (*prefix, name)

@@ -23,7 +23,7 @@ class ShotId(NamedTuple):
 
 
 def among(shots: Iterable[ShotId], known: Iterable[ShotId]) -> list[ShotId]:
-    """Those of `shots` that may be `known` ones: an unnamed machine could be any machine."""
+    """Return the `shots` that may be `known` ones, since an unnamed machine could be any."""
     machines = defaultdict(set)
     for shot in known:
         machines[shot.number].add(shot.machine)
@@ -78,7 +78,7 @@ class Series:
 
 @dataclass(frozen=True)
 class RawShot:
-    """What every source yields: signals by the source's own names, in its own units."""
+    """A shot as a source records it, with signals under the source's names and in its units."""
 
     id: ShotId
     label: Label | None
@@ -109,7 +109,7 @@ class Shot:
     def by_signal(
         self, layout: Sequence[Signal]
     ) -> Iterator[tuple[Signal, np.ndarray, np.ndarray]]:
-        """Each signal with its values (steps, channels) and whether it is missing (steps,)."""
+        """Yield each signal, its values (steps, channels) and whether it is missing (steps,)."""
         ends = np.cumsum([signal.channels for signal in layout])
         return zip(layout, np.split(self.values, ends[:-1], axis=1), self.missing.T, strict=True)
 
@@ -133,5 +133,5 @@ class ScoredShot:
 
 
 def lead_of(time: np.ndarray, label: Label | None) -> np.ndarray:
-    """Seconds from each time to the disruption; infinite where none is known to come."""
+    """Return the seconds from each time to the disruption, or infinity if none is known."""
     return (np.inf if label is None or label.disruption is None else label.disruption) - time

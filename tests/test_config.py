@@ -10,7 +10,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.settings import load_settings
 from frnn.primitives.yaml_file import parse_yaml
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 TRAINING = [
     path for path in sorted(ROOT.glob("conf/*.yaml")) if path.stem not in ("sweep", "control")
 ]

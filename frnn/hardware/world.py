@@ -86,8 +86,6 @@ class World:
     def open_mailbox(self) -> "Mailbox":
         return Mailbox(self._comm)
 
-    open_counter = open_mailbox
-
     def require_threads(self, purpose: str) -> None:
         MPI = load_mpi()
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED:

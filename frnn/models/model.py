@@ -3,9 +3,9 @@
 A model is a set of pure functions of named weights, which are passed in and stored apart from it.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import jax
@@ -19,9 +19,9 @@ from frnn.models.encoder import ProfileEncoder
 from frnn.models.kernels import CELLS, RnnBackend, choose_backend
 from frnn.models.network import Network, NetworkSpec, State
 from frnn.models.networks import network_class
+from frnn.models.objective import Objective
 from frnn.models.scorer import NetworkScorer
 from frnn.models.settings import BASELINES, ModelSettings
-from frnn.models.targets import Objective
 from frnn.preprocess.batches import ShotInputs
 from frnn.primitives.errors import InputError
 from frnn.primitives.step import Stage
@@ -63,6 +63,10 @@ class Model(Protocol):
     @property
     def outputs(self) -> Outputs: ...
 
+    @property
+    def export_obstacle(self) -> str | None:
+        """Why the model cannot be exported, or None if it can."""
+
     def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
         """Give each shot's outputs, as (time steps, outputs) float32."""
 
@@ -94,12 +98,13 @@ class NetworkModel:
     """The width of each input, in order."""
     objective: Objective
     backend: RnnBackend = field(default_factory=RnnBackend)
+    export_obstacle = None
 
-    @cached_property
+    @functools.cached_property
     def network(self) -> type[Network]:
         return network_class(self.settings.type)
 
-    @cached_property
+    @functools.cached_property
     def _identity(self) -> tuple[object, ...]:
         # As JSON, because Python holds the options 1, 1.0 and True to be equal.
         settings = self.settings.model_dump_json()
@@ -124,6 +129,7 @@ class NetworkModel:
     def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
         """Score in float32 whatever training used, so that a threshold holds on any device."""
         exact = replace(self, backend=RnnBackend(platform=devices[0].platform))
+        exact.check_weights(weights)
         return NetworkScorer(exact, inputs, devices)(weights)[0]
 
     def stage(self, weights: Weights) -> Stage:
@@ -132,8 +138,28 @@ class NetworkModel:
             state, outputs = self.apply(arrays, state, x[None, None], first[None, None])
             return state, self.objective.readings(outputs).mean(axis=0)[0, 0]
 
+        self.check_weights(weights)
         state = jax.jit(lambda weights: self.init_state(weights, batch=1))(weights)
         return Stage(jax.device_get(state), advance)
+
+    @property
+    def weight_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return {
+            _name(path): jax.ShapeDtypeStruct((self.settings.ensemble, *param.shape), param.dtype)
+            for path, param in nnx.to_flat_state(_skeleton(self)[1])
+        }
+
+    def check_weights(self, weights: Weights) -> None:
+        """Refuse stored weights that the class no longer has a place for, or that it now lacks."""
+        stored = {name: array.shape for name, array in weights.items()}
+        wanted = {name: array.shape for name, array in self.weight_shapes.items()}
+        for name in sorted(stored | wanted):
+            if stored.get(name) != wanted.get(name):
+                raise InputError(
+                    f"model.type {self.settings.type}: the stored weights do not fit the class as "
+                    f"it is now defined: {name} is {stored.get(name, 'absent')} and should be "
+                    f"{wanted.get(name, 'absent')}; restore the definition or train again"
+                )
 
     def initial_weights(self, seed: int) -> Weights:
         """Draw weights from the seed alone, so that every rank gets the same."""
@@ -173,13 +199,15 @@ class NetworkModel:
         return jax.tree.map(lambda leaf: leaf[None], result)
 
     def _member(self, weights: Weights) -> "_Member":
-        structure, shapes = self._skeleton
+        structure, shapes = _skeleton(self)
         params = nnx.map_state(lambda path, param: param.replace(weights[_name(path)]), shapes)
         return nnx.merge(structure, params)
 
-    @cached_property
-    def _skeleton(self) -> Any:
-        return nnx.split(nnx.eval_shape(lambda: _Member(self, nnx.Rngs(0))))
+
+@functools.lru_cache(maxsize=16)
+def _skeleton(model: NetworkModel) -> Any:
+    """Give a member's structure and the shapes of its parameters, without allocating them."""
+    return nnx.split(nnx.eval_shape(lambda: _Member(model, nnx.Rngs(0))))
 
 
 class _Member(nnx.Module):
@@ -189,9 +217,7 @@ class _Member(nnx.Module):
         settings, backend = model.settings, model.backend
         outputs = getattr(model.objective, "outputs", model.objective)
         self.encoder = ProfileEncoder(model.channels, settings.encoder, backend.dtype, rngs)
-        keys = settings.model_dump(include={"width", "layers", "dropout", "forget_bias", "options"})
-        spec = NetworkSpec(features=self.encoder.features, loop=backend, **keys)
-        self.network = model.network(spec, rngs)
+        self.network = model.network(NetworkSpec.of(settings, self.encoder.features, backend), rngs)
         shape = (outputs, settings.width)
         self.readout = nnx.Param(jax.random.normal(rngs.params(), shape) * settings.width**-0.5)
         self.offset = nnx.Param(jnp.zeros(outputs))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from frnn.evaluate import apply_rule
-from frnn.evaluate.rules import arming_channel
+from frnn.evaluate.rules import arming_channel, watched_signals
 from frnn.hardware.devices import Devices
 from frnn.models.model import Outputs, Weights, make_model
 from frnn.preprocess.batches import ShotInputs
@@ -76,8 +76,8 @@ class StoredShots:
         self, spec: "PredictorSpec", store: Store, entries: Sequence[Entry], scratch: Path | None
     ) -> None:
         layout = spec.recipe.layout
-        arming = [signal for signal in layout if signal.name == spec.alarm.arm_signal]
-        columns = [arming_channel(signal.name, layout) for signal in arming]
+        watched = [signal for signal in layout if signal.name in watched_signals(spec.alarm)]
+        columns = [arming_channel(signal.name, layout) for signal in watched]
         kept: dict[int, Shot] = {}
 
         def read(index: int) -> Shot:
@@ -87,7 +87,7 @@ class StoredShots:
             return shot
 
         self.inputs = ShotInputs([entry.steps for entry in entries], read, spec.normaliser, scratch)
-        self._spec, self._arming, self._kept = spec, arming, kept
+        self._spec, self._watched, self._kept = spec, watched, kept
 
     def scored(self, outputs: Sequence[np.ndarray]) -> list[ScoredShot]:
         """Put a model's outputs for `inputs` under the alarm rule."""
@@ -97,6 +97,6 @@ class StoredShots:
             for index, own in enumerate(outputs)
         ]
         return [
-            raw.scored(apply_rule(raw.score, raw.shot, self._arming, spec.recipe.dt, spec.alarm))
+            raw.scored(apply_rule(raw.score, raw.shot, self._watched, spec.recipe.dt, spec.alarm))
             for raw in raws
         ]

@@ -1,16 +1,18 @@
-"""Packing shots into stateful patches.
+"""Packing shots of unequal lengths into batches, for training and for scoring.
 
-Each row of the batch is a lane that plays whole shots back to back. A patch is the next few time
-steps of every lane, and the network's state carries from one patch to the next, reset wherever a
-shot begins. Every step of every shot is seen once an epoch; only the lanes' tails are masked.
+Each batch row holds whole shots back to back. A patch is the next few time steps of every row: one
+sequence of truncated backpropagation. The network's state carries from one patch to the next, and
+is reset wherever a shot begins. Every time step of every shot is seen once an epoch, and only the
+ends of the rows are masked.
 
-Lanes that begin and end together would show no disruption early in an epoch and little else at its
-end, which biases the very weights that are validated. So a lane whose first shot is long is
-staggered: it begins somewhere within that shot, and plays the part that it skipped last.
+Rows that begin and end together would show no disruption early in an epoch and little else at its
+end, which biases the very weights that are validated. So a row whose first shot is long is
+staggered: it begins somewhere within that shot, and takes the part that it skipped last.
 """
 
 import bisect
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,20 +29,20 @@ from frnn.primitives.threads import for_each
 
 MASKED = -1
 LONG_SHOT = 16
-"""In patches. A shorter shot's end passes too quickly to be worth starting a lane from cold."""
+"""The fewest patches that a shot must span for its row to be staggered."""
 
 
 class PackedShots(NamedTuple):
-    """Shots end to end, one row a time step, ready for a network."""
+    """The time steps of many shots in one set of arrays, ready for a network."""
 
     inputs: np.ndarray
-    """(rows, features), normalised."""
+    """(time steps, features), normalised."""
     lead: np.ndarray
-    """(rows,) float32 seconds to the disruption; infinite where none comes."""
+    """(time steps,) float32 seconds to the disruption; infinite where none comes."""
     first: np.ndarray
-    """(rows,) bool: a shot begins here."""
+    """(time steps,) bool: a shot begins here."""
     shot: np.ndarray
-    """(rows,) int32: which, by its position among all the lanes' shots."""
+    """(time steps,) int32: the shot's position in `ShotInputs.lengths`, or MASKED for padding."""
 
 
 @dataclass(frozen=True)
@@ -90,19 +92,19 @@ class ShotInputs:
 
 
 class Schedule(NamedTuple):
-    """When a worker plays each shot, or each part of one: a row each, by lane and then by time."""
+    """Where a worker puts each shot, or each part of one. Entries are by row, and then by time."""
 
     shot: np.ndarray
-    lane: np.ndarray
+    row: np.ndarray
     begins: np.ndarray
-    """In time steps from the lane's start."""
+    """The time step of the batch row at which it begins."""
     steps: np.ndarray
     start: np.ndarray
-    """Its first row of the tape."""
+    """The index of its first time step in what `pack_by_shot` gives."""
 
 
 class ShotGroup(NamedTuple):
-    """Shots that are played together, and the steps that they take up: usually just one."""
+    """Shots that stay together, usually just one, and the time steps that they take up."""
 
     shots: Sequence[int]
     span: int
@@ -110,20 +112,20 @@ class ShotGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchLayout:
-    """Which shots each lane plays. A function of the lengths alone, so all ranks agree on it.
+    """Which shots each batch row holds. It depends on the lengths alone, so all ranks agree on it.
 
-    Shots keep their lane for the whole run, so a worker only ever needs its own shots.
+    Shots keep their row for the whole run, so a worker only ever needs its own shots.
     """
 
     lengths: Sequence[int]
-    """Steps of each shot; shots are named by their position here."""
-    tracks: Sequence[Sequence[ShotGroup]]
-    """Of each lane."""
+    """The number of time steps of each shot. Shots are named by their position here."""
+    rows: Sequence[Sequence[ShotGroup]]
+    """The batch rows of all the workers."""
     workers: int
     patch_length: int
 
     @classmethod
-    def pack(
+    def assign(
         cls,
         lengths: Sequence[int],
         workers: int,
@@ -131,62 +133,59 @@ class BatchLayout:
         patch_length: int,
         whole: bool = False,
     ) -> "BatchLayout":
-        """Give each shot, longest first, to the shortest lane so far, so lanes end together.
+        """Give each shot, longest first, to the shortest row so far, so that rows end together.
 
-        With `whole`, no shot crosses from one patch into the next, and so all must fit in one.
+        With `whole`, no shot crosses from one patch into the next, and so each must fit in one.
         """
         order = sorted(range(len(lengths)), key=lambda shot: -lengths[shot])
         if whole:
-            tracks = _fill_patches(order, lengths, patch_length)
+            groups = _fill_patches(order, lengths, patch_length)
         else:
-            tracks = [ShotGroup([shot], lengths[shot]) for shot in order]
-        lanes: list[list[ShotGroup]] = [[] for _ in range(workers * batch)]
-        loads = [(0, lane) for lane in range(len(lanes))]
-        for track in tracks:
-            load, lane = loads[0]
-            lanes[lane].append(track)
-            heapq.heapreplace(loads, (load + track.span, lane))
-        return cls(lengths, lanes, workers, patch_length)
+            groups = [ShotGroup([shot], lengths[shot]) for shot in order]
+        rows: list[list[ShotGroup]] = [[] for _ in range(workers * batch)]
+        loads = [(0, row) for row in range(len(rows))]
+        for group in groups:
+            load, row = loads[0]
+            rows[row].append(group)
+            heapq.heapreplace(loads, (load + group.span, row))
+        return cls(lengths, rows, workers, patch_length)
 
     @property
     def batch(self) -> int:
-        return len(self.tracks) // self.workers
+        return len(self.rows) // self.workers
 
     @cached_property
     def patches(self) -> int:
-        """In an epoch, and the same for every worker."""
-        longest = max(sum(track.span for track in lane) for lane in self.tracks)
-        return -(-longest // self.patch_length)
+        """How many patches the longest row spans."""
+        longest = max(sum(group.span for group in row) for row in self.rows)
+        return math.ceil(longest / self.patch_length)
 
     @property
-    def most_in_a_track(self) -> int:
-        return max(len(track.shots) for lane in self.tracks for track in lane)
+    def filled(self) -> float:
+        """The share of the patches' time steps that are not masked."""
+        return sum(self.lengths) / (self.patches * self.patch_length * len(self.rows))
+
+    @property
+    def largest_group(self) -> int:
+        return max(len(group.shots) for row in self.rows for group in row)
 
     @cached_property
     def most_steps(self) -> int:
-        """Of any worker, and so the length of every tape."""
+        """The most time steps that any worker has."""
         return max(map(self.steps, range(self.workers)))
 
     def steps(self, worker: int) -> int:
-        """Unmasked time steps of a worker in an epoch."""
         return sum(self.lengths[shot] for shot in self._shots(worker))
 
     def starts(self, worker: int) -> dict[int, int]:
-        """A worker's shots, each with the row of that worker's tape at which it begins."""
+        """Give the index at which each of a worker's shots begins, if they lie end to end."""
         shots = sorted(self._shots(worker))
-        rows = np.cumsum([0, *(self.lengths[shot] for shot in shots)])
-        return dict(zip(shots, rows[:-1].tolist(), strict=True))
+        ends = np.cumsum([0, *(self.lengths[shot] for shot in shots)])
+        return dict(zip(shots, ends[:-1].tolist(), strict=True))
 
-    def tape(
-        self,
-        worker: int,
-        read: Callable[[int], Shot],
-        normaliser: Normaliser,
-        dtype: DTypeLike,
-        scratch: Path | None = None,
-    ) -> PackedShots:
-        """A worker's shots, normalised before they are cast down; in `scratch`, if given."""
-        starts, inputs = self.starts(worker), ShotInputs(self.lengths, read, normaliser, scratch)
+    def pack_by_shot(self, worker: int, inputs: ShotInputs, dtype: DTypeLike) -> PackedShots:
+        """Pack a worker's shots end to end, for training to take in any order by `indices`."""
+        starts = self.starts(worker)
 
         def place(shot: int) -> slice:
             return slice(starts[shot], starts[shot] + self.lengths[shot])
@@ -200,67 +199,66 @@ class BatchLayout:
         entries = {shot: entry for entry, shot in enumerate(schedule.shot.tolist())}
 
         def place(shot: int) -> np.ndarray:
-            row, begins = schedule.lane[entries[shot]], schedule.begins[entries[shot]]
+            row, begins = schedule.row[entries[shot]], schedule.begins[entries[shot]]
             patch, time = np.divmod(begins + np.arange(self.lengths[shot]), self.patch_length)
             return (patch * self.batch + row) * self.patch_length + time
 
         return inputs.pack(entries, place, self.patches * self.batch * self.patch_length, dtype)
 
-    def playlist(self, worker: int, shuffle: Sequence[int] | None = None) -> Schedule:
-        """`shuffle` seeds the order of the tracks within each lane, and staggers the lanes."""
+    def schedule(self, worker: int, shuffle: Sequence[int] | None = None) -> Schedule:
+        """`shuffle` seeds the order of the groups within each row, and staggers the rows."""
         turn, skipped = np.arange(len(self.lengths)), np.zeros(len(self.lengths), int)
         if shuffle is not None:
             rng, lengths = np.random.default_rng(shuffle), np.array(self.lengths, int)
             turn = rng.permutation(turn)
-            skipped = rng.integers(lengths) * (lengths >= LONG_SHOT * self.patch_length)
-        starts, plays = self.starts(worker), []
-        for number, lane in enumerate(self._lanes(worker)):
-            tracks = sorted(lane, key=lambda track: turn[track.shots[0]])
-            skip = skipped[tracks[0].shots[0]] if tracks else 0
+            skipped = np.where(lengths >= LONG_SHOT * self.patch_length, rng.integers(lengths), 0)
+        starts, entries = self.starts(worker), []
+        for number, row in enumerate(self._rows(worker)):
+            groups = sorted(row, key=lambda group: turn[group.shots[0]])
+            skip = skipped[groups[0].shots[0]] if groups else 0
             begins = -skip
-            for track in tracks:
-                at, begins = begins, begins + track.span
-                for shot in track.shots:
+            for group in groups:
+                at, begins = begins, begins + group.span
+                for shot in group.shots:
                     early, steps = max(-at, 0), self.lengths[shot]
-                    plays.append((shot, number, at + early, steps - early, starts[shot] + early))
+                    entries.append((shot, number, at + early, steps - early, starts[shot] + early))
                     at += steps
             if skip:
-                shot = tracks[0].shots[0]
-                plays.append((shot, number, begins, skip, starts[shot]))
-        return Schedule(*np.array(plays, np.int64).reshape(-1, 5).T)
+                shot = groups[0].shots[0]
+                entries.append((shot, number, begins, skip, starts[shot]))
+        return Schedule(*np.array(entries, np.int64).reshape(-1, 5).T)
 
-    def rows(self, playlist: Schedule, first: int = 0, patches: int | None = None) -> np.ndarray:
-        """(batch, patches, patch_length) rows of the tape, or MASKED, from patch `first` on."""
-        patches = patches or self.patches
-        span, begins = patches * self.patch_length, playlist.begins - first * self.patch_length
-        # With the lanes end to end, a row is its place plus an offset, or masked between shots.
-        edges = np.stack([begins, begins + playlist.steps]).clip(0, span) + playlist.lane * span
+    def indices(self, schedule: Schedule, first: int, patches: int) -> np.ndarray:
+        """Give (batch, patches, time) indices into `pack_by_shot`, or MASKED, from a patch on."""
+        span, begins = patches * self.patch_length, schedule.begins - first * self.patch_length
+        # With the rows end to end, an index is its place plus an offset, or masked between shots.
+        edges = np.stack([begins, begins + schedule.steps]).clip(0, span) + schedule.row * span
         runs = np.diff(edges.T.ravel(), prepend=0, append=self.batch * span)
         kind = np.int32 if max(self.most_steps, self.batch * span) < 2**30 else np.int64
         offsets = np.full(len(runs), -self.batch * span, kind)
-        offsets[1::2] = playlist.start - begins - playlist.lane * span
-        rows = np.repeat(offsets, runs) + np.arange(self.batch * span, dtype=kind)
-        return np.maximum(rows, MASKED).reshape(self.batch, patches, self.patch_length)
+        offsets[1::2] = schedule.start - begins - schedule.row * span
+        indices = np.repeat(offsets, runs) + np.arange(self.batch * span, dtype=kind)
+        return np.maximum(indices, MASKED).reshape(self.batch, patches, self.patch_length)
 
-    def _lanes(self, worker: int) -> Sequence[Sequence[ShotGroup]]:
-        # Dealt in turn: with fewer shots than lanes the first lanes are the full ones.
-        return self.tracks[worker :: self.workers]
+    def _rows(self, worker: int) -> Sequence[Sequence[ShotGroup]]:
+        # Workers take rows in turn, since with fewer shots than rows only the first rows have any.
+        return self.rows[worker :: self.workers]
 
     def _shots(self, worker: int) -> list[int]:
-        return [shot for lane in self._lanes(worker) for track in lane for shot in track.shots]
+        return [shot for row in self._rows(worker) for group in row for shot in group.shots]
 
 
 def _fill_patches(order: Sequence[int], lengths: Sequence[int], size: int) -> list[ShotGroup]:
-    """Put each shot into the fullest patch that has room for it."""
+    """Put each shot into the fullest patch that has space for it."""
     patches: list[list[int]] = []
-    rooms: list[tuple[int, int]] = []  # steps left and the patch that has them, sorted
+    spaces: list[tuple[int, int]] = []  # time steps left and the patch that has them, sorted
     for shot in order:
-        place = bisect.bisect_left(rooms, (lengths[shot], 0))
-        if place < len(rooms):
-            room, patch = rooms.pop(place)
+        place = bisect.bisect_left(spaces, (lengths[shot], 0))
+        if place < len(spaces):
+            space, patch = spaces.pop(place)
         else:
-            room, patch = size, len(patches)
+            space, patch = size, len(patches)
             patches.append([])
         patches[patch].append(shot)
-        bisect.insort(rooms, (room - lengths[shot], patch))
+        bisect.insort(spaces, (space - lengths[shot], patch))
     return [ShotGroup(shots, size) for shots in patches]

@@ -1,7 +1,6 @@
 """Sample weights and data augmentation, drawn for each shot in each epoch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -17,100 +16,106 @@ from frnn.primitives.shot import Label, ScoredShot
 
 
 class SampleWeights(NamedTuple):
-    """One row for each training shot. Members of an ensemble differ, so that their errors do."""
+    """What an epoch does with each training shot, a row each.
+
+    Members of an ensemble are augmented differently, so that their errors differ.
+    """
 
     weight: np.ndarray
     """(shots,) float32, one on average."""
     cause: np.ndarray
-    """(shots,) int32."""
-    dead: np.ndarray
+    """(shots,) int32: the number of the shot's cause, or UNKNOWN_CAUSE."""
+    dropped: np.ndarray
     """(shots, members, signals) bool: the signal is withheld, as if the shot lacked it."""
     offset: np.ndarray
     """(shots, members, signals) float32, added to the normalised signal."""
 
     @classmethod
     def plain(cls, shots: int, signals: int) -> "SampleWeights":
+        """Weigh all shots alike, and augment none."""
         causes = np.full(shots, UNKNOWN_CAUSE, np.int32)
         none = np.zeros((shots, 1, signals), np.float32)
-        return cls(np.ones(shots, np.float32), causes, dead=none > 0, offset=none)
+        return cls(np.ones(shots, np.float32), causes, dropped=none > 0, offset=none)
 
 
 def draw_sample_weights(
     labels: Sequence[Label],
     peaks: np.ndarray | None,
     settings: TrainingSettings,
-    design: PredictorSpec,
+    spec: PredictorSpec,
     seed: Sequence[int],
 ) -> SampleWeights:
     """`peaks` are the shots' latest `timely_peak`s, where hard shots are to count for more."""
     disruptive = np.array([label.disruptive for label in labels])
     weight = np.ones(len(labels))
-    for members, sign in (disruptive, 1), (~disruptive, -1):
+    for in_class, sign in (disruptive, 1), (~disruptive, -1):
         if peaks is not None:  # hardest first: the lowest disruptive peak, the highest clean one
-            rank = np.argsort(np.argsort(sign * peaks[members], kind="stable"))
-            weight[members] = np.linspace(settings.hard_shots, 1, members.sum())[rank]
-        total = len(labels) / 2 if settings.balance else members.sum()
-        weight[members] *= total / weight[members].sum()
-    numbers = {cause: number for number, cause in enumerate(design.causes)}
+            rank = np.argsort(np.argsort(sign * peaks[in_class], kind="stable"))
+            weight[in_class] = np.linspace(settings.hard_shots, 1, in_class.sum())[rank]
+        total = len(labels) / 2 if settings.balance else in_class.sum()
+        weight[in_class] *= total / weight[in_class].sum()
+    numbers = {cause: number for number, cause in enumerate(spec.causes)}
     cause = [numbers.get(label.cause, UNKNOWN_CAUSE) for label in labels]
     rng = np.random.default_rng(seed)
-    dead = _dead(design.recipe, (len(labels), design.model.ensemble), settings.signal_dropout, rng)
-    offset = settings.offset * rng.standard_normal(dead.shape, np.float32)
-    return SampleWeights(weight.astype(np.float32), np.array(cause, np.int32), dead, offset)
+    dropped = _dropped_signals(
+        spec.recipe, (len(labels), spec.model.ensemble), settings.signal_dropout, rng
+    )
+    offset = settings.offset * rng.standard_normal(dropped.shape, np.float32)
+    return SampleWeights(weight.astype(np.float32), np.array(cause, np.int32), dropped, offset)
 
 
 def timely_peak(shot: ScoredShot, min_warning: float) -> float:
+    """Give the highest score among those that come at least `min_warning` before a disruption."""
     return float(shot.score.max(where=shot.lead >= min_warning - TIME_TOLERANCE, initial=-np.inf))
 
 
-def _dead(
+def _dropped_signals(
     recipe: ResolvedRecipe, shape: tuple[int, int], rate: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """A diagnostic takes with it every signal that derives from it."""
+    """Drop measured signals at random, each with every signal that derives from it."""
     measured = {
-        name: rng.random(shape) < rate for name, how in recipe.signals.items() if not how.derive
+        name: rng.random(shape) < rate
+        for name, signal in recipe.signals.items()
+        if not signal.derive
     }
-    dead = np.zeros((*shape, len(recipe.kept)), bool)
+    dropped = np.zeros((*shape, len(recipe.kept)), bool)
     for column, kept in enumerate(recipe.kept):
         for name in recipe.origins(kept):
-            dead[..., column] |= measured[name]
-    return dead
+            dropped[..., column] |= measured[name]
+    return dropped
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    """The default changes nothing, and costs nothing."""
+def augment(
+    x: jax.Array,
+    channels: tuple[int, ...],
+    drawn: SampleWeights,
+    settings: TrainingSettings,
+    key: jax.Array,
+) -> jax.Array:
+    """Add noise and offsets to x (time, batch, features), and withhold signals from it.
 
-    channels: tuple[int, ...] = ()
-    """Of each signal. Inputs beyond them are the signals' flags for gaps."""
-    noise: float = 0.0
-    """Its standard deviation, in normalised units."""
-    per_shot: bool = False
-    """Whether shots have dead signals or offsets."""
+    `channels` gives the width of each input: the signals, and then any flags for their gaps.
+    `drawn` has the row of each time step's shot. If anything changes, the result has a first axis
+    of members.
+    """
+    per_shot = settings.signal_dropout or settings.offset
+    if not (settings.noise or per_shot):
+        return x
+    members, signals = drawn.dropped.shape[2:]
+    signal_of = np.repeat(np.arange(signals), channels[:signals])
 
-    def __call__(self, x: jax.Array, emphasis: SampleWeights, key: jax.Array) -> jax.Array:
-        """From x (time, batch, features) to the same, or to that for each member.
-
-        `emphasis` is that of each step's shot.
-        """
-        if not (self.noise or self.per_shot):
-            return x
-        keys = jax.random.split(key, emphasis.dead.shape[2])
-        dead, offset = jnp.asarray(emphasis.dead), jnp.asarray(emphasis.offset)
-        return jax.vmap(self._worsen, (None, 2, 2, 0))(x, dead, offset, keys)
-
-    def _worsen(
-        self, x: jax.Array, dead: jax.Array, offset: jax.Array, key: jax.Array
-    ) -> jax.Array:
-        values, flags = jnp.split(x, [sum(self.channels)], axis=-1)
-        if self.noise:
-            # Uniform, which serves as well as normal and is several times cheaper to draw.
-            bound = self.noise * 3**0.5
+    def for_member(dropped: jax.Array, offset: jax.Array, key: jax.Array) -> jax.Array:
+        values, flags = jnp.split(x, [len(signal_of)], axis=-1)
+        if settings.noise:
+            # Uniform noise serves as well as normal, and is several times cheaper to draw.
+            bound = settings.noise * 3**0.5
             values += jax.random.uniform(key, values.shape, values.dtype, -bound, bound)
-        if self.per_shot:
-            owner = np.repeat(np.arange(len(self.channels)), self.channels)
-            values += offset[..., owner].astype(values.dtype)
-            # A dead signal becomes just what the normaliser makes of an absent one.
-            values = jnp.where(dead[..., owner], 0, values)
-            flags = jnp.where(dead, 1, flags) if flags.size else flags
+        if per_shot:
+            values += offset[..., signal_of].astype(values.dtype)
+            # A dropped signal becomes just what the normaliser makes of an absent one.
+            values = jnp.where(dropped[..., signal_of], 0, values)
+            flags = jnp.where(dropped, 1, flags) if flags.size else flags
         return jnp.concatenate([values, flags], axis=-1)
+
+    dropped, offset = jnp.asarray(drawn.dropped), jnp.asarray(drawn.offset)
+    return jax.vmap(for_member, (2, 2, 0))(dropped, offset, jax.random.split(key, members))

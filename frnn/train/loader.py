@@ -1,174 +1,235 @@
-"""A rank's own training shots, on their way to its devices."""
+"""What each update trains on. The sampler chooses the time steps, and the loader fetches them.
+
+Both are functions of the seed and of how many updates the rank has taken. They have no state of
+their own to put in a checkpoint, and so a resumed run sees what an uninterrupted one would.
+"""
 
 import functools
-import itertools
-import os
-import socket
+import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from frnn.hardware.binding import gpus_are_shared, memory_limits, physical_memory
 from frnn.hardware.devices import Devices, shard
 from frnn.hardware.world import World
-from frnn.predictor.scoring import VALUES_AT_ONCE
-from frnn.preprocess.batches import MASKED, BatchLayout, PackedShots
+from frnn.models.network import State
+from frnn.preprocess.batches import MASKED, BatchLayout, PackedShots, ShotInputs
+from frnn.preprocess.store import Store
 from frnn.primitives.scratch import release
 from frnn.primitives.threads import for_each
 from frnn.train.setup import JobSpec
-from frnn.train.step import BatchIndices
 
-_BYTES_BESIDE_INPUTS = 9  # of a time step: its lead, and which shot it is of
-_MOST_ROWS = 2**22
-"""In a reel: some tenths of a second of training, which is ample to prepare the next."""
-_REELS_ALLOWED = 8
-"""One plays, two are read, and each of those has copies on its way."""
-_SCORER_PADDING = 2
-"""A scorer's lanes may be half empty."""
+log = logging.getLogger(__name__)
+
+_USUAL_BATCH, _FEWEST_UPDATES = 128, 16
+_TRANSFERS_AHEAD = 2  # so that one is read while the other is sent
+_STEPS_A_THREAD = 2**18
 
 
-@dataclass(frozen=True)
-class MemoryBudget:
-    scratch: Path | None = None
-    """The folder for shots that do not fit."""
-    reel_rows: int = _MOST_ROWS
-    """Time steps that a device is sent at once."""
+class BatchIndices(NamedTuple):
+    """The patches of many updates, as one device holds them.
+
+    They are sent together, because a transfer at every update would take longer than the update.
+    """
+
+    shots: PackedShots
+    indices: np.ndarray
+    """(batch, patches, time) int32 indices into `shots`, or MASKED."""
+    seed: np.ndarray
+    """The uint32 seed of dropout and noise, which differs for every worker and epoch."""
 
 
-def memory_budget(plan: JobSpec, dtype: DTypeLike, world: World, devices: Devices) -> MemoryBudget:
-    """For training. It is the same on all ranks, which all call this."""
-    steps = {name: sum(shot.steps for shot in shots) for name, shots in plan.splits.items()}
-    scored = steps["validation"] + steps["train"] * (plan.config.training.hard_shots > 1)
-    row, allowed = _row_bytes(plan, dtype), _allowance(plan, world, devices)
-    if row * (steps["train"] + _SCORER_PADDING * scored) <= allowed * world.size:
-        return MemoryBudget()
-    rows = int(allowed / (_REELS_ALLOWED * row * len(devices)))
-    return MemoryBudget(_scratch(plan), min(rows, _MOST_ROWS))
+class Cursor(NamedTuple):
+    """What a sampler carries from one update to the next, on each device."""
+
+    recurrent: State
+    """The network's state in each batch row."""
+    patch: jax.Array | np.int32 = np.int32(0)
+    """How many of the epoch's patches have been drawn."""
 
 
-def scratch_for_scoring(plan: JobSpec, world: World, devices: Devices) -> Path | None:
-    """For the final scores, if need be: one group of shots is scored while the next is read."""
-    largest = max(sum(shot.steps for shot in shots) for shots in plan.splits.values())
-    rows = min(largest / world.size, 2 * VALUES_AT_ONCE / sum(plan.design.normaliser.channels))
-    needed = _SCORER_PADDING * rows * _row_bytes(plan, np.float32)
-    return _scratch(plan) if needed > _allowance(plan, world, devices) else None
+class Patch(NamedTuple):
+    """The sequences of one update of truncated backpropagation. Arrays begin (time, batch)."""
+
+    shots: PackedShots
+    unmasked: jax.Array
+    reset: jax.Array
+    recurrent: State
+    """The network's state before the first time step."""
+    key: jax.Array
 
 
-def _row_bytes(plan: JobSpec, dtype: DTypeLike) -> int:
-    return plan.design.normaliser.features * np.dtype(dtype).itemsize + _BYTES_BESIDE_INPUTS
+class Sampler:
+    """Takes each batch row's shots in order, carrying the network's state from patch to patch.
+
+    The loop, the step and the loader know of the order of training only through this class's
+    members. `draw` and `advance` run inside the compiled step, and the others on the host.
+    """
+
+    def __init__(self, layout: BatchLayout, workers: range, seed: int) -> None:
+        """`workers` are those of this rank, one for each of its devices."""
+        self.layout, self.workers, self.seed = layout, workers, seed
+        self.all_workers = layout.workers
+        self.updates = layout.patches
+        """The number of updates in an epoch, which is the same for every worker."""
+        self.share = sum(map(layout.steps, workers)) / sum(layout.lengths)
+        """This rank's share of all the time steps of an epoch."""
+        self._schedules = functools.lru_cache(2)(
+            lambda epoch: [layout.schedule(worker, [seed, epoch]) for worker in workers]
+        )
+
+    def loss_weight(self, all_ranks: bool) -> float:
+        """Give one over the mean number of time steps in an update, of this rank or of all."""
+        workers = range(self.all_workers) if all_ranks else self.workers
+        return self.updates / max(sum(map(self.layout.steps, workers)), 1)
+
+    def indices(self, epoch: int, first: int, count: int) -> list[np.ndarray]:
+        """Choose `count` patches from the `first` on: (batch, count, time) for each worker."""
+        return [self.layout.indices(schedule, first, count) for schedule in self._schedules(epoch)]
+
+    def initial_cursor(self, init_state: Callable[[int], State]) -> Cursor:
+        """`init_state` makes the network's fresh state for a number of sequences."""
+        return Cursor(init_state(self.layout.batch))
+
+    def draw(self, batch: BatchIndices, cursor: Cursor) -> Patch:
+        number = cursor.patch % self.updates
+        indices = batch.indices[:, number % batch.indices.shape[1]].T
+        shots = jax.tree.map(lambda column: column[jnp.maximum(indices, 0)], batch.shots)
+        # A staggered row begins within a shot, and must forget the shot on which it last ended.
+        reset = shots.first | ((number == 0) & (jnp.arange(len(indices)) == 0))[:, None]
+        key = jax.random.fold_in(jax.random.key(batch.seed), number)
+        return Patch(shots, indices >= 0, reset, cursor.recurrent, key)
+
+    def advance(self, cursor: Cursor, recurrent: State) -> Cursor:
+        """Move past the patch that was drawn, at whose end the network's state was `recurrent`."""
+        return Cursor(recurrent, cursor.patch % self.updates + 1)
 
 
-def _scratch(plan: JobSpec) -> Path:
-    return Path(os.environ.get("TMPDIR") or plan.config.out)
+def batch_size(job: JobSpec, workers: int) -> int:
+    """Unless it is set, it is the usual one, or less if an epoch would be only a few updates."""
+    settings, lengths = job.config.training, [shot.steps for shot in job.splits["train"]]
+    fillable = sum(lengths) // (workers * max(_FEWEST_UPDATES * settings.length, *lengths))
+    return settings.batch or min(_USUAL_BATCH, 1 << max(fillable.bit_length() - 1, 0))
 
 
-def _allowance(plan: JobSpec, world: World, devices: Devices) -> float:
-    """Shots pass through the host, for a moment twice, and share a device with the network."""
-    if given := plan.config.training.memory_gb:
-        return 1e9 * given
-    neighbours = world.allgather(socket.gethostname()).count(socket.gethostname())
-    on_host = min([physical_memory(), *memory_limits()]) / neighbours
-    on_devices = len(devices) * (devices[0].memory_stats() or {}).get("bytes_limit", np.inf)
-    sharers = neighbours if gpus_are_shared(world) else 1
-    return min(world.allgather(min(on_host / 3, on_devices / sharers / 2)))
+def batch_layout(job: JobSpec, workers: int) -> BatchLayout:
+    lengths, length = [shot.steps for shot in job.splits["train"]], job.config.training.length
+    whole = bool(job.config.target.ranking_weight)
+    return BatchLayout.assign(lengths, workers, batch_size(job, workers), length, whole)
 
 
-_AHEAD = 2
-"""Reels, so that one is read while the other is sent."""
-_ROWS_A_THREAD = 2**18
+def make_sampler(job: JobSpec, world: World, devices: int) -> Sampler:
+    layout = batch_layout(job, world.size * devices)
+    shape = f"{layout.patches} updates of {len(layout.rows)} batch rows x {layout.patch_length}"
+    advice = "; a smaller training.batch or training.length would waste less"
+    log.info(
+        "epoch: %s, %.0f%% full%s",
+        shape,
+        100 * layout.filled,
+        advice if layout.filled < 0.5 else "",
+    )
+    return Sampler(layout, range(world.rank * devices, (world.rank + 1) * devices), job.config.seed)
 
-_Place = tuple[int, int]
-"""A lap, and a reel's first patch in it."""
-_Loaded = tuple[BatchIndices, list[int]]
-"""With the unmasked time steps of each patch."""
+
+def training_inputs(job: JobSpec, store: Store, scratch: Path | None) -> ShotInputs:
+    shots = job.splits["train"]
+    lengths = [shot.steps for shot in shots]
+    return ShotInputs(lengths, lambda k: store.read(shots[k]), job.design.normaliser, scratch)
 
 
 class Loader:
-    """A lap plays every lane once, in an order of its own. Ranks in step play one an epoch.
+    """Reads this rank's training shots, and no others, and brings them to its devices.
 
-    Tapes that fit stay on the devices, and a reel only says which rows to play; otherwise it brings
-    those rows along. Either way threads prepare the next reels while this one plays.
+    Shots that fit stay on the devices, and only indices are sent. Otherwise they are in a scratch
+    file, and the chosen time steps are sent too. Threads prepare the next transfers meanwhile.
     """
 
     def __init__(
         self,
-        lanes: BatchLayout,
-        workers: range,
-        tape_of: Callable[[int], PackedShots],
+        sampler: Sampler,
+        inputs: ShotInputs,
+        dtype: DTypeLike,
         group: Devices,
-        seed: int,
-        room: MemoryBudget,
+        steps_at_once: int,
     ) -> None:
-        self.lanes, self.workers, self.patches = lanes, workers, lanes.patches
-        self._group, self._seed = group, seed
-        self._size = min(max(room.reel_rows // (lanes.batch * lanes.patch_length), 1), self.patches)
-        tapes = [tape_of(worker) for worker in workers]
-        self._on_disk = tapes if room.scratch else []
-        self._resident: PackedShots | None = None if room.scratch else shard(tapes, group)
-        self._loaders = ThreadPoolExecutor(_AHEAD)
-        self._place: _Place | None = None
-        self._reels: dict[_Place, Future[_Loaded]] = {}
-        self._playlists = functools.lru_cache(2)(
-            lambda lap: [lanes.playlist(worker, [seed, lap]) for worker in workers]
-        )
-        self._spare = threading.local()
+        layout = sampler.layout
+        self._sampler, self._group = sampler, group
+        fitting = steps_at_once // (layout.batch * layout.patch_length)
+        self._patches_at_once = min(max(fitting, 1), sampler.updates)
+        packed = [layout.pack_by_shot(worker, inputs, dtype) for worker in sampler.workers]
+        self._on_disk = packed if inputs.scratch else []
+        self._resident: PackedShots | None = None if inputs.scratch else shard(packed, group)
+        self._threads, self._buffers = ThreadPoolExecutor(_TRANSFERS_AHEAD), threading.local()
+        self._current: int | None = None
+        self._transfers: dict[int, Future[tuple[BatchIndices, list[int]]]] = {}
 
-    def __call__(self, lap: int, patch: int) -> tuple[BatchIndices, int]:
-        """The reel that holds a patch of a lap (from 1), and that patch's unmasked time steps."""
-        place = lap, patch - patch % self._size
-        if place != self._place:
-            self._place, wanted = place, itertools.islice(self._from(*place), 1 + _AHEAD)
-            self._reels = {
-                one: self._reels.get(one) or self._loaders.submit(self._load, *one)
-                for one in wanted
-            }
-        reel, unmasked = self._reels[place].result()
-        return reel, unmasked[patch % self._size]
+    def batch(self, update: int) -> tuple[BatchIndices, int]:
+        """Give the transfer that holds an update's patch, and that patch's unmasked time steps.
 
-    def _from(self, lap: int, first: int) -> Iterator[_Place]:
-        for number in itertools.count(lap):
-            for patch in range(first if number == lap else 0, self.patches, self._size):
-                yield number, patch
+        `update` counts this rank's updates over the whole run, from zero.
+        """
+        offset = update % self._sampler.updates % self._patches_at_once
+        if update - offset != self._current:
+            self._current = update - offset
+            self._prefetch(self._current)
+        batch, time_steps = self._transfers[update - offset].result()
+        return batch, time_steps[offset]
 
-    def _load(self, lap: int, first: int) -> _Loaded:
-        rows = [self.lanes.rows(playlist, first, self._size) for playlist in self._playlists(lap)]
-        unmasked = np.sum([np.count_nonzero(own >= 0, axis=(0, 2)) for own in rows], axis=0)
-        entropy = (np.random.SeedSequence([self._seed, lap, worker]) for worker in self.workers)
-        seeds = shard([own.generate_state(1)[0] for own in entropy], self._group)
+    def _prefetch(self, update: int) -> None:
+        """Have under way the transfer that begins with this update, and the next few."""
+        earlier, self._transfers, updates = self._transfers, {}, self._sampler.updates
+        for _ in range(1 + _TRANSFERS_AHEAD):
+            self._transfers[update] = earlier.get(update) or self._threads.submit(
+                self._send, update
+            )
+            update += min(self._patches_at_once, updates - update % updates)
+
+    def _send(self, update: int) -> tuple[BatchIndices, list[int]]:
+        sampler, group = self._sampler, self._group
+        # This is the rank's own epoch, which under `async` may run ahead of the run's or behind.
+        epoch, first = update // sampler.updates + 1, update % sampler.updates
+        indices = sampler.indices(epoch, first, self._patches_at_once)
+        counts = [np.count_nonzero(own >= 0, axis=(0, 2)) for own in indices]
+        time_steps = np.sum(counts, axis=0).tolist()
+        entropy = (np.random.SeedSequence([sampler.seed, epoch, one]) for one in sampler.workers)
+        seeds = shard([own.generate_state(1)[0] for own in entropy], group)
         if self._resident:
-            tape, rows = self._resident, [own.astype(np.int32, copy=False) for own in rows]
-            return BatchIndices(tape, shard(rows, self._group), seeds), unmasked.tolist()
-        # Reused, since fresh memory costs more than filling it; but a CPU plays from this memory.
-        if self._group[0].platform == "cpu" or not hasattr(self._spare, "tapes"):
-            self._spare.tapes = [_blank(tape, 1 + rows[0].size) for tape in self._on_disk]
-        tape, places = shard(
-            list(map(_excerpt, self._on_disk, rows, self._spare.tapes)), self._group
-        )
-        return jax.block_until_ready(BatchIndices(tape, places, seeds)), unmasked.tolist()
+            indices = [own.astype(np.int32, copy=False) for own in indices]
+            return BatchIndices(self._resident, shard(indices, group), seeds), time_steps
+        # Buffers are reused, since fresh memory costs more than filling it. A CPU's cannot be,
+        # because it trains from this very memory.
+        if group[0].platform == "cpu" or not hasattr(self._buffers, "shots"):
+            self._buffers.shots = [_empty(packed, 1 + indices[0].size) for packed in self._on_disk]
+        shots, places = shard(list(map(_take, self._on_disk, indices, self._buffers.shots)), group)
+        return jax.block_until_ready(BatchIndices(shots, places, seeds)), time_steps
 
 
-def _blank(like: PackedShots, rows: int) -> PackedShots:
-    return PackedShots(*(np.empty((rows, *part.shape[1:]), part.dtype) for part in like))
+def _empty(like: PackedShots, steps: int) -> PackedShots:
+    return PackedShots(*(np.empty((steps, *column.shape[1:]), column.dtype) for column in like))
 
 
-def _excerpt(
-    tape: PackedShots, rows: np.ndarray, excerpt: PackedShots
+def _take(
+    packed: PackedShots, indices: np.ndarray, buffer: PackedShots
 ) -> tuple[PackedShots, np.ndarray]:
-    """Those rows as a tape of their own, after the first, which is what a masked step plays."""
-    wanted = np.append(0, rows)
+    """Copy the chosen time steps into the buffer, and give it with their indices there.
+
+    Time step zero stays first, because masked steps read it.
+    """
+    wanted = np.append(0, indices)
 
     def copy(start: int) -> None:
-        some = slice(start, start + _ROWS_A_THREAD)
-        for source, target in zip(tape, excerpt, strict=True):
+        some = slice(start, start + _STEPS_A_THREAD)
+        for source, target in zip(packed, buffer, strict=True):
             np.take(source, wanted[some], axis=0, out=target[some], mode="clip")
 
-    for_each(copy, range(0, len(wanted), _ROWS_A_THREAD))
-    release(*tape)
-    places = np.arange(1, len(wanted), dtype=np.int32).reshape(rows.shape)
-    return excerpt, np.where(rows < 0, np.int32(MASKED), places)
+    for_each(copy, range(0, len(wanted), _STEPS_A_THREAD))
+    release(*packed)
+    places = np.arange(1, len(wanted), dtype=np.int32).reshape(indices.shape)
+    return buffer, np.where(indices < 0, np.int32(MASKED), places)

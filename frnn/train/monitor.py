@@ -6,21 +6,23 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from frnn.config import TrainingSettings
+from frnn.config import Config
+from frnn.hardware.devices import Devices
+from frnn.hardware.gpus import Utilisation
+from frnn.hardware.world import World
 from frnn.predictor.folder import RunFolder
+from frnn.primitives.formatting import counted
 from frnn.primitives.tables import write_table
-from frnn.train.state import Checkpoint, Rows
+from frnn.train.state import Rows, RunState
 from frnn.train.stopping import best_epoch
 
 log = logging.getLogger(__name__)
-
 
 PHASES = ("input", "compute", "synchronisation", "validation", "checkpoints", "compilation")
 
@@ -28,23 +30,91 @@ _EPOCH_LINE = (
     "epoch %(epoch)3d  loss %(train_loss).4f  validation: loss %(validation_loss).4f  "
     "auc %(validation_auc).3f  strict_auc %(validation_strict_auc).3f  %(seconds).1f s"
 )
+_EVENTS = "events.out.tfevents.{}.frnn"
 
 
-def announce_epoch(history: Rows, settings: TrainingSettings) -> None:
-    row = history[-1]
-    best = best_epoch(history, settings) == row["epoch"] and settings.monitor != "last"
-    skipped = f"  {row['skipped_steps']} steps overflowed" if row["skipped_steps"] else ""
-    log.info("%s%s%s", _EPOCH_LINE % row, "  best" * best, skipped)
+class Monitor:
+    """Every rank calls its methods, and the root alone prints and writes."""
+
+    def __init__(self, config: Config, world: World, devices: Devices) -> None:
+        self._settings, self._folder, self._world = config.training, RunFolder(config.out), world
+        self._workers, self._utilisation = world.size * len(devices), Utilisation(devices)
+        self._events: Any = None
+        self._epochs_logged = 0
+
+    def __enter__(self) -> Self:
+        self._utilisation.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._utilisation.__exit__(*error)
+        if self._events:
+            self._events.close()
+
+    @contextmanager
+    def progress_bar(self, epoch: int, updates: int) -> Iterator[Callable[[float], None]]:
+        """Yield a function that is to be told the updates done. The bar vanishes afterwards."""
+        if not (self._world.is_root and sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
+            yield lambda _: None
+            return
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(f"epoch {epoch}", total=updates)
+            yield lambda done: bar.update(task, completed=done)
+
+    def timing(self, seconds: dict[str, float]) -> dict[str, float]:
+        """Make an epoch's row of timing.csv from the seconds of its phases."""
+        row, utilisation = {"workers": self._workers, **seconds}, self._utilisation.take()
+        return row if utilisation is None else row | {"gpu_utilisation": utilisation}
+
+    def report_epoch(self, state: RunState) -> None:
+        row, settings = state.history[-1], self._settings
+        line = _EPOCH_LINE % row
+        if settings.monitor != "last" and best_epoch(state.history, settings) == row["epoch"]:
+            line += "  best"
+        if row["skipped_steps"]:
+            line += f"  {counted(int(row['skipped_steps']), 'update')} overflowed"
+        if self._world.is_root:
+            log.info("%s", line)
+        self.publish(state)
+
+    def publish(self, state: RunState) -> None:
+        """Bring the tables and TensorBoard's events up to date with the state."""
+
+        def write() -> None:
+            write_table(self._folder.history, pd.DataFrame(state.history))
+            write_table(self._folder.timing, _timing_table(state.timings).round(4))
+            if importlib.util.find_spec("tensorboard"):
+                self._write_events(state.history, state.timings)
+
+        if state.history:
+            self._world.on_root(write)
+
+    def _write_events(self, history: Rows, timings: Rows) -> None:
+        """Each job starts a file with the whole history, so no epoch is lost or shown twice."""
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter  # which needs no thread
+
+        if not self._events:
+            folder = self._folder.tensorboard
+            folder.mkdir(exist_ok=True)
+            for earlier in folder.glob(_EVENTS.format("*")):
+                earlier.unlink()
+            self._events = RecordWriter((folder / _EVENTS.format(time.time_ns())).open("wb"))
+            self._events.write(Event(file_version="brain.Event:2").SerializeToString())
+        timed = {row["epoch"]: row for row in timings}
+        for row in history[self._epochs_logged :]:
+            event = Event(wall_time=time.time(), step=int(row["epoch"]))
+            for tag, value in _tagged(row, timed.get(row["epoch"], {})).items():
+                event.summary.value.add(tag=tag, simple_value=value)
+            self._events.write(event.SerializeToString())
+        self._events.flush()
+        self._epochs_logged = len(history)
 
 
-def write_tables(state: Checkpoint, folder: RunFolder) -> None:
-    write_table(folder.history, pd.DataFrame(state.history))
-    write_table(folder.timing, _timings(state).round(4))
-
-
-def time_taken(state: Checkpoint) -> str:
-    """Where the time went, over all of the run's jobs."""
-    table = _timings(state)
+def time_taken(timings: Rows) -> str:
+    """Say where the time went, over all of the run's jobs."""
+    table = _timing_table(timings)
     seconds = table[list(PHASES)].sum()
     parts = [f"{name} {spent / seconds.sum():.0%}" for name, spent in seconds.items() if spent]
     text = f"{seconds.sum():.1f} s: {', '.join(parts)}"
@@ -55,57 +125,9 @@ def time_taken(state: Checkpoint) -> str:
     return text
 
 
-def _timings(state: Checkpoint) -> pd.DataFrame:
+def _timing_table(timings: Rows) -> pd.DataFrame:
     columns = ["epoch", "workers", *PHASES, "gpu_utilisation"]
-    return pd.DataFrame(state.timings, columns=columns).fillna(dict.fromkeys(PHASES, 0.0))
-
-
-@contextmanager
-def step_bar(title: str, steps: int, shown: bool) -> Iterator[Callable[[float], None]]:
-    """Yields what to tell the steps done. The bar vanishes, leaving the epoch's log line."""
-    if not (shown and sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
-        yield lambda _: None
-        return
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(title, total=steps)
-        yield lambda done: bar.update(task, completed=done)
-
-
-_NAME = "events.out.tfevents.{}.frnn"
-
-
-class Board:
-    """Each job starts a file with the whole history, so that no epoch is lost or shown twice."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._shown = folder, 0
-        self._writer: Any = None
-
-    def show(self, history: Rows, timings: Rows) -> None:
-        if not importlib.util.find_spec("tensorboard"):
-            return
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter  # which needs no thread
-
-        if not self._writer:
-            self._folder.mkdir(exist_ok=True)
-            for earlier in self._folder.glob(_NAME.format("*")):
-                earlier.unlink()
-            self._writer = RecordWriter((self._folder / _NAME.format(time.time_ns())).open("wb"))
-            self._writer.write(Event(file_version="brain.Event:2").SerializeToString())
-        timed = {row["epoch"]: row for row in timings}
-        for row in history[self._shown :]:
-            event = Event(wall_time=time.time(), step=int(row["epoch"]))
-            for tag, value in _tagged(row, timed.get(row["epoch"], {})).items():
-                event.summary.value.add(tag=tag, simple_value=value)
-            self._writer.write(event.SerializeToString())
-        self._writer.flush()
-        self._shown = len(history)
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+    return pd.DataFrame(timings, columns=columns).fillna(dict.fromkeys(PHASES, 0.0))
 
 
 def _tagged(row: dict[str, float], timing: dict[str, float]) -> dict[str, float]:

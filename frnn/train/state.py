@@ -1,69 +1,223 @@
-"""The state of training between two steps. docs/formats.md gives the file's layout."""
+"""The state of a run between two updates, and the checkpoints that hold it.
+
+docs/formats.md gives a checkpoint's layout. The names in it are stored, and keep their spelling.
+"""
 
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import jax
 import numpy as np
 
+from frnn.config import Config
+from frnn.hardware.devices import Devices, first_replica, own_parts, replicate, shard
 from frnn.hardware.world import World
-from frnn.models.model import Weights
+from frnn.models.model import NetworkModel, Weights
 from frnn.predictor.folder import RunFolder
 from frnn.primitives.errors import InputError
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
+from frnn.train.loader import Cursor, Sampler
+from frnn.train.parallel.sync import Sync
+from frnn.train.setup import JobSpec
+from frnn.train.step import Progress, TrainState, initial_state
 
 log = logging.getLogger(__name__)
-
 
 CHECKPOINT = Format("frnn checkpoint", version=2)
 
 _KEPT = 2
+_TEXTS = ("history", "layout", "step", "timings", "spent")
+_ARRAYS = ("weights", "best_weights", "peaks")
+_BY_RANK = ("optimisers", "positions")
 
 Arrays = dict[str, np.ndarray]
 Rows = list[dict[str, float]]
 
 
+@dataclass
+class RunState:
+    """All that the loop changes on one rank. Random numbers follow from it and the seed."""
+
+    train: TrainState
+    """The weights and the optimiser, on the devices."""
+    progress: Progress
+    """Each device's place in its shots, on the devices."""
+    weights: Weights
+    """The weights that all ranks last had in common, on the host."""
+    best_weights: Weights
+    history: Rows
+    """The metrics of each finished epoch."""
+    timings: Rows
+    peaks: Arrays
+    """The scores by which the epoch under way weighs hard shots."""
+    updates: int
+    """How many updates this rank has taken in the whole run."""
+    time_steps: int = 0
+    """How many unmasked time steps this rank has trained on in this epoch."""
+    done: float = 0
+    """How many of this epoch's updates are done. Under `async` it is a mean over the ranks."""
+
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch under way, from 1."""
+        return len(self.history) + 1
+
+    def end_epoch(
+        self, metrics: dict[str, float], timing: dict[str, float], devices: Devices
+    ) -> None:
+        self.timings.append({"epoch": self.epoch, **timing})
+        self.history.append({"epoch": self.epoch, **metrics})
+        self.progress = self.progress.for_next_epoch(devices)
+        self.peaks, self.time_steps, self.done = {}, 0, 0
+
+    def save(self, folder: Path, sampler: Sampler, sync: Sync) -> str:
+        """Write every rank's state on the root, and say how far the run is. All ranks call this."""
+        world, optimiser = sync.spec.world, {}
+        if world.is_root or not sync.shares_gradients:
+            optimiser = _by_name(first_replica(_optimiser(self.train)))
+        position = {
+            "progress": own_parts(_stored(self.progress)),
+            "sync": sync.local_state(self.train.weights),
+            "played": self.updates,
+            "seen": self.time_steps,
+            "done": self.done,
+        }
+        checkpoint = Checkpoint(
+            history=self.history,
+            weights=self.weights,
+            best_weights=self.best_weights,
+            optimisers=[own for own in world.gather(optimiser) if own],
+            positions=world.gather(_by_name(position)),
+            layout=_layout(sampler, world),
+            step=math.ceil(self.done),
+            peaks=self.peaks,
+            timings=self.timings,
+            spent=sync.spec.clock.read(),
+        )
+        world.on_root(lambda: checkpoint.save(folder))
+        return checkpoint.place
+
+    @classmethod
+    def restore(
+        cls, last: "Checkpoint", config: Config, model: NetworkModel, sampler: Sampler, sync: Sync
+    ) -> Self:
+        """Undo `save`, from what `resume` gave this rank. Without a position an epoch begins."""
+        train, progress = initial_state(config, model, sampler, last.weights)
+        if last.optimisers:
+            train = train._replace(**_from_names(last.optimisers[0], _optimiser(train)))
+        state = cls(
+            train=replicate(train, sync.group),
+            progress=replicate(progress, sync.group),
+            weights=last.weights,
+            best_weights=last.best_weights,
+            history=last.history,
+            timings=last.timings,
+            peaks=last.peaks,
+            updates=len(last.history) * sampler.updates,
+        )
+        if last.positions:
+            position = last.positions[0]
+            own = _from_names(_under("progress", position), _stored(state.progress))
+            whole = Progress(
+                Cursor(own["lanes"], own["patch"]), own["steps"], own["skipped"], own["loss"]
+            )
+            parts = [jax.tree.map(lambda x, k=k: x[k], whole) for k in range(len(own["loss"]))]
+            state.progress = shard(parts, sync.group)
+            weights = sync.restore(state.train.weights, _under("sync", position))
+            state.train = state.train._replace(weights=weights)
+            state.updates, state.time_steps = int(position["played"]), int(position["seen"])
+            state.done = float(position["done"])
+        return state
+
+
+def resume(job: JobSpec, model: NetworkModel, sampler: Sampler, world: World) -> "Checkpoint":
+    """Give each rank the last checkpoint, with its own optimiser and position alone.
+
+    A new run gets one that holds only its first weights.
+    """
+    config, folder = job.config, RunFolder(job.config.out)
+
+    def for_each_rank() -> list[Checkpoint]:
+        last = latest_checkpoint(folder.checkpoints)
+        if not last:
+            if folder.metrics.exists():
+                raise InputError(f"{folder.checkpoints}: holds no checkpoint to train further from")
+            if (parent := config.training.start_from) and not job.start:
+                raise InputError(f"{config.out}: has no checkpoint, and {parent} is gone")
+            return [Checkpoint([], {}, {}, [])] * world.size
+        if last.layout != _layout(sampler, world):
+            if last.step:
+                log.info("on other ranks or devices, epoch %d starts again", len(last.history) + 1)
+            last = replace(last, positions=[], step=0)
+        log.info("resuming %s", last.place)
+        # On another number of ranks, each takes over some earlier rank's moments.
+        return [
+            replace(
+                last,
+                optimisers=[last.optimisers[rank % len(last.optimisers)]],
+                positions=last.positions[rank : rank + 1],
+            )
+            for rank in range(world.size)
+        ]
+
+    last = world.scatter(for_each_rank)
+    weights = last.weights or job.start or model.initial_weights(config.seed)
+    model.check_weights(weights)
+    return replace(last, weights=weights)
+
+
+def _layout(sampler: Sampler, world: World) -> list[int]:
+    return [world.size, len(sampler.workers), sampler.layout.batch, sampler.updates]
+
+
+def _optimiser(train: TrainState) -> dict[str, Any]:
+    return {"moments": train.moments, "scale": train.scale}
+
+
+def _stored(progress: Progress) -> dict[str, Any]:
+    """Give the parts of a `Progress` under the names that checkpoints have for them."""
+    (recurrent, patch), updates, skipped, loss = progress
+    return {"lanes": recurrent, "patch": patch, "steps": updates, "skipped": skipped, "loss": loss}
+
+
 @dataclass(frozen=True)
 class Checkpoint:
-    """Shuffling and dropout follow from the seed and the position: that is the random state."""
+    """The content of a checkpoint file. Fields that `RunState` has too mean the same."""
 
     history: Rows
-    """Of the finished epochs."""
     weights: Weights
-    """That all ranks last had in common."""
     best_weights: Weights
     optimisers: list[Arrays]
-    """Each rank's moments and loss scale; just one where ranks share them."""
+    """Each rank's moments and loss scale, or just the root's where ranks share them."""
     positions: list[Arrays] = field(default_factory=list)
-    """Each rank's place in its shots, its lanes' state, and how its weights differ."""
+    """Each rank's place in its shots, its recurrent state, and any weights of its own."""
     layout: list[int] = field(default_factory=list)
-    """Ranks, devices each, lanes each and steps an epoch: positions hold for these alone."""
+    """Ranks, devices each, batch rows each and updates an epoch. Positions hold for these alone."""
     step: int = 0
-    """Of the epoch under way."""
+    """How many updates of the epoch under way are done."""
     peaks: Arrays = field(default_factory=dict)
-    """By which that epoch weighs hard shots."""
     timings: Rows = field(default_factory=list)
     spent: dict[str, float] = field(default_factory=dict)
-    """Seconds of the epoch under way."""
+    """The seconds that the epoch under way has spent in each phase."""
 
     @property
     def place(self) -> str:
-        epochs = len(self.history)
-        return (
-            f"at step {self.step:,} of epoch {epochs + 1}" if self.step else f"after epoch {epochs}"
-        )
+        if self.step:
+            return f"at update {self.step:,} of epoch {len(self.history) + 1}"
+        return f"after epoch {len(self.history)}"
 
     def save(self, folder: Path) -> None:
-        name = f"epoch-{len(self.history):06d}" + f"-step-{self.step:09d}" * bool(self.step)
+        name = f"epoch-{len(self.history):06d}" + (f"-step-{self.step:09d}" if self.step else "")
         path, groups = folder / f"{name}.h5", self._groups()
         texts = {key: json.dumps(getattr(self, key)) for key in _TEXTS}
-        with CHECKPOINT.create(path, in_memory=True) as file:
+        with CHECKPOINT.create(path) as file:
             for key, text in texts.items():
                 file[key] = text
             for key, arrays in groups.items():
@@ -83,13 +237,8 @@ class Checkpoint:
         return groups
 
 
-_TEXTS = ("history", "layout", "step", "timings", "spent")
-_ARRAYS = ("weights", "best_weights", "peaks")
-_BY_RANK = ("optimisers", "positions")
-
-
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest that reads whole. A damaged one is set aside, not deleted."""
+    """Give the newest checkpoint that reads whole. A damaged one is set aside, not deleted."""
     for path in _newest_first(folder):
         if CHECKPOINT.describes(path):
             CHECKPOINT.open(path).close()  # one from a later release is refused, not passed over
@@ -102,7 +251,7 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     return None
 
 
-def by_name(tree: Any) -> Arrays:
+def _by_name(tree: Any) -> Arrays:
     def storable(leaf: Any) -> np.ndarray:
         leaf = np.asarray(leaf)
         return leaf.astype(np.float32) if leaf.dtype.name == "bfloat16" else leaf  # HDF5 lacks it
@@ -110,12 +259,12 @@ def by_name(tree: Any) -> Arrays:
     return {_name(path): storable(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def from_names(arrays: Arrays, like: Any) -> Any:
+def _from_names(arrays: Arrays, like: Any) -> Any:
     return jax.tree.map_with_path(lambda path, x: arrays[_name(path)].astype(x.dtype), like)
 
 
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    """The part of `by_name`'s result that came from one key."""
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    """Give the part of `_by_name`'s result that came from one key."""
     split = ((name.partition("."), array) for name, array in arrays.items())
     return {rest: array for (first, _, rest), array in split if first == prefix}
 
@@ -142,7 +291,7 @@ def _load(file: h5py.File) -> Checkpoint:
 
 
 def _digest(texts: dict[str, str], groups: dict[str, Mapping[str, Any]]) -> str:
-    """HDF5's own checksums leave out text, scalars and names."""
+    """Hash all the content, since HDF5's own checksums leave out text, scalars and names."""
     content = hashlib.sha256(json.dumps(texts).encode())
     for key, arrays in groups.items():
         for name in sorted(arrays):
@@ -150,33 +299,3 @@ def _digest(texts: dict[str, str], groups: dict[str, Mapping[str, Any]]) -> str:
             content.update(f"{key}/{name} {array.dtype} {array.shape}".encode())
             content.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return content.hexdigest()
-
-
-def resume(folder: RunFolder, world: World, layout: list[int]) -> tuple[Checkpoint, Arrays, Arrays]:
-    """What all ranks share, and this rank's optimiser and position. All are empty for a new run."""
-
-    def deal() -> list[tuple[Checkpoint, Arrays, Arrays]]:
-        last = _last(folder, layout)
-        shared = replace(last, optimisers=[], positions=[])
-        # On another number of ranks, each takes over some earlier rank's moments.
-        optimisers, positions = last.optimisers or [{}], last.positions or [{}]
-        return [
-            (shared, optimisers[rank % len(optimisers)], positions[rank % len(positions)])
-            for rank in range(world.size)
-        ]
-
-    return world.scatter(deal)
-
-
-def _last(folder: RunFolder, layout: list[int]) -> Checkpoint:
-    last = latest_checkpoint(folder.checkpoints)
-    if not last:
-        if folder.metrics.exists():
-            raise InputError(f"{folder.checkpoints}: holds no checkpoint to train further from")
-        return Checkpoint([], {}, {}, [], layout=layout)
-    if last.layout != layout:
-        if last.step:
-            log.info("on other ranks or devices, epoch %d starts again", len(last.history) + 1)
-        last = replace(last, positions=[], layout=layout, step=0)
-    log.info("resuming %s", last.place)
-    return last

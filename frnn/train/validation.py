@@ -1,7 +1,6 @@
-"""Judging weights between epochs."""
+"""Evaluating the weights between epochs."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from frnn.evaluate import roc
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
-from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, Weights
 from frnn.models.scorer import NetworkScorer
 from frnn.predictor.scoring import StoredShots
@@ -21,59 +19,55 @@ from frnn.train.setup import JobSpec
 
 
 class Validator:
-    """Each rank scores its share, and all get the same figures, so that they stay in step."""
+    """Each rank scores its share of the shots. All get the same metrics, and so stop together."""
 
     def __init__(
         self,
-        plan: JobSpec,
+        job: JobSpec,
         store: Store,
-        loop: RnnBackend,
+        model: NetworkModel,
         world: World,
         devices: Devices,
         scratch: Path | None,
     ) -> None:
-        def scorer(split: str) -> Callable[[Weights], tuple[list[ScoredShot], float]]:
-            own = plan.splits[split][world.rank :: world.size]
-            spec = plan.design
-            shots = StoredShots(spec, store, own, scratch)
-            model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective, loop)
-            run = NetworkScorer(model, shots.inputs, devices)
-
-            def score(weights: Weights) -> tuple[list[ScoredShot], float]:
-                outputs, loss = run(weights)
-                return shots.scored(outputs), loss
-
-            return score
-
-        self._world, self._alarm = world, plan.config.alarm
-        self._order = [shot.id for shot in plan.splits["train"]]
-        self._validation = scorer("validation")
-        self._training = scorer("train") if plan.config.training.hard_shots > 1 else None
+        self._job, self._world = job, world
+        self._splits: dict[str, tuple[StoredShots, NetworkScorer]] = {}
+        for split in (
+            ("validation", "train") if job.config.training.hard_shots > 1 else ("validation",)
+        ):
+            own = job.splits[split][world.rank :: world.size]
+            shots = StoredShots(job.design, store, own, scratch)
+            self._splits[split] = shots, NetworkScorer(model, shots.inputs, devices)
 
     def validate(self, weights: Weights) -> dict[str, float]:
-        shares = self._world.gather(self._validation(weights))
+        shares = self._world.gather(self._score("validation", weights))
 
-        def figures() -> dict[str, float]:
+        def metrics() -> dict[str, float]:
             shots = [shot for share, _ in shares for shot in share]
             loss = sum(loss for _, loss in shares) / sum(len(shot.time) for shot in shots)
             require_finite(loss)
-            curve = roc(shots, self._alarm)
+            curve = roc(shots, self._job.config.alarm)
             return {
                 "validation_loss": loss,
                 "validation_auc": curve.auc,
                 "validation_strict_auc": curve.strict_auc,
             }
 
-        return self._world.on_root(figures)
+        return self._world.on_root(metrics)
 
     def peaks(self, weights: Weights) -> dict[str, np.ndarray]:
-        """Of the training shots, if they are to be weighted by how hard they are."""
-        if self._training is None:
+        """Give each training shot's peak score, if hard shots are to weigh more."""
+        if "train" not in self._splits:
             return {}
-        scored, _ = self._training(weights)
-        own = {shot.id: timely_peak(shot, self._alarm.min_warning) for shot in scored}
+        scored, _ = self._score("train", weights)
+        own = {shot.id: timely_peak(shot, self._job.config.alarm.min_warning) for shot in scored}
         peaks = {shot: peak for share in self._world.allgather(own) for shot, peak in share.items()}
-        return {"train": np.array([peaks[shot] for shot in self._order])}
+        return {"train": np.array([peaks[shot.id] for shot in self._job.splits["train"]])}
+
+    def _score(self, split: str, weights: Weights) -> tuple[list[ScoredShot], float]:
+        shots, scorer = self._splits[split]
+        outputs, loss = scorer(weights)
+        return shots.scored(outputs), loss
 
 
 def require_finite(loss: float) -> None:

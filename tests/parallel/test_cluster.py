@@ -62,19 +62,19 @@ def test_every_mode_learns_what_one_rank_does(auc_on, mode, ranks):
     assert auc_on(ranks, mode) == pytest.approx(auc_on(1, "average"), abs=0.02)
 
 
-def test_async_leaves_a_slow_rank_s_steps_to_the_others_and_still_learns_from_it(conf, tmp_path):
+def test_async_leaves_a_slow_rank_s_updates_to_the_others_and_still_learns_from_it(conf, tmp_path):
     script = """
         import sys, time
         import frnn
         from frnn.hardware.world import join_world
-        from frnn.train.feed import Feed
+        from frnn.train.loader import Loader
 
         with join_world() as world:
-            steps, serve = [], Feed.__call__
+            steps, serve = [], Loader.batch
             def slowed(*arguments):
                 steps.append(time.sleep(0.5 * (world.rank == 2)))
                 return serve(*arguments)
-            Feed.__call__ = slowed
+            Loader.batch = slowed
             frnn.fit(sys.argv[1], ["parallel.sync=async", "training.epochs=8"], quiet=True)
             if counts := world.gather(len(steps)):
                 print(counts)
@@ -131,7 +131,7 @@ def test_a_signal_to_the_launcher_or_to_one_rank_stops_all_and_loses_nothing(con
 def test_kills_at_random_moments_all_resume_to_the_uninterrupted_result(
     conf, tmp_path, mode, kills
 ):
-    """A checkpoint follows every step, so that most kills find one being written."""
+    """A checkpoint follows every update, so that most kills find one being written."""
     train = [*TRAIN, conf, *LONG, *MODES[mode]]
     assert launch(2, *train, f"out={tmp_path}/whole").returncode == 0
     rng, places = np.random.default_rng(0), set()
@@ -143,7 +143,7 @@ def test_kills_at_random_moments_all_resume_to_the_uninterrupted_result(
         last = latest_checkpoint(tmp_path / "run/checkpoints")
         places.add(last and last.place)
     job = start(2, *train)
-    wait_for(job, "keeping epoch")  # and one while it is concluding
+    wait_for(job, "keeping epoch")  # and one while it is finalising
     kill(job)
     done = launch(2, *train)
     assert done.returncode == 0, done.stderr
@@ -157,14 +157,14 @@ def test_a_run_stopped_within_an_epoch_goes_on_with_other_ranks(conf, tmp_path, 
     script = """
         import os, signal, sys
         import frnn
-        from frnn.train.feed import Feed
+        from frnn.train.loader import Loader
 
-        serve = Feed.__call__
-        def signalling(feed, lap, patch):
-            if (lap, patch) == (2, 3):
+        serve = Loader.batch
+        def signalling(loader, update):
+            if update == loader._sampler.updates + 3:
                 os.kill(os.getpid(), signal.SIGUSR1)
-            return serve(feed, lap, patch)
-        Feed.__call__ = signalling
+            return serve(loader, update)
+        Loader.batch = signalling
         frnn.fit(sys.argv[1], sys.argv[2:])
     """
     keys = [conf, "training.epochs=6", *MODES[mode]]
@@ -187,14 +187,14 @@ def test_each_rank_reads_only_its_own_shots_and_a_second_job_is_refused(conf, tm
         from frnn.preprocess.store import Store
         from frnn.train import job
 
-        read, seen, train = Store.read, set(), job.train_epochs
+        read, seen, train = Store.read, set(), job.train_network
         def watched(*arguments):
             Store.read = lambda store, entry: seen.add(entry.id.number) or read(store, entry)
             try:
                 return train(*arguments)
             finally:
                 Store.read = read
-        job.train_epochs = watched
+        job.train_network = watched
         with join_world() as world:
             frnn.fit(sys.argv[1], quiet=True)
             if shares := world.gather(sorted(seen)):

@@ -21,17 +21,17 @@ from tests.ranks import assert_same_bits
 
 @pytest.fixture
 def signal_at(monkeypatch):
-    """Sends this process a real signal as it comes to certain steps, counted over all jobs."""
+    """Sends this process a real signal as it comes to certain updates, counted over all jobs."""
 
-    def arrange(steps, number):
-        count, serve = itertools.count(1), Loader.__call__
+    def arrange(updates, number):
+        count, serve = itertools.count(1), Loader.batch
 
         def signalling(*arguments):
-            if next(count) in steps:
+            if next(count) in updates:
                 os.kill(os.getpid(), number)
             return serve(*arguments)
 
-        monkeypatch.setattr(Loader, "__call__", signalling)
+        monkeypatch.setattr(Loader, "batch", signalling)
 
     return arrange
 
@@ -55,7 +55,7 @@ def test_a_run_stopped_within_epochs_ends_with_the_same_bits(
     patches = latest_checkpoint(whole / "checkpoints").layout[-1]
     signal_at({3, patches + 5}, number)
     before = signal.getsignal(number)
-    for place in ("at step 3 of epoch 1", "at step 5 of epoch 2"):
+    for place in ("at update 3 of epoch 1", "at update 5 of epoch 2"):
         with pytest.raises(SystemExit, match="75"):
             frnn.fit(conf, keys, quiet=True)
         assert latest_checkpoint(tmp_path / "run/checkpoints").place == place

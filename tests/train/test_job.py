@@ -38,7 +38,7 @@ def test_a_run_learns_and_leaves_the_promised_files(run):
     assert f"{run.metrics['test']['strict_auc']:.3f}" in run.report.read_text()
 
 
-def test_the_figures_follow_from_the_saved_scores_and_the_source(run, shots_csv):
+def test_the_metrics_follow_from_the_saved_scores_and_the_source(run, shots_csv):
     table = pd.read_csv(shots_csv).round({"time": 6})
     rows = run.scores.round({"time": 6}).merge(table, on=["shot", "time"], validate="1:1")
     assert len(rows) == len(table)

@@ -23,7 +23,7 @@ def in_new_process(
 
 
 def run_python(*arguments: object, **environment: str) -> tuple[str, float, float]:
-    """Its output, its seconds from start to exit, and its peak resident memory in MB."""
+    """Run Python, and give its output, its seconds in all, and its peak resident memory in MB."""
     command, began = [sys.executable, *map(str, arguments)], time.perf_counter()
     with subprocess.Popen(
         command, env=os.environ | environment, stdout=subprocess.PIPE, text=True
@@ -40,7 +40,7 @@ def run_python(*arguments: object, **environment: str) -> tuple[str, float, floa
 
 
 def usual_epoch(run: Path) -> dict[str, float]:
-    """The median seconds of each phase after the first epoch, of which `start` is the excess."""
+    """Give each phase's median seconds after the first epoch, and as `start` the first's excess."""
     import pandas as pd
 
     from frnn.train.monitor import PHASES
@@ -52,7 +52,7 @@ def usual_epoch(run: Path) -> dict[str, float]:
 
 
 def _train(keys: Keys) -> dict[str, Any]:
-    """To the report if there are test shots, and else only through the epochs."""
+    """Train up to the report if there are test shots, and otherwise only through the epochs."""
     import jax
 
     import frnn
@@ -75,7 +75,7 @@ def _step(keys: Keys) -> dict[str, Any]:
     from frnn.config import load_config
     from frnn.hardware.startup import start_jax
     from frnn.models.model import backend_for
-    from frnn.tools.bench.product import ProductStep
+    from frnn.tools.bench.step import ProductStep
     from frnn.tools.bench.workload import Workload
     from frnn.train.step import DTYPES, resolve_precision
 

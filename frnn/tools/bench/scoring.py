@@ -26,32 +26,34 @@ _DT = 0.001
 
 
 def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[str, Any]:
-    """`ms` in the precision of validation, `fp32_ms` in that of final scores, and `peers`."""
+    """Give `ms` in the precision of validation, `fp32_ms` in that of final scores, and `peers`."""
     device, model = jax.local_devices()[0], ModelSettings(layers=layers, width=width)
     values = np.random.default_rng(0).standard_normal((shots, steps, FEATURES), np.float32)
     clock, missing = _DT * np.arange(steps), np.zeros((steps, FEATURES), bool)
     drawn = [
         Shot(ShotId("random", k), Label(), clock, own, missing) for k, own in enumerate(values)
     ]
-    design, precision = _design(model, drawn[0]), resolve_precision("auto", device)
+    spec, precision = _predictor_spec(model, drawn[0]), resolve_precision("auto", device)
 
-    loops = {name: backend_for(model, "auto", DTYPES[name], device) for name in {precision, "fp32"}}
+    backends = {
+        name: backend_for(model, "auto", DTYPES[name], device) for name in {precision, "fp32"}
+    }
 
-    def time_product(loop: RnnBackend) -> float:
-        network = NetworkModel(model, design.normaliser.inputs, design.objective, loop)
-        inputs = ShotInputs([steps] * shots, drawn.__getitem__, design.normaliser)
+    def time_product(backend: RnnBackend) -> float:
+        network = NetworkModel(model, spec.normaliser.inputs, spec.objective, backend)
+        inputs = ShotInputs([steps] * shots, drawn.__getitem__, spec.normaliser)
         scorer = NetworkScorer(network, inputs, [device])
         weights = replicate(network.initial_weights(0), [device])
         if not np.ptp(scorer.run(weights)[0]) > 0:
             raise RuntimeError("the scores that were to be timed are constant, or not numbers")
         return milliseconds(lambda: scorer.run(weights), lambda: None)
 
-    times = {name: time_product(loop) for name, loop in loops.items()}
+    times = {name: time_product(backend) for name, backend in backends.items()}
     peers = {}
     if importlib.util.find_spec("torch"):
         from frnn.tools.bench.pytorch import scorers
 
-        ready = scorers(model, values, patch_length(loops[precision]), device.platform != "cpu")
+        ready = scorers(model, values, patch_length(backends[precision]), device.platform != "cpu")
         peers = {name: milliseconds(score, lambda: None) for name, score in ready.items()}
     return {
         "device": device.device_kind,
@@ -63,11 +65,11 @@ def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[st
         "layers": layers,
         "width": width,
         "precision": precision,
-        "loop": loops[precision].kind,
+        "loop": backends[precision].kind,
     }
 
 
-def _design(model: ModelSettings, shot: Shot) -> PredictorSpec:
+def _predictor_spec(model: ModelSettings, shot: Shot) -> PredictorSpec:
     series = {f"signal{k}": Series(shot.time, column) for k, column in enumerate(shot.values.T)}
     recipe = resolve(Recipe(dt=_DT), MemorySource([RawShot(shot.id, shot.label, series)]), "shots")
     plain = NormaliserSettings(type="var", mark_missing=False)

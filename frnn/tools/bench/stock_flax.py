@@ -67,7 +67,7 @@ def prepare_flax(work: Workload) -> Callable[[], float]:
         change, moments = optimiser.update(gradients, moments)
         return optax.apply_updates(weights, change), moments, state, key
 
-    shape = (work.rows.shape[1], work.model.width)
+    shape = (work.indices.shape[1], work.model.width)
     state = [
         (jnp.zeros(shape), jnp.zeros(shape)) if work.model.type == "lstm" else jnp.zeros(shape)
         for _ in range(work.model.layers)

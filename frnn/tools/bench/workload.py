@@ -30,31 +30,31 @@ class Workload:
     optimiser: OptimiserSettings
     channels: tuple[int, ...]
     """The width of each input: the scalars, then any profiles."""
-    tape: PackedShots
-    rows: np.ndarray
-    """(time, batch) rows of the tape, negative where masked."""
+    shots: PackedShots
+    indices: np.ndarray
+    """(time, batch) indices into `shots`, negative where masked."""
 
     @classmethod
     def draw(cls, model: ModelSettings, batch: int, length: int, profiles: bool) -> "Workload":
         random, size = np.random.default_rng(0), batch * length
-        channels = (1,) * FEATURES + (POINTS,) * PROFILES * profiles
+        channels = (1,) * FEATURES + ((POINTS,) * PROFILES if profiles else ())
         first = random.random(size) < 1 / _MEAN_SHOT_LENGTH
-        tape = PackedShots(
+        shots = PackedShots(
             inputs=random.standard_normal((size, sum(channels)), np.float32),
             lead=random.uniform(0, 4 * WARNING, size).astype(np.float32),
             first=first,
             shot=np.cumsum(first, dtype=np.int32),
         )
-        rows = np.arange(size, dtype=np.int32).reshape(batch, length).T.copy()
-        rows[random.random(rows.shape) < _MASKED_SHARE] = -1
-        return cls(model, OptimiserSettings(), channels, tape, rows)
+        indices = np.arange(size, dtype=np.int32).reshape(batch, length).T.copy()
+        indices[random.random(indices.shape) < _MASKED_SHARE] = -1
+        return cls(model, OptimiserSettings(), channels, shots, indices)
 
     @property
     def has_profiles(self) -> bool:
         return len(self.channels) > FEATURES
 
     def blocks(self) -> list[tuple[int, int, int]]:
-        """Of the profile encoder: the points and channels that enter each, and its filters."""
+        """Give the points and channels that enter each block of the encoder, and its filters."""
         points, depth, blocks = POINTS, PROFILES, []
         for block in range(self.model.encoder.blocks):
             blocks.append((points, depth, self.model.encoder.filters >> block))
@@ -69,11 +69,11 @@ class Workload:
 
     @property
     def features(self) -> int:
-        """That enter the first recurrent layer."""
-        return FEATURES + self.model.encoder.width * self.has_profiles
+        """How many features enter the first recurrent layer."""
+        return FEATURES + (self.model.encoder.width if self.has_profiles else 0)
 
     def operations(self) -> int:
-        """The multiplications and additions of a training step's matrix products."""
+        """Count the multiplications and additions of a training step's matrix products."""
         width, encoded = self.model.width, self.model.encoder.width
         columns = len(CELLS[self.model.type].fed) * width
         products = [self.features * columns, (2 * self.model.layers - 1) * width * columns, width]
@@ -82,17 +82,17 @@ class Workload:
                 products[:0] = (points - 2) * 3 * depth * filters, (points - 2) * filters**2
             products.append((self.pooled + encoded) * 4 * encoded)
         # Each product has two more in the backward pass, but the data need no gradient.
-        return 2 * (3 * sum(products) - products[0]) * self.rows.size
+        return 2 * (3 * sum(products) - products[0]) * self.indices.size
 
     def patch(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a peer: inputs (time, batch, features), and each step's sign and loss weight."""
-        sign = np.where(self.tape.lead[self.rows] < WARNING, 1, -1).astype(np.float32)
-        weight = ((self.rows >= 0) / self.rows.size).astype(np.float32)
-        return self.tape.inputs[self.rows], sign, weight
+        """Give a peer the inputs (time, batch, features), and each time step's sign and weight."""
+        sign = np.where(self.shots.lead[self.indices] < WARNING, 1, -1).astype(np.float32)
+        weight = ((self.indices >= 0) / self.indices.size).astype(np.float32)
+        return self.shots.inputs[self.indices], sign, weight
 
 
 def milliseconds(step: Callable[[], object], wait: Callable[[], object]) -> float:
-    """The median wall time of a step after warm-up; `wait` returns once the device is idle.
+    """Give the median wall time of a step after warm-up. `wait` returns once the device is idle.
 
     Steps are issued back to back, as in training, so the slower of host and device sets the pace.
     """

@@ -1,4 +1,4 @@
-"""Gradient averaging on the devices: NCCL between GPUs, gloo between CPUs. MPI introduces them."""
+"""Summing gradients on the devices, by NCCL between GPUs and by gloo between CPUs."""
 
 import ipaddress
 import os
@@ -15,7 +15,7 @@ import jax
 from frnn.hardware.devices import replicate, spread, total
 from frnn.hardware.world import World
 from frnn.primitives.errors import InputError
-from frnn.train.parallel.sync import Sync, Terms, Verdict
+from frnn.train.parallel.sync import Status, Sync, SyncSpec
 
 _ADDRESS = "JAX_COORDINATOR_ADDRESS"
 _TRIALS = 5
@@ -26,22 +26,22 @@ class Gradient(Sync):
 
     shares_gradients = True
 
-    def __init__(self, terms: Terms, weights: Any) -> None:
-        super().__init__(terms, weights)
+    def __init__(self, spec: SyncSpec, weights: Any) -> None:
+        super().__init__(spec, weights)
         by_id = {device.id: device for device in jax.devices()}
-        everyone = terms.world.allgather([device.id for device in terms.devices])
+        everyone = spec.world.allgather([device.id for device in spec.devices])
         self.group = [by_id[number] for own in everyone for number in own]
         self._seconds_a_sum = self._time_a_sum(weights)
 
-    def after_step(self, weights: Any, pause: bool) -> tuple[Any, Verdict]:
-        self.terms.clock.move(self._seconds_a_sum, "compute", "synchronisation")
-        return super().after_step(weights, pause)
+    def after_update(self, weights: Any, done: float, pause: bool) -> tuple[Any, float, Status]:
+        self.spec.clock.move(self._seconds_a_sum, "compute", "synchronisation")
+        return super().after_update(weights, done, pause)
 
     def _time_a_sum(self, weights: Any) -> float:
-        """Inside the step it cannot be told from computing, so it is timed once on its own."""
+        """Time the sum on its own, since inside the step it cannot be told from computing."""
         add_up = spread(lambda tree: total(tree, self.group), self.group)
         weights, seconds = replicate(weights, self.group), []
-        with _without_standard_output():  # where gloo greets its peers
+        with _without_standard_output():  # on which gloo announces its connections
             jax.block_until_ready(add_up(weights))
         for _ in range(_TRIALS):
             began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""A rank takes up its devices, and its way of keeping in step with the others."""
+"""Choosing a rank's devices, and its way of synchronising with the other ranks."""
 
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from frnn.primitives.errors import InputError
 from frnn.train.parallel.asynchronous import Asynchronous
 from frnn.train.parallel.average import Average
 from frnn.train.parallel.gradient import Gradient, link
-from frnn.train.parallel.sync import Sync, Terms
+from frnn.train.parallel.sync import Sync, SyncSpec
 
 _SYNCS = {"average": Average, "gradient": Gradient, "async": Asynchronous}
 
@@ -19,7 +19,7 @@ _SYNCS = {"average": Average, "gradient": Gradient, "async": Asynchronous}
 def claim_devices(
     world: World, wanted: Literal["auto", "cpu", "gpu"] = "auto", sync: str = "average"
 ) -> list[jax.Device]:
-    """This rank's devices; every rank gets equally many. All ranks call this."""
+    """Give this rank's devices. Every rank gets equally many. All ranks call this."""
     start_jax(wanted)
     bind(world)
     if sync == "gradient" and world.size > 1:
@@ -38,8 +38,8 @@ def claim_devices(
     return devices[: min(count for _, count in kinds)]
 
 
-def make_sync(terms: Terms, weights: Any) -> Sync:
-    return (_SYNCS[terms.settings.sync] if terms.world.size > 1 else Sync)(terms, weights)
+def make_sync(spec: SyncSpec, weights: Any) -> Sync:
+    return (_SYNCS[spec.settings.sync] if spec.world.size > 1 else Sync)(spec, weights)
 
 
 def _require_own_gpus(world: World) -> None:

@@ -1,4 +1,4 @@
-"""What the training loop asks of a way of synchronising, and the answer for one rank alone."""
+"""What the training loop asks of a way of synchronising ranks, and the answer for a single rank."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,80 +14,79 @@ from frnn.hardware.devices import Devices, first_replica
 from frnn.hardware.world import World
 from frnn.primitives.stopwatch import Stopwatch
 
-_MOST_STEPS_UNHEARD = 8
+_MOST_UPDATES_BEFORE_A_PAUSE = 8
 
 
-class Verdict(IntEnum):
-    GO_ON = 0
+class Status(IntEnum):
+    CONTINUE = 0
     PAUSE = 1
     EPOCH_OVER = 2
 
 
 @dataclass(frozen=True)
-class Terms:
-    """On which a rank takes part."""
-
+class SyncSpec:
     settings: ParallelSettings
     world: World
     devices: Devices
-    patches: int
-    """Steps in an epoch, for each rank."""
+    updates: int
+    """The number of updates in an epoch, for each rank."""
     share: float
-    """This rank's, of all training data."""
+    """This rank's share of all the training data."""
     clock: Stopwatch
 
     @property
     def every(self) -> int:
         every = self.settings.every
-        return self.patches if every == "epoch" else min(every, self.patches)
+        return self.updates if every == "epoch" else min(every, self.updates)
 
 
 class Sync:
-    """Ranks that take every step together. Weights come and go with a leading device axis.
+    """Ranks that take every update together. Weights come and go with a leading device axis.
 
-    An epoch is trained in stretches, each from `begin` until `after_step` gives another verdict
-    than to go on. All ranks then get the same one, and may meet in collectives of their own.
+    The loop calls `begin`, and then `after_update` until the status is no longer to continue. All
+    ranks then have the same status, and may call the other methods or collectives of their own.
     """
 
     shares_gradients = False
-    """Across ranks, and with them the optimiser's moments and the loss scale."""
+    """Whether all ranks share gradients, and so the optimiser's moments and the loss scale."""
 
-    def __init__(self, terms: Terms, weights: Any) -> None:
+    def __init__(self, spec: SyncSpec, weights: Any) -> None:
         """`weights`, without the device axis, are those that all ranks start from."""
-        self.terms = terms
-        self.group = terms.devices
+        self.spec = spec
+        self.group = spec.devices
         """The devices that share gradients with this rank's."""
-        self.done: float = 0
-        """Steps of the epoch."""
 
-    def begin(self) -> None:
-        pass
+    def begin(self, done: float) -> None:
+        """`done` is how many of the epoch's updates have been taken."""
 
-    def after_step(self, weights: Any, pause: bool) -> tuple[Any, Verdict]:
-        """The weights to go on from. If any rank keeps asking to `pause`, all soon do."""
-        self.done += 1
-        if self.done >= self.terms.patches:
-            return weights, Verdict.EPOCH_OVER
-        if self.done % min(self.terms.every, _MOST_STEPS_UNHEARD):
-            return weights, Verdict.GO_ON
-        with self.terms.clock("synchronisation"):
-            return weights, Verdict(self.terms.world.any(pause))
+    def after_update(self, weights: Any, done: float, pause: bool) -> tuple[Any, float, Status]:
+        """Give the weights to go on from, and `done` with this update counted.
 
-    def agreed(self, weights: Any) -> Any:
-        """Between stretches: the weights that all ranks last had in common, as NumPy arrays."""
+        If any rank keeps asking to `pause`, all soon do.
+        """
+        done += 1
+        if done >= self.spec.updates:
+            return weights, done, Status.EPOCH_OVER
+        if done % min(self.spec.every, _MOST_UPDATES_BEFORE_A_PAUSE):
+            return weights, done, Status.CONTINUE
+        with self.spec.clock("synchronisation"):
+            return weights, done, Status.PAUSE if self.spec.world.any(pause) else Status.CONTINUE
+
+    def common_weights(self, weights: Any) -> Any:
+        """Give the weights that all ranks last had in common, as NumPy arrays."""
         return first_replica(weights)
 
-    def departure(self, weights: Any) -> dict[str, np.ndarray]:
-        """Between stretches: all that sets this rank's weights apart from the agreed ones."""
+    def local_state(self, weights: Any) -> dict[str, np.ndarray]:
+        """Give all that sets this rank's weights apart from the common ones, for a checkpoint."""
         return {}
 
-    def restore(self, weights: Any, departure: Mapping[str, np.ndarray]) -> Any:
-        """From the agreed weights back to this rank's own."""
+    def restore(self, weights: Any, local: Mapping[str, np.ndarray]) -> Any:
+        """From the common weights and the `local_state`, give back this rank's own weights."""
         return weights
 
 
 class Flat:
-    """`ravel` and `unravel` are for use in a function that runs on a device."""
+    """Turns weights into one vector and back. `ravel` and `unravel` can run on a device."""
 
     def __init__(self, like: Any) -> None:
         self._leaves, self._structure = jax.tree.flatten(jax.eval_shape(lambda: like))

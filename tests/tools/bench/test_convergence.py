@@ -45,10 +45,10 @@ def test_saturation_is_where_over_half_of_the_work_is_wasted_for_good(epochs, at
     assert saturation([*rows, {"workers": 64, "schedule": "no cap", "epochs_to_target": 1}]) == at
 
 
-def test_empty_lanes_are_not_emulated(command, conf):
+def test_empty_batch_rows_are_not_emulated(command, conf):
     status, _, errors = command("bench", "scaling", "--parts", "converge", "--config", conf)
     assert status == 2
-    assert "would leave lanes empty" in errors
+    assert "would leave rows empty" in errors
 
 
 @pytest.mark.slow
@@ -63,18 +63,20 @@ def test_an_emulation_learns_the_weights_of_real_ranks(conf, tmp_path):
     assert done.returncode == 0, done.stderr
     real = latest_checkpoint(tmp_path / "run" / "checkpoints")
 
-    plan = plan_workload(load_workload(conf, keys), None, tmp_path)
-    with plan.open_store() as store:
-        emulator = Emulator(plan, store, workers=4, batch=2)
+    job = plan_workload(load_workload(conf, keys), None, tmp_path)
+    with job.open_store() as store:
+        emulator = Emulator(job, store, workers=4, batch=2)
         ours, uncapped = (
-            list(emulator.train(as_one_worker(plan.config.optimiser.but(**change), 4)))[-1]
+            list(emulator.train(as_one_worker(job.config.optimiser.but(**change), 4)))[-1]
             for change in ({}, {"scaling_cap": math.inf})
         )
 
-    def distance(look):
-        return max(np.abs(look.weights[name] - real.weights[name]).max() for name in real.weights)
+    def distance(validation):
+        return max(
+            np.abs(validation.weights[name] - real.weights[name]).max() for name in real.weights
+        )
 
     assert distance(ours) < 1e-5
     assert distance(uncapped) > 1e-3
     assert ours.auc == pytest.approx(real.history[-1]["validation_auc"])
-    assert ours.steps == 3 * emulator.lanes.patches
+    assert ours.updates == 3 * emulator.sampler.updates

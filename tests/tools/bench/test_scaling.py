@@ -93,7 +93,7 @@ def test_the_projection_falls_with_more_workers_and_says_where_the_shots_run_out
 @pytest.mark.parametrize("workers", [1, 5, 64, 500])
 def test_a_projected_epoch_is_never_longer_than_the_real_one(workers):
     lengths = np.random.default_rng(0).integers(20, 200, 700).tolist()
-    real = BatchLayout.pack(lengths, workers, JOB.batch, JOB.patch_length).patches
+    real = BatchLayout.assign(lengths, workers, JOB.batch, JOB.patch_length).patches
     assert 0.85 * real <= replace(JOB, lengths=lengths).patches(workers) <= real
 
 

@@ -19,8 +19,8 @@ from frnn.tools.bench.scaling import rank
 from frnn.tools.bench.scaling.convergence import converge
 from frnn.tools.bench.scaling.launch import Launcher
 from frnn.tools.bench.scaling.projection import Interconnect, ProjectedJob, fit_epoch_time, project
-from frnn.tools.bench.scaling.workload import batch_for, count_weights, plan_workload
-from frnn.train.loop import pack_lanes
+from frnn.tools.bench.scaling.workload import count_weights, plan_workload
+from frnn.train.loader import batch_layout, batch_size
 from frnn.train.setup import JobSpec
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def measure(
     job: JobSpec, counts: Sequence[int], target: float, launcher: Launcher, scratch: Path
 ) -> dict[str, Any]:
     """Time training on each count of ranks. `counts` starts at 1, the reference for `speedup`."""
-    batch, rows = batch_for(job, counts[-1]), []
+    batch, rows = batch_size(job, counts[-1]), []
     training = job.config.training.but(batch=batch, patience=None)
     time_steps = sum(shot.steps for shot in job.splits["train"])
     for ranks in counts:
@@ -45,7 +45,7 @@ def measure(
         write_text(path, config.as_yaml())
         launcher.run(ranks, rank.__name__, path, target)
         conditions = _conditions(folder, ranks)
-        patches = pack_lanes(replace(job, config=config), ranks).patches
+        patches = batch_layout(replace(job, config=config), ranks).patches
         timing, history = pd.read_csv(folder.timing), pd.read_csv(folder.history)
         rows.append(conditions | summarise(timing, history, time_steps, patches, target))
     for row in rows:
@@ -134,7 +134,7 @@ def bench_scaling(
             seconds = [row["epoch_s"] for row in measured["rows"]]
             result["fit"] = fit_epoch_time(counts, seconds)
         if "project" in parts:
-            batch = measured["batch"] if timing else batch_for(job, 1)
+            batch = measured["batch"] if timing else batch_size(job, 1)
             alone = step or measured["rows"][0]["step_s"]
             weights = count_weights(job.design)
             projected = ProjectedJob(

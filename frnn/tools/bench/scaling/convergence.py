@@ -1,11 +1,10 @@
-"""Whether a larger joint batch still learns in fewer steps, and what warm-up and the cap add.
+"""Whether a larger joint batch still learns in fewer updates, and what warm-up and the cap add.
 
-Workers that share gradients take the very step that one device would take with all their lanes,
-so one device with those lanes and their learning rates learns what they would. Only the random
-numbers differ, of dropout and noise.
+Workers that share gradients take the very update that one device would take with all their batch
+rows. So one device with those rows and their learning rates learns what they would. Only the random
+numbers of dropout and noise differ.
 """
 
-import functools
 import logging
 import math
 import os
@@ -18,31 +17,31 @@ import numpy as np
 
 from frnn.config import OptimiserSettings
 from frnn.hardware.binding import own_cores
+from frnn.hardware.devices import first_replica, replicate
 from frnn.hardware.world import World
-from frnn.models.model import Weights, backend_for
+from frnn.models.model import NetworkModel, Weights, backend_for
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
-from frnn.primitives.stopwatch import Stopwatch
-from frnn.tools.bench.scaling.workload import batch_for, helpers
-from frnn.train.augment import draw_sample_weights
-from frnn.train.loader import memory_budget
-from frnn.train.loop import make_trainer, pack_lanes
+from frnn.tools.bench.scaling.workload import helpers
+from frnn.train.loader import Loader, batch_size, make_sampler, training_inputs
+from frnn.train.loop import plan_epoch
+from frnn.train.memory import memory_budget
 from frnn.train.parallel.ranks import claim_devices
 from frnn.train.setup import JobSpec
-from frnn.train.step import DTYPES, learning_rates, resolve_precision
+from frnn.train.step import DTYPES, initial_state, learning_rates, make_step, resolve_precision
 from frnn.train.validation import Validator
 
 log = logging.getLogger(__name__)
 
 
-_LOOKS = 4
-"""At the validation area in each epoch, since few workers need very few epochs."""
+_VALIDATIONS = 4
+"""How many times an epoch is validated, since few workers need very few epochs."""
 _FINE = 2**16
 
 
 def as_one_worker(settings: OptimiserSettings, workers: int) -> OptimiserSettings:
-    """The settings that give one worker the learning rates of so many. They are read off those."""
+    """Give the settings under which one worker has the learning rates of so many."""
     steady = settings.but(anneal=None)
     peak = float(learning_rates(steady.but(warmup=0), 1, workers, 1)[0])
     first = float(learning_rates(steady, 1, workers, _FINE)[0])
@@ -50,90 +49,88 @@ def as_one_worker(settings: OptimiserSettings, workers: int) -> OptimiserSetting
     return settings.but(learning_rate=peak, warmup=warmup, scaling="none", scaling_cap=1.0)
 
 
-class Look(NamedTuple):
-    steps: int
+class Validation(NamedTuple):
+    updates: int
     auc: float
     weights: Weights
 
 
 class Emulator:
-    """Trains as `workers` of `batch` lanes would, under one schedule after another."""
+    """Trains as `workers` of `batch` rows each would, under one schedule after another."""
 
-    def __init__(self, plan: JobSpec, store: Store, workers: int, batch: int) -> None:
-        training = plan.config.training.but(batch=workers * batch)
-        self._plan = plan = replace(plan, config=plan.config.but(training=training))
-        self._store, self._world = store, World()
-        self.device = device = claim_devices(self._world, training.device)[0]
-        dtype = DTYPES[resolve_precision(training.precision, device)]
-        self._loop = backend_for(plan.config.model, training.loop, dtype, device)
-        self.lanes = pack_lanes(plan, 1)
-        self._room = memory_budget(plan, dtype, self._world, [device])
-        self._judge = Validator(plan, store, self._loop, self._world, [device], self._room.scratch)
-        blueprint = plan.design.blueprint(self._loop)
-        self._start = plan.start or blueprint.initial_weights(plan.config.seed)
+    def __init__(self, job: JobSpec, store: Store, workers: int, batch: int) -> None:
+        spec, training, world = job.design, job.config.training.but(batch=workers * batch), World()
+        self._job = job = replace(job, config=job.config.but(training=training))
+        self.devices = devices = claim_devices(world, training.device)[:1]
+        dtype = DTYPES[resolve_precision(training.precision, devices[0])]
+        backend = backend_for(spec.model, training.loop, dtype, devices[0])
+        self._model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective, backend)
+        self.sampler, budget = (
+            make_sampler(job, world, 1),
+            memory_budget(job, dtype, world, devices),
+        )
+        inputs = training_inputs(job, store, budget.scratch)
+        self._loader = Loader(self.sampler, inputs, dtype, devices, budget.steps_at_once)
+        self._validator = Validator(job, store, self._model, world, devices, budget.scratch)
 
-    def train(self, optimiser: OptimiserSettings) -> Iterator[Look]:
-        """With settings from `as_one_worker`. If it diverges, the last area is NaN."""
-        plan = replace(self._plan, config=self._plan.config.but(optimiser=optimiser))
-        parts = self._loop, self._world, [self.device], self.lanes, self._start, self._room
-        trainer = make_trainer(plan, self._store, *parts, Stopwatch())
-        labels = [shot.label for shot in plan.splits["train"] if shot.label]
-        patches, settings = self.lanes.patches, plan.config.training
-        stops = sorted({-(-patches * look // _LOOKS) for look in range(1, _LOOKS + 1)})
-
-        def is_at(stop: int) -> bool:
-            return trainer.done + 1 >= stop  # asked before the step is counted
-
-        for epoch in range(1, settings.epochs + 1):
-            peaks = self._judge.peaks(trainer.weights).get("train") if epoch > 1 else None
-            emphasis = draw_sample_weights(
-                labels, peaks, settings, plan.design, [plan.config.seed, epoch, 1]
-            )
-            for stop in stops:
-                trainer.train(epoch, emphasis, functools.partial(is_at, stop))
-                weights = trainer.weights
-                yield Look((epoch - 1) * patches + stop, auc := self._area(weights), weights)
-                if np.isnan(auc):
-                    return
+    def train(self, optimiser: OptimiserSettings) -> Iterator[Validation]:
+        """Train with settings from `as_one_worker`. If it diverges, the last area is NaN."""
+        job = replace(self._job, config=self._job.config.but(optimiser=optimiser))
+        config, model, sampler, devices = job.config, self._model, self.sampler, self.devices
+        weights = job.start or model.initial_weights(config.seed)
+        state, progress = replicate(initial_state(config, model, sampler, weights), devices)
+        step, updates = make_step(config, model, sampler, devices), 0
+        stops = {math.ceil(sampler.updates * (k + 1) / _VALIDATIONS) for k in range(_VALIDATIONS)}
+        for number in range(1, config.training.epochs + 1):
+            peaks = self._validator.peaks(weights) if number > 1 else {}
+            epoch = replicate(plan_epoch(job, sampler, number, peaks, True), devices)
+            for done in range(1, sampler.updates + 1):
+                state, progress = step(state, progress, self._loader.batch(updates)[0], epoch)
+                updates += 1
+                if done in stops:
+                    weights = first_replica(state.weights)
+                    yield Validation(updates, auc := self._area(weights), weights)
+                    if np.isnan(auc):
+                        return
+            progress = progress.for_next_epoch(devices)
 
     def _area(self, weights: Weights) -> float:
         try:
-            return self._judge.validate(weights)["validation_auc"]
+            return self._validator.validate(weights)["validation_auc"]
         except InputError:  # the loss is no longer finite
             return np.nan
 
 
 def emulate(
-    plan: JobSpec, workers: int, batch: int, schedules: Sequence[OptimiserSettings], target: float
+    job: JobSpec, workers: int, batch: int, schedules: Sequence[OptimiserSettings], target: float
 ) -> list[dict[str, Any]]:
     """Train under each schedule until the target area.
 
     The rates are data, so the compilation cache serves all with the step compiled for the first.
     """
     results = []
-    with plan.open_store() as store:
-        emulator = Emulator(plan, store, workers, batch)
-        lanes = emulator.lanes
+    with job.open_store() as store:
+        emulator = Emulator(job, store, workers, batch)
+        layout = emulator.sampler.layout
         for schedule in schedules:
             curve, reached, diverged = [], None, False
-            for steps, auc, _ in emulator.train(schedule):
+            for updates, auc, _ in emulator.train(schedule):
                 if diverged := bool(np.isnan(auc)):
                     break
-                curve.append({"steps": steps, "epochs": steps / lanes.patches, "auc": auc})
+                curve.append({"steps": updates, "epochs": updates / layout.patches, "auc": auc})
                 if auc >= target:
-                    reached = steps
+                    reached = updates
                     break
-            room = lanes.patches * lanes.patch_length * len(lanes.tracks)
             results.append(
                 {
-                    "device": emulator.device.device_kind,
-                    "lanes": len(lanes.tracks),
-                    "filled": sum(lanes.lengths) / room,
+                    "device": emulator.devices[0].device_kind,
+                    "lanes": len(layout.rows),
+                    "filled": layout.filled,
                     "learning_rate": schedule.learning_rate,
                     "warmup": schedule.warmup,
                     "steps_to_target": reached,
-                    "epochs_to_target": reached and reached / lanes.patches,
-                    "best_auc": max((look["auc"] for look in curve), default=None),
+                    "epochs_to_target": reached and reached / layout.patches,
+                    "best_auc": max((point["auc"] for point in curve), default=None),
                     "diverged": diverged,
                     "curve": curve,
                 }
@@ -151,7 +148,7 @@ _VARIANTS: dict[str, dict[str, float]] = {
 
 
 def schedules_for(settings: OptimiserSettings, workers: int) -> dict[OptimiserSettings, str]:
-    """Those that differ, each under the first name that gives it."""
+    """Give the schedules that differ, each under the first name that gives it."""
     named: dict[OptimiserSettings, str] = {}
     for name, changes in _VARIANTS.items():
         named.setdefault(as_one_worker(settings.but(**changes), workers), name)
@@ -159,24 +156,24 @@ def schedules_for(settings: OptimiserSettings, workers: int) -> dict[OptimiserSe
 
 
 def converge(
-    plan: JobSpec, counts: Sequence[int], target: float, jobs: int | None
+    job: JobSpec, counts: Sequence[int], target: float, jobs: int | None
 ) -> dict[str, Any]:
     """Nothing here is timed, so `jobs` processes share the device, each with a count of its own."""
-    batch, shots = batch_for(plan, counts[-1]), len(plan.splits["train"])
+    batch, shots = batch_size(job, counts[-1]), len(job.splits["train"])
     if counts[-1] * batch > shots:
         raise InputError(
-            f"--workers: {counts[-1]:,} workers of {counted(batch, 'lane')} would leave lanes "
-            f"empty with {counted(shots, 'training shot')}; give more shots, fewer workers or a "
-            "smaller training.batch"
+            f"--workers: {counts[-1]:,} workers of {counted(batch, 'batch row')} would leave "
+            f"rows empty with {counted(shots, 'training shot')}; give more shots, fewer workers or "
+            "a smaller training.batch"
         )
     jobs = min(jobs or len(own_cores()), len(counts))
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     sharing["PJRT_NPROC"] = os.environ.get("PJRT_NPROC", "1")  # the same sums whatever `jobs` is
-    named = {workers: schedules_for(plan.config.optimiser, workers) for workers in counts}
+    named = {workers: schedules_for(job.config.optimiser, workers) for workers in counts}
     log.info("emulating %s workers", ", ".join(map(str, counts)))
     with helpers(jobs, **sharing) as pool:
         tasks = {
-            pool.submit(emulate, plan, workers, batch, list(named[workers]), target): workers
+            pool.submit(emulate, job, workers, batch, list(named[workers]), target): workers
             for workers in reversed(counts)  # the longest first
         }
         results = {}
@@ -192,10 +189,10 @@ def converge(
 
 
 def saturation(rows: Sequence[Mapping[str, Any]]) -> int | None:
-    """The fewest workers from which on the target takes over twice the epochs of the best count.
+    """Give the fewest workers from which on over half of the work is wasted.
 
-    That is, where over half of the work is wasted. None if there are none such, or no count
-    reached the target.
+    That is where the target takes over twice the epochs of the best count. The result is None if
+    there is no such count, or if none reached the target.
     """
     epochs = {
         row["workers"]: row["epochs_to_target"] or math.inf

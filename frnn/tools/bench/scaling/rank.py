@@ -7,7 +7,7 @@ from pathlib import Path
 
 from frnn.config import load_config
 from frnn.hardware.binding import gpus_are_shared, own_gpus
-from frnn.hardware.platform import settle_platform
+from frnn.hardware.startup import settle_platform
 from frnn.hardware.world import World, join_world
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
@@ -20,7 +20,7 @@ CONDITIONS = "conditions.json"
 
 
 def train_timed(path: Path, target: float, world: World) -> None:
-    """To the target area. The run's folder keeps the times, and the conditions they were got in."""
+    """Train to the target area. The run's folder keeps the times and their conditions."""
     config = load_config(path)
     settle_platform(config.training.device)
     if not own_gpus(world):

@@ -12,14 +12,13 @@ import jax
 
 from frnn.api import simulate
 from frnn.config import Config, load_config
-from frnn.models.kernels import RnnBackend
+from frnn.models.model import NetworkModel
+from frnn.models.settings import BASELINES
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.layers import expand
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import log_to_stderr
 from frnn.primitives.settings import Overrides
-from frnn.train.loop import pack_lanes
 from frnn.train.setup import JobSpec, set_up_job
 
 log = logging.getLogger(__name__)
@@ -29,13 +28,13 @@ _USUAL_SHOTS, _SAMPLING = 4000, 0.02
 
 def load_workload(path: Path | None, overrides: Overrides) -> Config:
     config = load_config(path or Path(__file__).with_name("workload.yaml"), overrides)
-    if config.model.is_baseline:
+    if config.model.type in BASELINES:
         raise InputError(f"model.type: {config.model.type} is fitted on one rank; choose a network")
     return config
 
 
 def plan_workload(config: Config, shots: int | None, scratch: Path) -> JobSpec:
-    """On simulated shots, unless the configuration has a source. Its `out` is left alone."""
+    """Set up a job in `scratch`, on simulated shots unless the configuration has a source."""
     source = expand(config.data).source
     if source and shots:
         raise InputError("--shots is for simulated shots, and data.source names others")
@@ -50,20 +49,14 @@ def plan_workload(config: Config, shots: int | None, scratch: Path) -> JobSpec:
         return set_up_job(config.but(out=folder.path), folder)
 
 
-def batch_for(plan: JobSpec, workers: int) -> int:
-    """Lanes a worker: as training would choose for so many, and then kept for any fewer."""
-    with log_to_stderr(quiet=True):
-        return pack_lanes(plan, workers).batch
-
-
-def count_weights(design: PredictorSpec) -> int:
+def count_weights(spec: PredictorSpec) -> int:
     with helpers(1, JAX_PLATFORMS="cpu") as pool:
-        return pool.submit(_count_weights, design).result()
+        return pool.submit(_count_weights, spec).result()
 
 
 @contextmanager
 def helpers(many: int, **environment: str) -> Iterator[ProcessPoolExecutor]:
-    """Fresh processes. If this one started JAX, it would hold the GPUs that the ranks need."""
+    """Start fresh processes. If this one started JAX, it would hold the GPUs that ranks need."""
     others = set(multiprocessing.active_children())
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(many, context, _adopt, (environment,)) as pool:
@@ -83,5 +76,6 @@ def _adopt(environment: dict[str, str]) -> None:
         os.environ[name] = value
 
 
-def _count_weights(design: PredictorSpec) -> int:
-    return sum(weight.size for weight in design.blueprint(RnnBackend()).initial_weights(0).values())
+def _count_weights(spec: PredictorSpec) -> int:
+    model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
+    return sum(weight.size for weight in model.weight_shapes.values())

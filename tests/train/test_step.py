@@ -1,21 +1,30 @@
-"""The step and the epoch, on random tapes."""
+"""The step and its optimiser, on random shots."""
+
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
 from frnn.config import Config, OptimiserSettings, TrainingSettings
-from frnn.hardware.world import World
+from frnn.hardware.devices import first_replica, own_parts, replicate
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel
-from frnn.models.targets import Objective
-from frnn.preprocess.batches import BatchLayout, PackedShots
-from frnn.primitives.stopwatch import Stopwatch
-from frnn.train.augment import Augmentation, SampleWeights
-from frnn.train.loader import Loader, MemoryBudget
-from frnn.train.loop import Trainer
-from frnn.train.parallel.sync import Sync, Terms
-from frnn.train.step import DTYPES, LossScale, descent_direction, learning_rates, resolve_precision
+from frnn.models.objective import Objective
+from frnn.preprocess.batches import BatchLayout, ShotInputs
+from frnn.primitives.shot import Label
+from frnn.train.augment import SampleWeights
+from frnn.train.loader import Cursor, Loader, Sampler
+from frnn.train.step import (
+    DTYPES,
+    Epoch,
+    LossScale,
+    descent_direction,
+    initial_state,
+    learning_rates,
+    make_step,
+    resolve_precision,
+)
 from frnn.train.stopping import best_epoch, is_over
 
 LENGTHS = [31, 7, 22, 15, 40, 9, 12, 18, 26]
@@ -30,46 +39,62 @@ CONFIG = Config.model_validate(
 )
 
 
-def trainer(precision="fp32", devices=1, optimiser=None):
-    batch = 4 // devices
-    lanes = BatchLayout.pack(LENGTHS, devices, batch, 8)
+class Unchanged:
+    """In the place of a normaliser."""
 
-    def tape(worker):
-        rows = max(map(lanes.steps, range(devices)))
-        tape = PackedShots(
-            np.zeros((rows, FEATURES), "f4"),
-            np.zeros(rows, "f4"),
-            np.zeros(rows, bool),
-            np.zeros(rows, "i4"),
+    features = FEATURES
+
+    def __call__(self, shot):
+        return shot.values
+
+
+def random_shot(index):
+    steps = LENGTHS[index]
+    values = np.random.default_rng(index).normal(size=(steps, FEATURES))
+    return SimpleNamespace(time=np.arange(steps), label=Label(steps - 1.0), values=values)
+
+
+class Training:
+    """Four batch rows, shared among the devices."""
+
+    def __init__(self, precision="fp32", devices=1):
+        dtype, self.devices = DTYPES[precision], jax.devices()[:devices]
+        layout = BatchLayout.assign(LENGTHS, devices, 4 // devices, 8)
+        self.sampler = sampler = Sampler(layout, range(devices), seed=0)
+        inputs = ShotInputs(LENGTHS, random_shot, Unchanged())
+        self.loader = Loader(sampler, inputs, dtype, self.devices, steps_at_once=1000)
+        model = NetworkModel(
+            CONFIG.model, (1,) * FEATURES, Objective(CONFIG.target), RnnBackend(dtype=dtype)
         )
-        for shot, start in lanes.starts(worker).items():
-            steps = slice(start, start + LENGTHS[shot])
-            tape.inputs[steps] = np.random.default_rng(shot).normal(size=(LENGTHS[shot], FEATURES))
-            tape.lead[steps], tape.first[start] = np.arange(LENGTHS[shot])[::-1], True
-        return tape._replace(inputs=tape.inputs.astype(DTYPES[precision]))
+        self.step = make_step(CONFIG, model, sampler, self.devices)
+        self.state, self.progress = initial_state(CONFIG, model, sampler, model.initial_weights(0))
 
-    config = CONFIG.model_copy(update={"training": TrainingSettings(batch=batch)})
-    blueprint = NetworkModel(config.model, (1,) * FEATURES, 1, RnnBackend(dtype=DTYPES[precision]))
-    weights, own = blueprint.initial_weights(0), jax.devices()[:devices]
-    sync = Sync(Terms(config.parallel, World(), own, lanes.patches, 1, Stopwatch()), weights)
-    feed = Loader(lanes, range(devices), tape, own, config.seed, MemoryBudget())
-    made = Trainer(config, blueprint, Objective(config.target), Augmentation(), feed, sync, weights)
-    if optimiser:
-        made.restore(0, optimiser, {})
-    return made
+    def run(self, epochs=1):
+        """Yield the state after each update, with the epoch's loss and skipped updates so far."""
+        state, progress = replicate((self.state, self.progress), self.devices)
+        constants = Epoch(PLAIN, np.float32([0.1]), np.float32(self.sampler.loss_weight(True)))
+        for update in range(epochs * self.sampler.updates):
+            if update % self.sampler.updates == 0:
+                progress = progress.for_next_epoch(self.devices)
+            batch, _ = self.loader.batch(update)
+            state, progress = self.step(state, progress, batch, replicate(constants, self.devices))
+            totals = own_parts(progress)
+            assert len(set(totals.skipped)) == 1
+            yield SimpleNamespace(
+                state=first_replica(state), loss=totals.loss.sum(), skipped=totals.skipped[0]
+            )
 
 
-def change_in_an_epoch(trainer):
-    before = trainer.weights
-    result = trainer.train(1, PLAIN)
-    after = trainer.weights
+def change_in_an_epoch(training):
+    *_, result = training.run()
+    before, after = training.state.weights, result.state.weights
     assert {weight.dtype for weight in after.values()} == {np.dtype("f4")}
     return result, np.concatenate([(after[name] - before[name]).ravel() for name in before])
 
 
 @pytest.fixture(scope="module")
 def reference():
-    return change_in_an_epoch(trainer())
+    return change_in_an_epoch(Training())
 
 
 @pytest.mark.parametrize(
@@ -78,45 +103,39 @@ def reference():
 def test_half_precision_and_two_devices_follow_float32_on_one(
     reference, precision, devices, tolerance
 ):
-    result, change = change_in_an_epoch(trainer(precision, devices))
+    result, change = change_in_an_epoch(Training(precision, devices))
     assert np.linalg.norm(change - reference[1]) < tolerance * np.linalg.norm(reference[1])
-    assert result.train_loss == pytest.approx(reference[0].train_loss, rel=tolerance)
-    assert result.skipped_steps == 0
+    assert result.loss == pytest.approx(reference[0].loss, rel=tolerance)
+    assert result.skipped == 0
     assert precision == "fp32" or not np.array_equal(change, reference[1])
 
 
-def test_a_lane_that_begins_within_a_shot_remembers_nothing_of_the_last_epoch(
+def test_a_row_that_begins_within_a_shot_remembers_nothing_of_the_last_epoch(
     reference, monkeypatch
 ):
     monkeypatch.setattr("frnn.preprocess.batches.LONG_SHOT", 1)
-    fresh, used = trainer(), trainer()
-    left_over = {name: part + ("lanes" in name) for name, part in used.position.items()}
-    assert any(part.any() for part in left_over.values())
-    used.restore(0, used.optimiser, left_over)
-    _, change = change_in_an_epoch(fresh)
+    training = Training()
+    _, change = change_in_an_epoch(training)
     assert not np.array_equal(change, reference[1])
-    np.testing.assert_array_equal(change_in_an_epoch(used)[1], change)
+    left_over = jax.tree.map(np.ones_like, training.progress.cursor.recurrent)
+    at_the_end = Cursor(left_over, np.int32(training.sampler.updates))
+    training.progress = training.progress._replace(cursor=at_the_end)
+    np.testing.assert_array_equal(change_in_an_epoch(training)[1], change)
 
 
-def test_an_overflow_skips_the_step_on_all_devices_and_training_recovers():
-    fresh = trainer("fp16", devices=2)
-    huge = fresh.optimiser | {"scale.value": np.float32(2**40)}
-    forced = trainer("fp16", 2, huge)
-    seen = []
-
-    def look(_):
-        seen.append((forced.weights, forced.optimiser))
-
-    results = [forced.train(epoch, PLAIN, after_step=look) for epoch in range(1, 5)]
-    weights, optimiser = seen[0]
-    np.testing.assert_equal(weights, fresh.weights)
-    assert not any(value.any() for name, value in optimiser.items() if "moments" in name)
-    assert results[0].skipped_steps > 1
-    assert results[-1].skipped_steps == 0
-    assert results[-1].train_loss < 0.9 * results[0].train_loss
+def test_an_overflow_skips_the_update_on_all_devices_and_training_recovers():
+    training = Training("fp16", devices=2)
+    training.state = training.state._replace(scale=LossScale(np.float32(2**40)))
+    results = list(training.run(epochs=4))
+    np.testing.assert_equal(results[0].state.weights, training.state.weights)
+    assert not any(moment.any() for moment in jax.tree.leaves(results[0].state.moments))
+    first, last = results[training.sampler.updates - 1], results[-1]
+    assert first.skipped > 1
+    assert last.skipped == 0
+    assert last.loss < 0.9 * first.loss
 
 
-def test_the_scale_halves_on_overflow_and_doubles_after_a_calm_spell():
+def test_the_scale_halves_on_overflow_and_doubles_after_many_good_updates():
     assert LossScale(np.float32(8), np.int32(499)).adjusted(False) == (4, 0)
     assert LossScale(np.float32(8), np.int32(499)).adjusted(True) == (16, 0)
     assert LossScale(np.float32(8), np.int32(3)).adjusted(True) == (8, 4)
@@ -140,7 +159,7 @@ def test_auto_precision_suits_the_device(device, expected):
 @pytest.mark.parametrize(("scaling", "factor"), [("none", 1), ("sqrt", 2), ("linear", 4)])
 def test_the_rate_decays_each_epoch_and_scales_with_the_workers(scaling, factor):
     settings = OptimiserSettings(learning_rate=0.1, decay=0.5, scaling=scaling)
-    assert learning_rates(settings, 3, workers=4, patches=2) == pytest.approx([0.025 * factor] * 2)
+    assert learning_rates(settings, 3, workers=4, updates=2) == pytest.approx([0.025 * factor] * 2)
 
 
 def test_many_workers_warm_up_to_a_capped_rate():
@@ -153,7 +172,7 @@ def test_many_workers_warm_up_to_a_capped_rate():
 
 def test_annealing_follows_a_cosine_and_then_holds():
     settings = OptimiserSettings(learning_rate=1, decay=1, anneal=3)
-    rates = [learning_rates(settings, epoch, workers=1, patches=1).item() for epoch in (1, 2, 3, 9)]
+    rates = [learning_rates(settings, epoch, workers=1, updates=1).item() for epoch in (1, 2, 3, 9)]
     assert rates == pytest.approx([0.933, 0.5, 0.067, 0.067], abs=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Shots that do not fit in memory."""
+"""Shots and networks that do not fit in memory."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import frnn
 from frnn.predictor import folder, scoring
 from frnn.primitives import scratch
-from frnn.train import loader as feed
+from frnn.train import loader
 from tests.ranks import assert_same_bits
 
 
@@ -25,12 +25,12 @@ def test_a_run_from_disk_equals_one_in_memory_and_leaves_no_scratch(
     conf, tmp_path, monkeypatch, keys
 ):
     in_memory = frnn.fit(conf, keys | {"out": tmp_path / "in-memory"}, quiet=True).path
-    sent, excerpt = [], feed._excerpt
-    monkeypatch.setattr(feed, "_excerpt", lambda *given: sent.append(given) or excerpt(*given))
+    sent, take = [], loader._take
+    monkeypatch.setattr(loader, "_take", lambda *given: sent.append(given) or take(*given))
     monkeypatch.delenv("TMPDIR", raising=False)
     from_disk = frnn.fit(conf, keys | {"training.memory_gb": 4e-5}, quiet=True).path
     assert_same_bits(from_disk, in_memory)
-    assert all(rows.size < len(tape.lead) / 3 for tape, rows, _ in sent)
+    assert all(indices.size < len(packed.lead) / 3 for packed, indices, _ in sent)
     assert len(sent) > 3 * 3
     assert {path.name for path in from_disk.iterdir()} == {p.name for p in in_memory.iterdir()}
 

@@ -1,4 +1,4 @@
-"""What training tells of itself."""
+"""The log, the timings and TensorBoard."""
 
 import logging
 import shutil
@@ -9,7 +9,6 @@ import pytest
 import frnn
 from frnn.primitives import stopwatch
 from frnn.train.monitor import PHASES, time_taken
-from frnn.train.state import Checkpoint
 
 
 def scalars(folder):
@@ -39,7 +38,7 @@ def test_the_summary_weighs_utilisation_by_time():
         {"epoch": 1, "compute": 1, "compilation": 2, "gpu_utilisation": 0.2},
         {"epoch": 2, "compute": 1, "gpu_utilisation": 1.0},
     ]
-    summary = time_taken(Checkpoint([], {}, {}, [], timings=timings))
+    summary = time_taken(timings)
     assert summary == "4.0 s: compute 50%, compilation 50%; GPU utilisation 40%"
 
 

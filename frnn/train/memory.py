@@ -1,0 +1,142 @@
+"""What fits in memory. Shots that do not go to disk, and a network that does not is refused."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from frnn.config import Config
+from frnn.hardware.binding import gpus_are_shared, memory_limits, physical_memory
+from frnn.hardware.devices import Devices
+from frnn.hardware.world import World
+from frnn.models.kernels import CELLS
+from frnn.models.model import NetworkModel
+from frnn.models.settings import NETWORKS
+from frnn.predictor import scoring
+from frnn.primitives.errors import InputError
+from frnn.train.setup import JobSpec
+
+_BYTES_BESIDE_INPUTS = 9  # of a packed time step: its lead, its shot and whether it is the first
+_MOST_STEPS_AT_ONCE = 2**22  # some tenths of a second of training: ample to prepare the next
+_TRANSFERS_HELD = 8  # one is in use, two are being read, and each of those has copies on its way
+_SCORER_PADDING = 2  # a scorer's batch rows may be half empty
+
+
+@dataclass(frozen=True)
+class MemoryBudget:
+    scratch: Path | None = None
+    """The folder for the shots, if they do not fit in memory."""
+    steps_at_once: int = _MOST_STEPS_AT_ONCE
+    """How many time steps a device is sent in one transfer."""
+
+
+def memory_budget(job: JobSpec, dtype: DTypeLike, world: World, devices: Devices) -> MemoryBudget:
+    """Decide where shots are kept during training. All ranks call this, and get the same answer."""
+    steps = {name: sum(shot.steps for shot in shots) for name, shots in job.splits.items()}
+    scored = steps["validation"] + (steps["train"] if job.config.training.hard_shots > 1 else 0)
+    size, allowed = _step_bytes(job, dtype), _bytes_for_shots(job, world, devices)
+    if size * (steps["train"] + _SCORER_PADDING * scored) <= allowed * world.size:
+        return MemoryBudget()
+    at_once = int(allowed / (_TRANSFERS_HELD * size * len(devices)))
+    return MemoryBudget(_scratch(job), min(at_once, _MOST_STEPS_AT_ONCE))
+
+
+def scratch_for_scoring(job: JobSpec, world: World, devices: Devices) -> Path | None:
+    """Decide the same for the final scores, during which two groups of shots are held."""
+    largest = max(sum(shot.steps for shot in shots) for shots in job.splits.values())
+    in_a_group = scoring.VALUES_AT_ONCE / sum(job.design.normaliser.channels)
+    steps = _SCORER_PADDING * min(largest / world.size, 2 * in_a_group)
+    fits = steps * _step_bytes(job, np.float32) <= _bytes_for_shots(job, world, devices)
+    return None if fits else _scratch(job)
+
+
+def ranks_on_this_host(world: World) -> int:
+    """All ranks call this."""
+    return world.allgather(socket.gethostname()).count(socket.gethostname())
+
+
+def _step_bytes(job: JobSpec, dtype: DTypeLike) -> int:
+    return job.design.normaliser.features * np.dtype(dtype).itemsize + _BYTES_BESIDE_INPUTS
+
+
+def _scratch(job: JobSpec) -> Path:
+    return Path(os.environ.get("TMPDIR") or job.config.out)
+
+
+def _device_bytes(device: jax.Device) -> float:
+    return (device.memory_stats() or {}).get("bytes_limit", np.inf)
+
+
+def _bytes_for_shots(job: JobSpec, world: World, devices: Devices) -> float:
+    """Shots pass through the host, for a moment twice, and share a device with the network."""
+    if given := job.config.training.memory_gb:
+        return 1e9 * given
+    neighbours = ranks_on_this_host(world)
+    on_host = min([physical_memory(), *memory_limits()]) / neighbours
+    on_devices = len(devices) * _device_bytes(devices[0])
+    sharers = neighbours if gpus_are_shared(world) else 1
+    return min(world.allgather(min(on_host / 3, on_devices / sharers / 2)))
+
+
+def training_bytes(config: Config, model: NetworkModel, batch: int) -> dict[str, int]:
+    """Give the least that each device must hold during an update, in bytes, by what it is for.
+
+    It is worked out from shapes alone, and counts only the activations that are sure to be kept:
+    four values for an LSTM's or GRU's unit and one for any other, in one layer if it is a user's.
+    """
+
+    def size(shapes: Any) -> int:
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+    settings, weights = config.model, size(model.weight_shapes)
+    recurrent = jax.eval_shape(lambda own: model.init_state(own, batch), model.weight_shapes)
+    units = (
+        settings.ensemble * settings.width * (settings.layers if settings.type in NETWORKS else 1)
+    )
+    unit_bytes = np.dtype(model.backend.dtype).itemsize * (4 if settings.type in CELLS else 1)
+    return {
+        "weights": weights,
+        "gradients": weights,
+        "optimiser moments": weights * (2 if config.optimiser.type == "adam" else 1),
+        "activations": units * unit_bytes * batch * config.training.length + size(recurrent),
+    }
+
+
+def require_memory(
+    config: Config, model: NetworkModel, batch: int, devices: Devices, neighbours: int
+) -> None:
+    """Refuse a network that cannot fit, before anything is allocated for it.
+
+    `neighbours` is the number of ranks that share this host's memory.
+    """
+    needs = training_bytes(config, model, batch)
+    on_host = {"best weights": needs["weights"]}
+    if devices[0].platform == "cpu":
+        on_host = {name: size * len(devices) for name, size in needs.items()} | on_host
+    else:
+        _require(config, needs, _device_bytes(devices[0]), f"the {devices[0].device_kind}")
+        on_host["optimiser moments for checkpoints"] = needs["optimiser moments"]
+    available = min([physical_memory() / neighbours, *memory_limits()])
+    _require(
+        config, on_host, available, "this host" if neighbours == 1 else "each rank's host share"
+    )
+
+
+def _require(config: Config, needs: dict[str, int], available: float, place: str) -> None:
+    if sum(needs.values()) <= available:
+        return
+    model, parts = (
+        config.model,
+        ", ".join(f"{name} {size / 1e9:,.1f}" for name, size in needs.items()),
+    )
+    keys = "model.width, model.layers" + (", model.ensemble" if model.ensemble > 1 else "")
+    raise InputError(
+        f"model: training this {model.layers} x {model.width:,} {model.type} needs at least "
+        f"{sum(needs.values()) / 1e9:,.1f} GB of memory ({parts}), and {place} has "
+        f"{available / 1e9:,.1f} GB; lower {keys}, training.batch or training.length"
+    )

@@ -7,28 +7,20 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from frnn.evaluate import AlarmSettings, alarmed, apply_rule, paired_difference
+from frnn.evaluate import alarmed, apply_rule, paired_difference
 from frnn.evaluate.intervals import AREAS, as_columns
 from frnn.evaluate.style import mark_simulated
-from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor
-from frnn.predictor.replay import own_store
-from frnn.predictor.scoring import score_shots
 from frnn.preprocess.derive import OPS
-from frnn.preprocess.layers import Data
-from frnn.preprocess.pipeline import temporary_store
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe
+from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.outputs import FIGURE_SUFFIXES, Out, Outputs
 from frnn.primitives.shot import Label, ScoredShot, Shot, ShotId
-from frnn.studies import views
 from frnn.studies.explain_plots import importance_figure, occlusion_figure
 from frnn.studies.views import read_shot
 
@@ -62,8 +54,8 @@ def explain_signals(
             entries = [entry for entry in entries if split_of.get(entry.id) == "validation"]
         if not entries:
             raise InputError(f"{store.provenance.source}: has no labels; name a shot instead")
-        shots = list(map(store.read, entries))
-        simulated = predictor.design.simulated or store.provenance.simulated
+        shots = list(predictor.checked(map(store.read, entries)))
+        simulated = predictor.spec.simulated or store.provenance.simulated
     if seen := sum(split_of.get(shot.id) == "train" for shot in shots):
         log.warning("%d of these %d shots were used to train this predictor", seen, len(shots))
     table = permutation_importance(predictor, shots)
@@ -80,8 +72,8 @@ def explain_shot(
     """The occlusion of each signal before one shot's alarm."""
     paths = _OCCLUSION_FILES.check(out)
     with source as store:
-        shot = read_shot(store, name)
-        simulated = predictor.design.simulated or store.provenance.simulated
+        (shot,) = predictor.checked([read_shot(store, name)])
+        simulated = predictor.spec.simulated or store.provenance.simulated
     found = occlusion(predictor, shot)
     table = found.table()
     _OCCLUSION_FILES.write_table(paths, table)
@@ -125,35 +117,28 @@ def _is_rate(recipe: ResolvedRecipe, name: str) -> bool:
     return OPS[derive.op].is_rate([_is_rate(recipe, operand) for operand in derive.of])
 
 
-def _raw_scores(predictor: Predictor, shots: Iterable[Shot]) -> list[ScoredShot]:
-    spec = predictor.design.but(alarm=AlarmSettings())
-    return score_shots(spec, predictor.weights, shots, jax.local_devices())
-
-
-def _under_rule(predictor: Predictor, raw: ScoredShot, shot: Shot) -> ScoredShot:
-    recipe, alarm = predictor.design.recipe, predictor.design.alarm
-    return replace(raw, score=apply_rule(raw.score, shot, recipe.layout, recipe.dt, alarm))
-
-
 def permutation_importance(predictor: Predictor, shots: Sequence[Shot]) -> pd.DataFrame:
     """The areas lost when each measured signal is taken from other shots, greatest loss first.
 
     Zeros or a mean would show the predictor a plasma that never was. A clean shot of the same
     machine, at the same time on its clock, gives a real trace that says nothing of this shot.
     """
+    recipe, alarm = predictor.spec.recipe, predictor.spec.alarm
 
     def scores(altered: Iterable[Shot]) -> list[ScoredShot]:
         # The true signal still arms the alarm, since only the model's use of it is in question.
-        pairs = zip(_raw_scores(predictor, altered), shots, strict=True)
-        return [_under_rule(predictor, raw, shot) for raw, shot in pairs]
+        return [
+            raw.scored(apply_rule(raw.score, shot, recipe.layout, recipe.dt, alarm))
+            for raw, shot in zip(predictor.raw_scores(altered), shots, strict=True)
+        ]
 
-    permutations, unaltered, rows = draw_replacements(shots), [scores(shots)], []
-    for group in signal_groups(predictor.design.recipe):
+    permutations, unaltered, rows = draw_replacements(shots), [predictor.scores(shots)], []
+    for group in signal_groups(recipe):
         altered = [
             scores(permuted(shot, other, group) for shot, other in zip(shots, others, strict=True))
             for others in permutations
         ]
-        loss = paired_difference(unaltered, altered, predictor.design.alarm)
+        loss = paired_difference(unaltered, altered, alarm)
         rows.append({"signal": group.name, **as_columns(loss, AREAS, "_loss")})
     rows.sort(key=lambda row: -sum(row[f"{area}_loss"] for area in AREAS))
     return pd.DataFrame(rows)
@@ -232,18 +217,19 @@ class Occlusion:
 
 def occlusion(predictor: Predictor, shot: Shot) -> Occlusion:
     """Hold each measured signal from several times, up to `max_warning` before the alarm."""
-    spec = predictor.design
-    (scored,) = _raw_scores(predictor, [shot])
-    effective = _under_rule(predictor, scored, shot).score
+    spec = predictor.spec
+    (raw,) = predictor.raw_scores([shot])
+    effective = apply_rule(raw.score, shot, spec.recipe.layout, spec.recipe.dt, spec.alarm)
     raised = alarmed(effective, predictor.threshold)
     step = int((raised if raised[-1] else effective).argmax())
     reach = min(step, round(spec.alarm.max_warning / spec.recipe.dt))
     back = np.unique(np.geomspace(1, max(reach, 1), _MOST_STARTS).round()).astype(int)
     starts, groups = np.maximum(step - back, 0), signal_groups(spec.recipe)
     altered = (occluded(shot, group, start, step) for group in groups for start in starts)
-    scores = np.array([each.score for each in _raw_scores(predictor, altered)])
-    names, shape = [group.name for group in groups], (len(groups), len(starts), step + 1)
-    return Occlusion(scored, step, bool(raised[-1]), names, starts, scores.reshape(shape))
+    scores = np.array([each.score for each in predictor.raw_scores(altered)])
+    scores = scores.reshape(len(groups), len(starts), step + 1)
+    names = [group.name for group in groups]
+    return Occlusion(raw.scored(raw.score), step, bool(raised[-1]), names, starts, scores)
 
 
 def occluded(shot: Shot, group: SignalGroup, start: int, last: int) -> Shot:
@@ -254,29 +240,3 @@ def occluded(shot: Shot, group: SignalGroup, start: int, last: int) -> Shot:
     values[later, group.rates] *= 0  # a rate that has no value yet stays NaN
     missing[later, group.signals] = missing[start, group.signals]
     return replace(shot, time=shot.time[kept], values=values, missing=missing)
-
-
-class Questions:
-    """Forwards to functions, until `Run` calls them itself."""
-
-    def __init__(self, folder: RunFolder, recipe: Recipe | None, source: Data | None) -> None:
-        self._folder, self._own = folder, recipe is None
-        self._predictor = Predictor.load(folder.predictor)
-        self._source = own_store(folder) if recipe is None else temporary_store(recipe, source)
-
-    def importance(self, out: Out) -> pd.DataFrame:
-        splits = self._folder.read_splits()
-        return explain_signals(
-            self._predictor, self._source, splits, out, validation_only=self._own
-        )
-
-    def alarm(self, name: int | str, out: Out) -> pd.DataFrame:
-        return explain_shot(self._predictor, self._source, name, out)
-
-    def shot_figure(self, name: int | str) -> Any:
-        with self._source as store:
-            return views.shot_figure(self._predictor, store, name)
-
-    def similar(self, name: int | str, time: float, count: int) -> pd.DataFrame:
-        with self._source as store:
-            return views.similar_shots(self._predictor, store, name, time, count)

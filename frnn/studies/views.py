@@ -10,11 +10,9 @@ import pandas as pd
 from frnn.evaluate import AlarmSettings, outcomes, roc, shot_metrics, tune_threshold
 from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.evaluate.thresholds import with_tuning
-from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor
 from frnn.predictor.replay import choose_shot
 from frnn.predictor.report import horizon_of
-from frnn.predictor.scoring import score_shots
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ScoredShot, Shot
@@ -42,10 +40,10 @@ def operating_point(
     predictor: Predictor, splits: Mapping[str, Sequence[ScoredShot]], keys: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Each split's metrics at the threshold that these tuning keys choose on `validation`."""
-    alarm = with_tuning(predictor.design.alarm, keys)
+    alarm = with_tuning(predictor.spec.alarm, keys)
     threshold = tune_threshold(splits["validation"], alarm)
     metrics = {name: shot_metrics(shots, threshold, alarm) for name, shots in splits.items()}
-    return {"threshold": threshold, "simulated": predictor.design.simulated, **metrics}
+    return {"threshold": threshold, "simulated": predictor.spec.simulated, **metrics}
 
 
 def run_figure(
@@ -59,29 +57,29 @@ def run_figure(
     """One figure of the run's report. Only a figure of scores calls `read_scores(split)`."""
     from frnn.evaluate import plots, style  # matplotlib is slow to load
 
-    threshold, alarm = predictor.threshold, predictor.design.alarm
+    threshold, alarm = predictor.threshold, predictor.spec.alarm
     figures = {
         "roc": lambda: plots.roc_figure(read_scores(split), threshold, alarm),
         "warning": lambda: plots.warning_figure(read_scores(split), threshold, alarm),
         "auc_by_warning": lambda: plots.warning_area_figure({f"{split} shots": read_scores(split)}),
     }
-    if horizon := horizon_of(predictor.design):
+    if horizon := horizon_of(predictor.spec):
         figures["reliability"] = lambda: plots.reliability_figure(read_scores(split), horizon)
     if epochs := history.to_dict("records"):
         figures["loss"] = lambda: plots.loss_figure(epochs, best_epoch)
         figures["areas"] = lambda: plots.area_figure(epochs, best_epoch)
     if name not in figures:
         raise InputError(f"this run's figures are {', '.join(figures)}, not '{name}'")
-    return style.mark_simulated(figures[name](), predictor.design.simulated)
+    return style.mark_simulated(figures[name](), predictor.spec.simulated)
 
 
 def shot_figure(predictor: Predictor, store: Store, name: int | str) -> "Figure":
     """Draw one shot's score and alarm above its signals. An unlabelled shot is drawn as clean."""
     from frnn.evaluate import shot_plot, style  # matplotlib is slow to load
 
-    shot, spec = read_shot(store, name), predictor.design
+    shot, spec = read_shot(store, name), predictor.spec
     shot = replace(shot, label=shot.label or Label())
-    (scored,) = score_shots(spec, predictor.weights, [shot], jax.local_devices())
+    (scored,) = predictor.scores(predictor.checked([shot]))
     figure = shot_plot.shot_figure(
         shot, scored, spec.recipe.layout, predictor.threshold, spec.alarm
     )
@@ -94,7 +92,7 @@ def similar_shots(
     """The `count` training shots that came closest to one shot at `time` seconds."""
     from frnn.models.baselines.fitting import similar_moments  # loads scikit-learn
 
-    shot, spec = read_shot(store, name), predictor.design
+    shot, spec = read_shot(store, name), predictor.spec
     start, end = shot.time[[0, -1]]
     if not start - TIME_TOLERANCE <= time < end + spec.recipe.dt:
         raise InputError(f"{shot.id}: runs from {start:g} to {end:g} s, and not at {time:g} s")
@@ -111,32 +109,3 @@ def read_shot(store: Store, name: int | str) -> Shot:
     if shot in excluded:
         raise InputError(f"{shot}: was left out: {excluded[shot].reason}")
     return store.read(entries[shot])
-
-
-class Views:
-    """Forwards to the functions above, until `Run` calls them itself."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._metrics = folder, folder.read_metrics() or {}
-        self._predictor = Predictor.load(folder.predictor)
-        self._held_out = ["validation", "test"] if "test" in self._metrics else ["validation"]
-
-    def roc(self, split: str) -> pd.DataFrame:
-        return roc_table(self._shots(split), self._predictor.design.alarm)
-
-    def outcomes(self, split: str) -> pd.DataFrame:
-        predictor = self._predictor
-        return outcome_table(self._shots(split), predictor.threshold, predictor.design.alarm)
-
-    def operating_point(self, keys: Mapping[str, Any]) -> dict[str, Any]:
-        splits = {name: self._shots(name) for name in self._held_out}
-        return operating_point(self._predictor, splits, keys)
-
-    def figure(self, name: str, split: str) -> "Figure":
-        history, best = pd.read_csv(self._folder.history), self._metrics["best_epoch"]
-        return run_figure(name, self._predictor, split, self._shots, history, best)
-
-    def _shots(self, split: str) -> Sequence[ScoredShot]:
-        if split not in (splits := ["train", *self._held_out]):
-            raise InputError(f"this run's splits are {', '.join(splits)}, not '{split}'")
-        return self._folder.read_scores(split)

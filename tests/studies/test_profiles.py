@@ -8,7 +8,7 @@ import pytest
 import frnn
 from frnn import plant
 from frnn.plant.sensors import NOISE
-from frnn.preprocess.pipeline import from_simulation
+from frnn.preprocess.pipeline import save_simulation
 from frnn.primitives.shot import Label
 
 DT, GROWTH, STEPS = 0.02, 0.2, 40
@@ -50,7 +50,7 @@ def runs(tmp_path_factory):
     simulated = plant.simulate(384, dt=DT, profile_points=16)
     clean = (shot for shot in simulated if not shot.label.disruptive)
     shots = (planted(shot, rng, disrupts=index % 2) for index, shot in enumerate(clean))
-    from_simulation(shots, DT, "planted islands").save(folder / "shots.h5")
+    save_simulation(shots, DT, "planted islands", folder / "shots.h5")
     common = {"data.source": folder / "shots.h5"}
     return [
         frnn.fit(CONFIG, common | {"data.profiles": used, "out": folder / name}, quiet=True)

@@ -44,3 +44,13 @@ def test_an_unlabelled_shot_is_drawn_with_the_scores_that_predict_gives(run):
     figure = run.shot_figure(synthetic.FIRST_SHOT + 1, shots)
     predicted = run.predict(shots).query(f"shot == {synthetic.FIRST_SHOT + 1}")
     np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), predicted.score, atol=1e-5)
+
+
+def test_a_shot_unlike_those_of_training_is_warned_of_when_drawn_or_explained(run, caplog):
+    shots = synthetic.table(2)
+    for show in run.shot_figure, run.explain:
+        caplog.clear()
+        show(shot=synthetic.FIRST_SHOT, source=shots)
+        assert not caplog.records
+        show(shot=synthetic.FIRST_SHOT, source=shots.assign(ip=1000 * shots.ip))
+        assert "ip" in caplog.text.replace("'", " ").split()

@@ -58,7 +58,7 @@ def bench_latency(layers: int, width: int, steps: int) -> dict[str, Any]:
 def _untrained(model: ModelSettings) -> StepSpec:
     signals = {f"signal_{k}": SignalRecipe(channels=1, max_age=_DT) for k in range(FEATURES)}
     scaling = Scaling(centre=(0,) * FEATURES, gain=(1,) * FEATURES)
-    design = PredictorSpec(
+    spec = PredictorSpec(
         recipe=ResolvedRecipe(dt=_DT, signals=signals),
         normaliser=Normaliser(
             settings=NormaliserSettings(), channels=(1,) * FEATURES, machines={}, pooled=scaling
@@ -68,8 +68,8 @@ def _untrained(model: ModelSettings) -> StepSpec:
         alarm=AlarmSettings(),
         simulated=True,
     )
-    weights = design.blueprint(RnnBackend()).initial_weights(seed=0)
-    return StepSpec(Predictor(design, weights, threshold=0.5), design.recipe, "none")
+    weights = spec.blueprint(RnnBackend()).initial_weights(seed=0)
+    return StepSpec(Predictor(spec, weights, threshold=0.5), spec.recipe, "none")
 
 
 def _bare_lstm(features: int, layers: int, width: int) -> bytes:

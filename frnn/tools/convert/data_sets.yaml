@@ -1,4 +1,4 @@
-# FRNN's named data sets. Campaigns (train, test) are those of frnn/sources/tree/catalogue.yaml.
+# FRNN's named data sets. Campaigns (train, test) are those of frnn/sources/tree.yaml.
 groups:
   shared: [q95, li, ip, energy, lm, dens, pradcore, pradedge, pin]
   jet: [q95, li, ip, energy, lm, dens, pradcore, pradedge, pradtot, pin, energydt]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from frnn.config import Config, load_config
-from frnn.preprocess.layers import expand, overlay
+from frnn.preprocess.layers import expand
 from frnn.preprocess.store import STORE, Store
 from frnn.preprocess.store_source import held_as_wanted
 from frnn.primitives.errors import InputError
@@ -95,7 +95,7 @@ def _store_to_stage(config: Config, swept: Sequence[str]) -> Path:
             f"make one with `frnn preprocess`, {otherwise}"
         )
     with Store(recipe.source) as store:
-        if config.data.others or not held_as_wanted(store, overlay(store.recipe, recipe)):
+        if config.data.others or not held_as_wanted(store, recipe):
             raise InputError(
                 f"{recipe.source}: the keys under data ask for other shots or signals than it "
                 "holds, so training would not read a staged copy; make a store of those with "

@@ -28,7 +28,7 @@ def atomic(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
     except OSError as error:
-        _raise_if_disk_full(error, path)
+        raise_if_disk_full(error, path)
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
     try:
         yield scratch
@@ -39,13 +39,13 @@ def atomic(path: Path) -> Iterator[Path]:
         # Matplotlib, for one, fails anew while it cleans up after the failed write of a PDF.
         for cause in error, error.__context__:
             if isinstance(cause, OSError) and cause.filename in (None, str(scratch)):
-                _raise_if_disk_full(cause, path)
+                raise_if_disk_full(cause, path)
         raise
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _raise_if_disk_full(error: OSError, path: Path) -> None:
+def raise_if_disk_full(error: OSError, path: Path) -> None:
     """Name the file, as a failed write does not. A full disk is no `InputError`."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
@@ -96,7 +96,7 @@ def claimed(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"{folder}: another job is training into this folder") from None
     except OSError as error:
-        _raise_if_disk_full(error, folder)
+        raise_if_disk_full(error, folder)
         raise InputError(f"{folder}: cannot hold a run: {error.strerror}") from error
     try:
         remove_leftovers(folder)

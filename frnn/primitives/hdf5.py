@@ -49,7 +49,7 @@ class Format:
             yield file
 
     @contextmanager
-    def create(self, path: Path, in_memory: bool = False) -> Iterator["NewFile"]:
+    def create(self, path: Path) -> Iterator["NewFile"]:
         """Write a file atomically. Only an earlier file of this format is ever replaced."""
         if path.is_file() and path.stat().st_size:
             if not self.describes(path):

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
 import matplotlib.style
 import numpy as np
 import pandas as pd
@@ -17,10 +16,9 @@ from frnn.control.metrics import TITLES
 from frnn.control.rollouts import Controller, Outcomes, Trace, trace
 from frnn.control.settings import ControlConfig
 from frnn.evaluate import style
-from frnn.evaluate.style import inline_svg
+from frnn.evaluate.report import render_page
 from frnn.plant import CAUSES
 from frnn.primitives.files import write_text
-from frnn.primitives.formatting import counted, milliseconds, percent
 
 COLOURS = {
     "policy": style.BLUE,
@@ -104,7 +102,9 @@ def write_report(
     traces = {name: trace(environment, each, keys) for name, each in controllers.items()}
     # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
     with matplotlib.style.context("default"):
-        page = _template().render(
+        page = render_page(
+            "frnn.control",
+            "control.html",
             config=config,
             metrics=metrics,
             summary=summary,
@@ -128,19 +128,3 @@ def _examples(outcomes: Mapping[str, Outcomes]) -> dict[str, int]:
     kinds["Disrupted under the policy"] = steered > 0
     kinds["Clean without help"] = alone == 0
     return {title: int(shots.argmax()) for title, shots in kinds.items() if shots.any()}
-
-
-def _template() -> jinja2.Template:
-    """The head and the stylesheet are those of a run's report."""
-    folders = [
-        jinja2.PackageLoader(package, "page") for package in ("frnn.control", "frnn.evaluate")
-    ]
-    pages = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(folders),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters.update(percent=percent, ms=milliseconds, counted=counted, svg=inline_svg)
-    return pages.get_template("control.html")

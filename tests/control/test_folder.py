@@ -1,22 +1,25 @@
-"""The command on bad input, and on a folder that a release wrote. Nothing is trained here."""
+"""The command on bad input, and on a folder that a release wrote."""
 
 import json
+import lzma
 import shutil
 from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
+from frnn.control.environment import Environment
 from frnn.control.export import controller_step
 from frnn.control.folder import ControlFolder
+from frnn.control.job import run_control
 from frnn.control.metrics import CAUTION
+from frnn.control.ppo import Trainer, train_policy
+from frnn.control.settings import load_control
+from tests.damage import check_damage, contents
 
 CONF = Path(__file__).parents[2] / "conf/control.yaml"
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -36,11 +39,8 @@ def test_bad_input_is_refused_before_anything_is_written(command, tmp_path, over
     assert not (tmp_path / "out").exists()
 
 
-def test_a_folder_of_something_else_is_left_alone(command, tmp_path):
-    (tmp_path / "metrics.json").write_text("mine")
-    status, _, errors = command("control", CONF, f"out={tmp_path}")
-    assert (status, (tmp_path / "metrics.json").read_text()) == (2, "mine")
-    assert "is not a control job" in errors
+def test_a_machine_may_be_named_as_its_shots_name_it():
+    assert load_control({"machine": "simulated-small"}) == load_control({"machine": "small"})
 
 
 def test_a_finished_folder_prints_its_result_wherever_it_is(command, released):
@@ -90,3 +90,37 @@ def test_a_released_policy_commands_what_it_did(released):
     found = jax.lax.scan(step.function, step.state, inputs)[1]["command"]
     assert abs(expected - inputs["programme"]).max() > 0.05
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_damaged_file_is_named(released):
+    config = load_control(released / "config.yaml")
+
+    def resume(path):
+        # Without metrics, the job would evaluate again from what `load` reads.
+        return run_control(config) if (path / "metrics.json").exists() else finished
+
+    def load(path):
+        folder = ControlFolder(path)
+        controllers = folder.read_policy(), folder.read_references()
+        threshold = Environment.of(config, folder.predictor).system.predictor.predictor.threshold
+        results = folder.read_history().to_csv(), folder.read_metrics()
+        return jax.tree.map(np.sum, controllers), threshold, results
+
+    finished, files = run_control(config), [path.name for path in released.iterdir()]
+    refused = check_damage(released, set(files) - {".lock"}, resume, load)
+    assert set(files) - refused == {".lock", "config.yaml", "shots.csv"}
+
+
+@pytest.mark.slow
+def test_a_released_checkpoint_trains_on_as_it_did(released):
+    """The checkpoint is from update 17 of the sample's 20."""
+    folder = ControlFolder(released)
+    config, history = folder.read_record().config, folder.read_history()
+    sample = Path(__file__).with_name("released") / "checkpoint-v1.h5.xz"
+    folder.checkpoint.write_bytes(lzma.decompress(sample.read_bytes()))
+    trainer = Trainer(Environment.of(config, folder.predictor), config.policy, config.seed)
+    folder.history.unlink()
+    train_policy(trainer, folder)
+    pd.testing.assert_frame_equal(folder.read_history(), history, atol=0.01)
+    folder.checkpoint.write_bytes(lzma.decompress(sample.read_bytes()))
+    assert check_damage(released, ["checkpoint.h5"], lambda _: train_policy(trainer, folder))

@@ -12,6 +12,7 @@ import frnn
 from frnn.primitives.shot import ShotId
 from frnn.studies.crossval import grouped_folds
 from tests import synthetic
+from tests.damage import check_damage, contents, with_cause
 
 CONFIG = synthetic.TINY | {"model": {"type": "threshold"}}
 
@@ -25,10 +26,6 @@ def folds(tmp_path_factory, shots_csv):
 
 def members(run, split):
     return set(pd.read_csv(run / "splits.csv").query("split == @split").shot)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @given(st.integers(200, 400), st.integers(2, 5), st.integers(0, 9))
@@ -60,11 +57,11 @@ def test_the_summary_is_of_the_runs_and_counts_each_shot_once(folds):
     assert summary == json.loads((out / "summary.json").read_text())
     rows, test = pd.read_csv(out / "summary.csv"), summary["test"]
     runs = [frnn.load_run(out / f"fold{row.fold}-seed{row.seed}") for row in rows.itertuples()]
-    judged = [run.metrics["test"] for run in runs]
-    assert list(rows.auc) == pytest.approx([own["auc"] for own in judged])
+    tested = [run.metrics["test"] for run in runs]
+    assert list(rows.auc) == pytest.approx([own["auc"] for own in tested])
     assert test["strict_auc"] == pytest.approx(rows.strict_auc.mean())
     assert (len(runs), test["disruptive"], test["clean"]) == (4, 30, 30)
-    assert test["fpr"] == pytest.approx(sum(own["outcomes"]["false_alarm"] for own in judged) / 60)
+    assert test["fpr"] == pytest.approx(sum(own["outcomes"]["false_alarm"] for own in tested) / 60)
     (row,) = frnn.compare(out).itertuples()
     assert (row.runs, row.auc, row.tpr_low) == (4, test["auc"], test["tpr_interval"][0])
 
@@ -86,6 +83,7 @@ def test_another_job_is_refused_and_changes_nothing(folds, tmp_path):
     before = contents(out)
     synthetic.table(seed=1).to_csv(tmp_path / "other.csv", index=False)
     for changed, count, cause in [
+        ({"data.source": with_cause("mode", tmp_path)}, 2, "the cause of"),
         ({"target.warning": 0.1}, 2, "target.warning was"),
         ({}, 3, "it has 2 folds"),
         ({"data.source": tmp_path / "other.csv"}, 2, "have changed"),
@@ -133,3 +131,17 @@ def test_runs_and_cross_validations_are_not_mixed_up(folds, run, tmp_path):
         frnn.compare(run, out)
     with pytest.raises(frnn.InputError, match="shows single runs"):
         frnn.compare(out, out=tmp_path / "roc.pdf")
+
+
+@pytest.mark.slow
+def test_a_damaged_file_is_named(folds, tmp_path):
+    def resume(path):
+        return frnn.crossval(CONFIG, folds[1] | {"out": path}, folds=2, seeds=2, quiet=True)
+
+    def compare(path):
+        return frnn.compare(path).to_csv()
+
+    copy = shutil.copytree(folds[0], tmp_path / "copy")
+    files = [path.name for path in copy.glob("[!.]*.*")] + ["fold1-seed0/splits.csv"]
+    refused = check_damage(copy, files, resume, compare)
+    assert refused == {"crossval.json", "summary.json", "fold1-seed0/splits.csv"}

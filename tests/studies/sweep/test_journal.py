@@ -89,6 +89,18 @@ def test_a_journal_cut_anywhere_carries_on(tmp_path):
         assert [(t.params, t.state) for t in trials] == [(p, TrialState.COMPLETE) for p in points]
 
 
+@pytest.mark.parametrize("lines_lost", [1, 2])
+def test_a_finished_trial_that_the_journal_lost_starts_again(folder, caplog, lines_lost):
+    (first,) = drain(Journal(folder, search()), 1)
+    folder.trial(0).mkdir(parents=True)
+    (folder.trial(0) / "config.yaml").touch()
+    lines = folder.journal.read_bytes().splitlines(keepends=True)
+    folder.journal.write_bytes(b"".join(lines[:-lines_lost]))
+    (again,) = drain(Journal(folder, search()), 1)
+    assert (again.point, folder.trial(0).exists()) == (first.point, False)
+    assert "journal.log has lost trial 0" in caplog.text
+
+
 @pytest.mark.parametrize("line", [b"not json\n", b"{}\n", b"[1]\n"])
 def test_a_damaged_journal_is_named(folder, line):
     drain(Journal(folder, search()), 1)

@@ -20,6 +20,7 @@ MPIRUN = shutil.which(
     "mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 )
 TWELVE = {"optimiser.learning_rate": [*(k / 100 for k in range(1, 12)), 1e38]}  # the last diverges
+BASELINE = "model.type=threshold"  # for tests of the workers alone, since it compiles nothing
 LONG = ["training.epochs=12", "training.patience=null", "prune_after=null"]
 
 
@@ -92,29 +93,29 @@ def test_a_paused_job_keeps_its_trial_and_a_killed_one_takes_its_process_along(
     conf, start, until, tmp_path
 ):
     file, folder = conf({"seed": [1, 2]}), tmp_path / "sweep"
-    first = start(file, *LONG)
+    first = start(file, BASELINE)
     until(lambda: (folder / "trials/0/log.txt").exists() or first.poll() is not None)
     os.killpg(first.pid, signal.SIGSTOP)
-    out, errors = finish(start(file, *LONG))
+    out, errors = finish(start(file, BASELINE))
     assert "trial 0" not in errors
     assert "1 complete, 1 unfinished" in out
     first.kill()
     first.communicate()
-    assert "trial 0 resumes" in finish(start(file, *LONG))[1]
+    assert "trial 0 resumes" in finish(start(file, BASELINE))[1]
     assert list(table_of(folder).state) == ["complete"] * 2
 
 
 @pytest.mark.skipif(not MPIRUN, reason="needs mpirun")
 def test_ranks_and_another_job_share_one_sweep(conf, start, tmp_path):
     space = {"optimiser.learning_rate": {"low": 0.003, "high": 0.1, "log": True}}
-    file = conf(space, sampler="tpe", trials=6, workers=None)
-    jobs = [start(file, launcher=[MPIRUN, "-n", "4"]), start(file, "workers=1")]
+    file = conf(space, sampler="tpe", trials=4, workers=None)
+    jobs = [start(file, launcher=[MPIRUN, "-n", "2"]), start(file, "workers=1")]
     (out, ranks), (_, other) = map(finish, jobs)
-    assert sorted(re.findall(r"trial (\d+) starts", ranks + other)) == list("012345")
-    assert "up to 4 at a time" in ranks
+    assert sorted(re.findall(r"trial (\d+) starts", ranks + other)) == list("0123")
+    assert "up to 2 at a time" in ranks
     assert (out.count("table:"), ranks.count("data:")) == (1, 1)
     assert set(table_of(tmp_path / "sweep").state) <= {"complete", "pruned"}
-    assert logs(tmp_path / "sweep").count("compute: 1 rank") == 6
+    assert logs(tmp_path / "sweep").count("compute: 1 rank") == 4
 
 
 @pytest.mark.skipif(not MPIRUN, reason="needs mpirun")

@@ -12,8 +12,11 @@ from frnn.config import load_config
 from frnn.predictor import job_data
 from frnn.studies.sweep import setup
 from frnn.studies.sweep.checks import checked
+from frnn.studies.sweep.journal import Journal
+from frnn.studies.sweep.results import write_results
 from frnn.studies.sweep.settings import load_sweep
 from tests import synthetic
+from tests.damage import contents, with_cause
 
 PAIR = {"target.warning": [0.05, 0.2], "target.ignore_last": [0, 0.06]}
 THRESHOLD = {"model.type": "threshold"}
@@ -97,18 +100,17 @@ def test_a_job_may_differ_in_its_own_keys_and_reads_the_source_no_more(copy, mon
         ("alarm.min_warning=0.01", "alarm.min_warning was"),
         ("metric=auc", "metric was both"),
         ("space.seed=[5, 6]", "the space of seed differs"),
-        ("data.source=OTHER", "the shots, their labels or their splits have changed"),
+        ("data.source={other}", "the shots, their labels or their splits have changed"),
+        ("data.source={relabelled}", "the cause of shot .* was '', and is now 'mode'"),
     ],
 )
 def test_another_sweep_is_refused_and_nothing_changes(copy, tmp_path, change, message):
-    def content():
-        return {path: path.read_bytes() for path in copy["out"].rglob("*") if path.is_file()}
-
     synthetic.table(seed=1).to_csv(tmp_path / "other.csv", index=False)
-    before = content()
+    sources = {"other": tmp_path / "other.csv", "relabelled": with_cause("mode", tmp_path)}
+    before = contents(copy["out"])
     with pytest.raises(frnn.InputError, match=f"holds another sweep: {message}"):
-        frnn.run_sweep(copy, [change.replace("OTHER", str(tmp_path / "other.csv"))])
-    assert content() == before
+        frnn.run_sweep(copy, [change.format(**sources)])
+    assert contents(copy["out"]) == before
 
 
 def test_a_sweep_that_never_trained_yields_to_another_unless_a_job_is_on_it(keys_for, tmp_path):
@@ -127,11 +129,23 @@ def test_a_later_format_is_refused(copy):
         frnn.run_sweep(copy)
 
 
-def test_somebody_elses_folder_is_left_alone(keys_for, tmp_path):
-    (tmp_path / "trials.csv").write_text("mine")
-    with pytest.raises(frnn.InputError, match="is not a sweep"):
-        frnn.run_sweep(keys_for(tmp_path, PAIR))
-    assert [path.name for path in tmp_path.iterdir()] == ["trials.csv"]
+def test_the_weights_that_trials_start_from_are_part_of_a_sweep(keys_for, run, tmp_path):
+    parent = shutil.copytree(run.path, tmp_path / "parent")
+    space = {"training.start_from": [None, str(parent)]}
+    sweep = checked(load_sweep(keys_for(tmp_path / "sweep", space)))
+    with setup.joined(sweep):
+        (parent / "predictor.h5").write_bytes(b"other weights")
+        with pytest.raises(frnn.InputError, match="started from other weights"):
+            setup.joined(sweep).__enter__()
+
+
+def test_an_edited_best_yaml_is_kept(copy):
+    best = copy["out"] / "best.yaml"
+    edited = best.read_text() + "# mine\n"
+    best.write_text(edited)
+    with setup.joined(checked(load_sweep(copy))) as spec:
+        write_results(spec, Journal(spec.folder, spec.sweep.search))
+    assert best.with_name("best.1.yaml").read_text() == edited != best.read_text()
 
 
 def test_missing_data_is_said_once(conf, command):

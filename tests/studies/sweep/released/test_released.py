@@ -16,6 +16,7 @@ from frnn.studies.sweep.journal import Journal
 from frnn.studies.sweep.results import write_results
 from frnn.studies.sweep.settings import load_sweep
 from frnn.studies.sweep.setup import joined
+from tests.damage import check_damage
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -43,3 +44,16 @@ def test_a_sweep_carries_on(before):
     after = frnn.run_sweep("sweep.yaml", quiet=True).table.set_index("trial")
     assert sorted(after.state) == ["complete"] * 3 + ["failed"]
     assert after.value[before.trial[0]] == pytest.approx(before.value[0])
+
+
+def test_a_damaged_file_is_named(before, tmp_path):
+    """test_journal.py has the journal, whose lost trials are trained again."""
+    sweep = checked(load_sweep("sweep.yaml"))
+
+    def join(path):
+        with joined(sweep) as spec:
+            table = write_results(spec, Journal(spec.folder, sweep.search))
+        return table.to_csv(), (path / "splits.csv").read_text(), (path / "best.yaml").read_text()
+
+    files = ["sweep.json", "splits.csv", "trials.csv", "best.yaml"]
+    assert check_damage(tmp_path / "sweep", files, join) == {"sweep.json", "splits.csv"}

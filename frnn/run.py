@@ -49,9 +49,7 @@ class Run:
             raise InputError(f"{path}: is a cross-validation; name one of its runs, fold*-seed*")
         self._folder = RunFolder(path)
         self._record = self._folder.read_record()
-        metrics = self._folder.read_metrics()
-        if metrics is None:
-            raise InputError(f"{path}: has not finished; train into it again to resume")
+        metrics = self._folder.finished_metrics()
         self.path, self.report = path, self._folder.report
         self.metrics: dict[str, Any] = metrics
         self.threshold: float = metrics["threshold"]
@@ -62,12 +60,12 @@ class Run:
     @property
     def history(self) -> pd.DataFrame:
         """One row an epoch."""
-        return pd.read_csv(self._same_run().history).head(self._opened_with["epochs"])
+        return self._same_run().read_history().head(self._opened_with["epochs"])
 
     @property
     def scores(self) -> pd.DataFrame:
         """machine, shot, time, score and split, for every step of the run's own shots."""
-        return pd.read_parquet(self._results().scores)
+        return self._results().read_score_table()
 
     def predict(self, source: Data, overrides: Overrides = ()) -> pd.DataFrame:
         """Return shot, time, score and alarm at every step, and machine if there are several.

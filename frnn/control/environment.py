@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +22,7 @@ from frnn.control.system import Memory, OnlinePredictor, System
 from frnn.plant import MACHINES, TICK, Action, Machine, Parameters, Programme, State
 from frnn.plant.equilibrium import confinement_time
 from frnn.plant.programme import LONGEST_SHOT
+from frnn.predictor.predictor import Predictor
 
 DEFAULT_PERIOD = 0.01
 LANDING = 0.3
@@ -70,13 +70,11 @@ class Environment:
     reward: Reward
 
     @classmethod
-    def of(cls, config: ControlConfig, predictor: Path | None) -> "Environment":
-        """`predictor` is a predictor.h5, whose time step becomes the control period."""
-        predictor = OnlinePredictor(predictor, config.machine) if predictor else None
-        period = predictor.period if predictor else DEFAULT_PERIOD
-        return cls(
-            System(MACHINES[config.machine], config.limits, period, predictor), config.reward
-        )
+    def of(cls, config: ControlConfig, predictor: Predictor | None) -> "Environment":
+        """The predictor's time step becomes the control period."""
+        online = OnlinePredictor(predictor, config) if predictor else None
+        period = online.period if online else DEFAULT_PERIOD
+        return cls(System(MACHINES[config.machine], config.limits, period, online), config.reward)
 
     @property
     def delay(self) -> int:

@@ -32,7 +32,7 @@ def export_control(path: Path, out: Path, format: Literal["c", "onnx"], name: st
 
 def controller_step(folder: ControlFolder) -> Step:
     config, metrics = folder.read_record().config, folder.read_metrics()
-    environment, policy = Environment.of(config, folder.predictor), folder.read_policy()
+    environment, policy = Environment.of(config, folder.read_predictor()), folder.read_policy()
     system = environment.system
     about = (
         f"A controller for the SIMULATED tokamak '{config.machine}'. {CAUTION} Do not let it "
@@ -90,7 +90,7 @@ def _step(system: System, policy: Policy, about: tuple[str, ...]) -> Step:
 def reference_episodes(folder: ControlFolder) -> list[Episode]:
     """Rollouts of the tuning shots with the two lowest and the two highest peak scores."""
     config = folder.read_record().config
-    environment, episodes = Environment.of(config, folder.predictor), []
+    environment, episodes = Environment.of(config, folder.read_predictor()), []
     system, keys = environment.system, Seeds.TUNING.keys(config.seed, np.arange(BATCH))
     traces = trace(environment, folder.read_policy(), keys)
     ranked = np.argsort(np.max(traces.score, axis=1, where=traces.live, initial=-np.inf))

@@ -13,6 +13,7 @@ from frnn.control.controllers import TUNED, Policy, perceptron
 from frnn.control.metrics import describe
 from frnn.control.observation import FEATURES
 from frnn.control.settings import ControlConfig
+from frnn.predictor.predictor import Predictor
 from frnn.primitives.files import read_versioned, write_text
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
 from frnn.primitives.job_folder import JobFolder, read_csv, write_json
@@ -70,6 +71,9 @@ class ControlFolder(JobFolder[ControlRecord]):
 
         self.require_finished(self.metrics)
         return read_versioned(self.metrics, VERSION, checked)
+
+    def read_predictor(self) -> Predictor:
+        return Predictor.load(self.predictor)
 
     def read_history(self) -> pd.DataFrame:
         updates = self.read_record().config.policy.updates

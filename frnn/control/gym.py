@@ -38,7 +38,7 @@ class _Tokamak(gymnasium.Env):
         settings = load_control(config, overrides)
         start_jax()
         environment = Environment.of(
-            settings, settings.predictor and predictor_of(settings.predictor)
+            settings, predictor_of(settings.predictor) if settings.predictor else None
         )
         self.observation_space = gymnasium.spaces.Box(-BOUND, BOUND, (FEATURES,))
         self.action_space = gymnasium.spaces.Box(-1, 1, (3,))

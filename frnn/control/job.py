@@ -21,8 +21,7 @@ from frnn.control.system import OnlinePredictor, predictor_of
 from frnn.hardware.world import World
 from frnn.plant import CAUSES, simulate
 from frnn.predictor.folder import RunFolder
-from frnn.preprocess.pipeline import from_simulation
-from frnn.primitives.files import atomic
+from frnn.preprocess.pipeline import save_simulation
 from frnn.primitives.formatting import counted
 from frnn.primitives.job_folder import differences
 from frnn.primitives.settings import with_absolute_paths
@@ -42,10 +41,7 @@ _OWN_PREDICTOR = {
 def run_control(config: ControlConfig) -> dict[str, Any]:
     """Start, resume or recognise as finished the job in `config.out`, and give its metrics."""
     config, folder = with_absolute_paths(config), ControlFolder(config.out)
-    named = _named_predictor(config, folder)
-    record = ControlRecord(
-        config=config, predictor=named and hashlib.sha256(named.read_bytes()).hexdigest()
-    )
+    record = ControlRecord(config=config, predictor=_predictor_digest(config, folder))
     with folder.claim():
         if folder.has_progress:
             folder.refuse_if_different(_changes(folder.read_record(), record))
@@ -54,10 +50,9 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
             return folder.read_metrics()
         folder.write_record(record)
         if not folder.predictor.exists():
-            content = (named or _train_predictor(config, folder.predictor_run)).read_bytes()
-            with atomic(folder.predictor) as scratch:
-                scratch.write_bytes(content)
-        environment = Environment.of(config, folder.predictor)
+            run = config.predictor or _train_predictor(config, folder.predictor_run)
+            predictor_of(run).save(folder.predictor)
+        environment = Environment.of(config, folder.read_predictor())
         if not folder.policy.exists():
             log.info("training the policy on %s at a time", counted(config.policy.plants, "plant"))
             train_policy(Trainer(environment, config.policy, config.seed), folder)
@@ -72,19 +67,19 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
         return folder.read_metrics()
 
 
-def _named_predictor(config: ControlConfig, folder: ControlFolder) -> Path | None:
-    """The named run's predictor.h5, checked against the plant, or the copy if the run is gone."""
+def _predictor_digest(config: ControlConfig, folder: ControlFolder) -> str | None:
+    """Check that the named predictor fits the plant, and give its file's digest.
+
+    Its run may be gone, once the folder has a copy.
+    """
     if config.predictor is None:
         return None
-    has_copy = folder.record.exists() and folder.predictor.exists()
-    gone = has_copy and not config.predictor.exists()
-    if gone and folder.read_record().config.predictor == config.predictor:
-        return folder.predictor
-    path = predictor_of(config.predictor)
-    machines = OnlinePredictor(path, config.machine).predictor.design.normaliser.machines
-    if f"simulated-{config.machine}" not in machines:
-        log.warning("%s was not trained on the %s machine", config.predictor, config.machine)
-    return path
+    earlier = folder.earlier_record()
+    is_gone = folder.predictor.exists() and not config.predictor.exists()
+    if is_gone and earlier and earlier.config.predictor == config.predictor:
+        return earlier.predictor
+    OnlinePredictor(predictor_of(config.predictor), config)
+    return hashlib.sha256(RunFolder(config.predictor).predictor.read_bytes()).hexdigest()
 
 
 def _changes(before: ControlRecord, now: ControlRecord) -> list[str]:
@@ -94,16 +89,16 @@ def _changes(before: ControlRecord, now: ControlRecord) -> list[str]:
 
 
 def _train_predictor(config: ControlConfig, run: Path) -> Path:
-    """Train an ordinary run on uncontrolled shots, and give the path of its predictor."""
+    """Train an ordinary run on uncontrolled shots, and give its folder."""
     store, shots = run / "simulated.h5", config.predictor_shots
     if not store.exists():
         log.info("no predictor is named; simulating %s to train one", counted(shots, "shot"))
         raw = simulate(shots, config.machine, config.seed, dt=DEFAULT_PERIOD, profile_points=0)
         source = f"the {config.machine} simulated machine, seed {config.seed}"
-        from_simulation(raw, DEFAULT_PERIOD, source).save(store)
+        save_simulation(raw, DEFAULT_PERIOD, source, store)
     own = {"data.source": store, "out": run, "seed": config.seed}
     run_job(load_config(_OWN_PREDICTOR, own), World())
-    return RunFolder(run).predictor
+    return run
 
 
 def _tuned(

@@ -109,7 +109,7 @@ def write_report(
             metrics=metrics,
             summary=summary,
             delay=system.period * environment.delay,
-            model=predictor.design.model.type,
+            model=predictor.spec.model.type,
             configuration=as_yaml(config),
             trade_off=trade_off_figure(metrics),
             learning=learning_figure(folder.read_history()),

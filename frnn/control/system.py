@@ -16,11 +16,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from frnn.control.observation import Cue, Observation, blank_observation, with_sample
-from frnn.control.settings import Limits
+from frnn.control.settings import ControlConfig, Limits
 from frnn.plant import UNITS, Action, Machine
 from frnn.predictor.folder import RunFolder
+from frnn.predictor.ports import StepSpec
 from frnn.predictor.predictor import Predictor
-from frnn.predictor.step import StepSpec, predictor_step
+from frnn.predictor.step import predictor_step
 from frnn.preprocess.calibrate import input_unit
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds
@@ -59,16 +60,17 @@ _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.001, 0.05
 class OnlinePredictor:
     """A trained predictor that is fed the plant's signals one time step at a time."""
 
-    def __init__(self, path: Path, machine: str) -> None:
-        """Load a predictor.h5. Raises InputError if the plant cannot feed it."""
-        self.predictor = Predictor.load(path)
-        recipe = self.predictor.design.recipe
-        spec = StepSpec(self.predictor, recipe, f"simulated-{machine}", delay=True)
-        self.period, self.signals = recipe.dt, list(spec.measured)
-        self.profile_points = max(signal.channels or 0 for signal in spec.measured.values())
-        self.profile_points *= any(map(is_profile, self.signals))
+    def __init__(self, predictor: Predictor, config: ControlConfig) -> None:
+        """Raises InputError if the plant cannot feed this predictor."""
+        spec = predictor.step_spec(f"simulated-{config.machine}", delay=True)
+        self.predictor = predictor
+        self.period, self.signals = spec.recipe.dt, list(spec.measured)
+        profiles = (signal for name, signal in spec.measured.items() if is_profile(name))
+        self.profile_points = max((signal.channels or 0 for signal in profiles), default=0)
         if problem := self._mismatch(spec):
-            raise InputError(f"{path}: {problem}; train one on shots from `frnn simulate`")
+            raise InputError(
+                f"{config.predictor}: {problem}; train one on shots from `frnn simulate`"
+            )
         self._step = predictor_step(spec)
 
     def reset(self) -> Any:
@@ -109,13 +111,10 @@ class OnlinePredictor:
         return self.profile_points if is_profile(name) else 1
 
 
-def predictor_of(run: Path) -> Path:
-    """The predictor.h5 of a finished run."""
+def predictor_of(run: Path) -> Predictor:
     folder = RunFolder(run)
-    folder.read_record()
-    if folder.read_metrics() is None:
-        raise InputError(f"{run}: has not finished training, so has no predictor")
-    return folder.predictor
+    folder.finished_metrics()
+    return folder.read_predictor()
 
 
 def is_profile(name: str) -> bool:

@@ -1,65 +1,48 @@
 """The files of a run, and the record that says which run a folder holds."""
 
-import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel, TypeAdapter
 
 from frnn.config import Config
+from frnn.predictor.job_data import Labels, digest, read_labels
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.preprocess.recipe import Recording
 from frnn.preprocess.splits import Splits
-from frnn.preprocess.store import Store
+from frnn.preprocess.store import STORE, Store
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import atomic, claimed, read_versioned, remove_leftovers, write_text
+from frnn.primitives.files import atomic, remove_leftovers, write_text
+from frnn.primitives.job_folder import JobFolder, read_csv, read_file, write_json
 from frnn.primitives.settings import Settings
-from frnn.primitives.shot import Label, ScoredShot, ShotId
-from frnn.primitives.tables import unescape, write_table
+from frnn.primitives.shot import ScoredShot, ShotId
 from frnn.primitives.threads import for_each, in_groups
-
-
-def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Table:
-    """machine, shot, time and score, then any columns of text that hold one value a shot."""
-    steps = [len(shot.time) for shot in shots]
-
-    def repeated(texts: Sequence[str]) -> pa.Array:
-        words, codes = np.unique(texts, return_inverse=True)
-        return pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), steps), words)
-
-    return pa.table(
-        {
-            "machine": repeated([shot.id.machine for shot in shots]),
-            "shot": np.repeat([shot.id.number for shot in shots], steps),
-            "time": np.concatenate([shot.time for shot in shots]),
-            "score": np.concatenate([shot.score for shot in shots]),
-            **{name: repeated(texts) for name, texts in per_shot.items()},
-        }
-    )
-
 
 VERSION = 3
 
-T = TypeVar("T")
-
 _ROWS_AT_ONCE = 2**20
 _REPETITIVE = ["machine", "shot", "split"]
+_NAMES = TypeAdapter(list[str])
+_SCORE_COLUMNS = ["machine", "shot", "time", "score", "split"]
+_HISTORY_COLUMNS = ["epoch", "train_loss", "validation_auc", "validation_strict_auc"]
 
 
 class Ancestry(Settings):
-    """Of a fine-tuned run, so that it needs nothing more of the run that it started from."""
+    """What a fine-tuned run keeps of its parent, the run that it started from."""
 
     weights: str
-    """A digest of those that it started from."""
+    """A digest of the parent's weights."""
     seen: tuple[ShotId, ...]
-    """Shots that they were trained or tuned on."""
+    """The shots that those weights were trained or tuned on."""
 
 
 class RunRecord(Settings):
@@ -68,15 +51,43 @@ class RunRecord(Settings):
     version: int = VERSION
     config: Config
     data: str
-    """A digest of the shots, their labels and their splits."""
+    """The `digest` of the shots. Their causes are in splits.csv."""
     design: PredictorSpec
     ancestry: Ancestry | None = None
 
 
-class RunFolder:
+class _SplitMetrics(BaseModel):
+    auc: float
+    strict_auc: float
+    tpr_at_5pct_fpr: float
+    tpr: float
+    strict_tpr: float
+    fpr: float
+    disruptive: int
+    clean: int
+    outcomes: dict[str, int]
+
+
+class _Metrics(BaseModel):
+    """The keys of metrics.json that its readers rely on."""
+
+    threshold: float
+    validation: _SplitMetrics
+    test: _SplitMetrics | None = None
+    epochs: int
+    best_epoch: int | None
+    simulated: bool
+    hardware: str
+    findings: list[dict[str, str]]
+
+
+class RunFolder(JobFolder[RunRecord]):
+    """Each reader gives its file's content, or raises an InputError that names the file."""
+
+    kind, schema = "run", RunRecord
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.record = path / "run.json"
+        super().__init__(path)
         self.config = path / "config.yaml"
         self.store = path / "store.h5"
         self.home = path / "home.json"
@@ -93,15 +104,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder against other jobs."""
-        if not self.record.exists():
-            for file in vars(self).values():
-                if file != self.path and file.exists():
-                    raise InputError(
-                        f"{self.path}: is not a run but holds a {file.name}, which training would "
-                        "overwrite; choose another out"
-                    )
-        with claimed(self.path):
+        with super().claim():
             remove_leftovers(self.checkpoints)
             yield
 
@@ -110,23 +113,33 @@ class RunFolder:
         """Whether anything has been learnt here. Until then, any configuration may take over."""
         return self.metrics.exists() or any(self.checkpoints.glob("*"))
 
-    def read_record(self) -> RunRecord:
-        if not self.path.exists():
-            raise InputError(f"{self.path}: is not a run: there is no such folder")
-        if not self.record.is_file():
-            raise InputError(f"{self.path}: is not a run: it has no {self.record.name}")
-        return read_versioned(self.record, VERSION, RunRecord.model_validate)
+    def write_record(self, record: RunRecord) -> None:
+        super().write_record(record)
+        write_text(self.config, record.config.as_yaml())
 
     def read_metrics(self) -> dict[str, Any] | None:
-        try:
-            return json.loads(self.metrics.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValueError as error:
-            raise InputError(f"{self.metrics}: is damaged: {error}") from error
+        """The content of metrics.json, or None if the run has not finished."""
+
+        def parse(path: Path) -> dict[str, Any]:
+            metrics = json.loads(path.read_bytes())
+            _Metrics.model_validate(metrics, strict=True)
+            return metrics
+
+        return read_file(self.metrics, parse) if self.metrics.exists() else None
+
+    def finished_metrics(self) -> dict[str, Any]:
+        """Like `read_metrics`, but raises InputError unless this is a finished run."""
+        self.read_record()
+        self.require_finished(self.metrics)
+        return self.read_metrics() or {}
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        write_text(self.metrics, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+        write_json(self.metrics, metrics)
+
+    def read_history(self) -> pd.DataFrame:
+        """A row for each epoch. A run that is being trained further has more than its metrics."""
+        metrics = self.read_metrics()
+        return read_csv(self.history, _HISTORY_COLUMNS, metrics["epochs"] if metrics else 0)
 
     def read_predictor(self) -> Predictor:
         """Load the predictor. One of format 1 has no recordings, so it gets them from the run."""
@@ -142,7 +155,7 @@ class RunFolder:
         """Such a run has its first source's recipe, and home.json may say whose that was."""
         recipe, machines = record.design.recipe, {shot.machine for shot in self.read_splits()}
         if self.home.exists():
-            home = _read(self.home, lambda path: set(json.loads(path.read_bytes())))
+            home = read_file(self.home, lambda path: set(_NAMES.validate_json(path.read_bytes())))
         elif not record.config.data.others:
             home = machines
         elif self.store.exists():
@@ -154,32 +167,41 @@ class RunFolder:
             recipe, {*machines, *record.design.normaliser.machines}, home
         )
 
-    def write_splits(self, splits: Splits) -> None:
-        """With the labels, so that a run can be judged again without its data."""
-        rows = [
-            (*entry.id, name, entry.label.disruption, entry.label.cause)
-            for name, entries in splits.items()
-            for entry in entries
-            if entry.label
-        ]
-        columns = ["machine", "shot", "split", "disruption", "cause"]
-        write_table(self.splits, pd.DataFrame(rows, columns=columns).astype({"disruption": float}))
-
-    def read_splits(self) -> dict[ShotId, tuple[str, Label]]:
-        def parse(path: Path) -> dict[ShotId, tuple[str, Label]]:
-            rows = pd.read_csv(path, dtype=str, na_filter=False).to_dict("records")
-            return {
-                ShotId(unescape(row["machine"]), int(row["shot"])): (
-                    row["split"],
-                    Label(
-                        float(row["disruption"]) if row["disruption"] else None,
-                        unescape(row["cause"]),
-                    ),
+    def read_splits(self) -> Labels:
+        labels = read_labels(self.splits)
+        # The held-out shots come last, so a file that has been cut short lacks some of them.
+        listed = Counter(split for split, _ in labels.values())
+        metrics = self.read_metrics()
+        if metrics is None:
+            return labels
+        for split in ("validation", "test"):
+            scored = sum(metrics[split]["outcomes"].values()) if split in metrics else 0
+            if listed[split] != scored:
+                raise InputError(
+                    f"{self.splits}: lists {listed[split]:,} {split} shots, and "
+                    f"{self.metrics.name} counts {scored:,}; one of them is damaged"
                 )
-                for row in rows
-            }
+        return labels
 
-        return _read(self.splits, parse)
+    def open_store(self) -> Store:
+        """Open the store that the run was trained on: its own, the user's, or its study's."""
+        record, labels = self.read_record(), self.read_splits()
+        source = record.config.data.source
+        places = (self.store, source, self.path.parent / self.store.name)
+        path = next((place for place in places if place and STORE.describes(place)), None)
+        if path is None:
+            raise InputError(
+                f"{self.store}: is missing or damaged, and {source} is gone or is not a store"
+            )
+        store = Store(path, record.design.recipe.kept)
+        splits: Splits = {split: [] for split, _ in labels.values()}
+        for entry in store.entries:
+            if entry.id in labels:
+                splits[labels[entry.id][0]].append(entry)
+        if digest(splits) != record.data:
+            store.close()
+            raise InputError(f"{path}: no longer holds the shots that {self.splits} lists")
+        return store
 
     def read_seen(self) -> set[ShotId]:
         """The shots that this run, or any that it descends from, was trained or tuned on."""
@@ -188,7 +210,7 @@ class RunFolder:
         return own.union(ancestry.seen if ancestry else ())
 
     def write_scores(self, shots: Iterable[tuple[str, ScoredShot]]) -> None:
-        """Each with its split, a few at a time. Once all are in, any earlier result is outdated."""
+        """Write pairs of split and shot, a few at a time. The earlier metrics.json then goes."""
         groups = in_groups(shots, lambda pair: len(pair[1].time), _ROWS_AT_ONCE)
         with atomic(self.scores) as scratch, ExitStack() as stack:
             writer = None
@@ -208,12 +230,22 @@ class RunFolder:
             for_each(write, groups, threads=1)
             self.metrics.unlink(missing_ok=True)
 
+    def read_score_table(self, split: str | None = None) -> pd.DataFrame:
+        """The rows of scores.parquet, or those of one split."""
+        expected = {shot for shot, (name, _) in self.read_splits().items() if split in (None, name)}
+
+        def parse(path: Path) -> pd.DataFrame:
+            filters = [("split", "=", split)] if split else None
+            table = pd.read_parquet(path, filters=filters)[_SCORE_COLUMNS]
+            found = table[["machine", "shot"]].drop_duplicates().itertuples(index=False)
+            if set(found) != expected:
+                raise ValueError(f"its shots are not those of {self.splits.name}")
+            return table
+
+        return read_file(self.scores, parse)
+
     def read_scores(self, split: str) -> list[ScoredShot]:
-        labels = self.read_splits()
-        table = _read(
-            self.scores, lambda path: pd.read_parquet(path, filters=[("split", "=", split)])
-        )
-        scored = []
+        labels, table, scored = self.read_splits(), self.read_score_table(split), []
         for (machine, number), rows in table.groupby(["machine", "shot"], sort=False):
             shot = ShotId(machine, int(number))
             scored.append(
@@ -222,61 +254,20 @@ class RunFolder:
         return scored
 
 
-def _read(path: Path, reader: Callable[[Path], T]) -> T:
-    try:
-        return reader(path)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from error
+def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Table:
+    """A table of machine, shot, time and score, then of any texts that have one value a shot."""
+    steps = [len(shot.time) for shot in shots]
 
+    def repeated(texts: Sequence[str]) -> pa.Array:
+        words, codes = np.unique(texts, return_inverse=True)
+        return pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), steps), words)
 
-# Paths and reading options act through the data, which is compared by content.
-_FREE = {
-    "out",
-    "data.source",
-    "data.recipe",
-    "data.others",
-    "data.split.file",
-    "data.columns",
-    "data.decimal",
-    "data.labels",
-    "data.unreadable",
-    "data.workers",
-    "training.checkpoint_seconds",
-    "training.device",
-    "training.epochs",
-    "training.loop",
-    "training.memory_gb",
-    "training.start_from",
-}
-
-
-def digest(splits: Splits) -> str:
-    """Of the shots with their labels and splits."""
-    content = hashlib.sha256()
-    for name, entries in splits.items():
-        for entry in entries:
-            disruption = entry.label and entry.label.disruption
-            content.update(repr((name, *entry.id, disruption, entry.digest)).encode())
-    return content.hexdigest()
-
-
-def changes(before: Config, now: Config) -> list[str]:
-    """The differences that make another run, in words."""
-    found = list(_differences(before.model_dump(mode="json"), now.model_dump(mode="json"), ""))
-    if now.training.epochs < before.training.epochs:
-        found.append(f"training.epochs was {before.training.epochs} and may only rise")
-    return found
-
-
-def _differences(before: Any, now: Any, key: str) -> Iterator[str]:
-    if key in _FREE:
-        return
-    if isinstance(before, dict) and isinstance(now, dict):
-        if list(before) != list(now):  # signals, whose order matters
-            yield f"{key} were {', '.join(before)}, and are now {', '.join(now)}"
-            return
-        for name in before:
-            yield from _differences(before[name], now[name], f"{key}.{name}".lstrip("."))
-    elif before != now:
-        before, now = ("empty" if value == "" else value for value in (before, now))
-        yield f"{key} was {before}, and is now {now}"
+    return pa.table(
+        {
+            "machine": repeated([shot.id.machine for shot in shots]),
+            "shot": np.repeat([shot.id.number for shot in shots], steps),
+            "time": np.concatenate([shot.time for shot in shots]),
+            "score": np.concatenate([shot.score for shot in shots]),
+            **{name: repeated(texts) for name, texts in per_shot.items()},
+        }
+    )

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from frnn.config import Config
 from frnn.models.model import NetworkModel, make_model
 from frnn.predictor.folder import RunFolder, RunRecord
@@ -40,7 +38,7 @@ def write_run_report(
         splits=splits,
         signals=store.recipe.layout,
         read_shot=lambda shot: store.read(entries[shot]),
-        history=pd.read_csv(folder.history).to_dict("records"),
+        history=folder.read_history().to_dict("records"),
         best_epoch=metrics["best_epoch"],
         simulated=metrics["simulated"] or store.provenance.simulated,
         cautions=[*cautions, *map(caution, metrics["findings"])],

@@ -17,7 +17,6 @@ from frnn.predictor.job_data import (
     config_changes,
     digest,
     draft_store,
-    shot_changes,
     with_data,
     with_store,
 )
@@ -31,6 +30,7 @@ from frnn.primitives.tables import write_table
 from frnn.sources.tables.load import read_table
 from frnn.studies.crossval_folder import CrossvalFolder, CrossvalRecord, summarise
 from frnn.train.job import run_job
+from frnn.train.setup import input_changes
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,10 @@ def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple
         tests = {str(fold): splits["test"] for fold, splits in by_fold.items()}
         record = CrossvalRecord(config=config, folds=len(by_fold), data=digest(tests))
         if earlier and folder.has_begun:
-            folder.refuse_if_different(_changes(earlier, record, folder, by_fold))
+            folder.refuse_if_different(_changes(earlier, record))
+            for fold, splits in by_fold.items():  # The runs know what the record leaves out.
+                if (run := folder.run(fold, config.seed)).has_progress:
+                    folder.refuse_if_different(input_changes(run, config, draft.store, splits))
         folder.write_record(record)
         folder.summary.unlink(missing_ok=True)
         draft.promote(fresh=not folder.has_begun)
@@ -141,18 +144,12 @@ def _split(entries: list[Entry], config: Config, file: Path, fold: int) -> Split
         raise InputError(f"fold {fold}: {error}") from error
 
 
-def _changes(
-    before: CrossvalRecord, now: CrossvalRecord, folder: CrossvalFolder, by_fold: dict[int, Splits]
-) -> list[str]:
+def _changes(before: CrossvalRecord, now: CrossvalRecord) -> list[str]:
     found = config_changes(before.config, now.config)
     if before.folds != now.folds:
         found.append(f"it has {before.folds} folds, not {now.folds}")
     if not found and before.data != now.data:
         found.append("the shots, their labels or their folds have changed")
-    for fold, splits in by_fold.items():
-        run = folder.run(fold, now.config.seed)
-        if not found and run.has_progress:  # only the runs know the causes that shots had
-            found = shot_changes(run.read_record().data, run.splits, splits)
     return found
 
 

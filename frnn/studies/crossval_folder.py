@@ -72,7 +72,7 @@ _RATES = {"tpr": "disruptive", "strict_tpr": "disruptive", "fpr": "clean"}
 
 def summarise(runs: Mapping[tuple[int, int], RunFolder], alarm: AlarmSettings) -> dict[str, Any]:
     """The content of summary.json, from finished runs by fold and seed."""
-    metrics = {case: run.read_metrics() or {} for case, run in runs.items()}
+    metrics = {case: run.finished_metrics() for case, run in runs.items()}
     first = next(iter(metrics.values()))
     return {
         "version": VERSION,
@@ -92,7 +92,7 @@ def tested(runs: Sequence[RunFolder], alarm: AlarmSettings) -> dict[str, Any]:
     The rates' intervals count each shot once, however many seeds tested it.
     """
     metrics = estimate([run.read_scores("test") for run in runs], alarm)
-    by_run = [(run.read_metrics() or {})["test"] for run in runs]
+    by_run = [run.finished_metrics()["test"] for run in runs]
     for rate, kind in _RATES.items():
         share = sum(own[rate] * own[kind] for own in by_run) / sum(own[kind] for own in by_run)
         interval = wilson_interval(round(share * metrics[kind]), metrics[kind])

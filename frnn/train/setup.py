@@ -2,8 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,25 @@ from typing import Any
 from frnn.config import Config
 from frnn.evaluate import check_rule, clean_shots_needed
 from frnn.models.model import Weights
-from frnn.predictor.folder import VERSION, Ancestry, RunFolder, RunRecord, changes, digest
+from frnn.models.settings import BASELINES
+from frnn.predictor.folder import VERSION, Ancestry, RunFolder, RunRecord
 from frnn.predictor.input_checks import describe_inputs
+from frnn.predictor.job_data import (
+    Draft,
+    config_changes,
+    digest,
+    draft_store,
+    shot_changes,
+    with_data,
+    write_labels,
+)
 from frnn.predictor.predictor import Predictor, PredictorSpec
-from frnn.preprocess.layers import expand
 from frnn.preprocess.normalise import fit_normaliser
-from frnn.preprocess.pipeline import open_as_store
-from frnn.preprocess.recipe import ResolvedRecipe
+from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.preprocess.splits import Splits, split_shots
 from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_left_out, describe_shots, summarise_store
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import write_text
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId, among
 
@@ -30,15 +36,17 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Start:
+class Parent:
+    """The run that `training.start_from` names, whose weights are fine-tuned."""
+
     path: Path
     predictor: Predictor
     seen: set[ShotId]
 
     @classmethod
-    def load(cls, path: Path) -> "Start":
+    def load(cls, path: Path) -> "Parent":
         folder = RunFolder(path)
-        seen = folder.read_seen()
+        seen = folder.read_seen()  # first, since it says if this is no run
         return cls(path, folder.read_predictor(), seen)
 
     @property
@@ -46,58 +54,62 @@ class Start:
         content = b"".join(weight.tobytes() for _, weight in sorted(self.predictor.weights.items()))
         return Ancestry(weights=hashlib.sha256(content).hexdigest(), seen=tuple(sorted(self.seen)))
 
-    def inherit(self, design: PredictorSpec, splits: Splits) -> PredictorSpec:
-        """Machines that the earlier run knew keep their statistics, which its weights expect."""
+    def inherit(self, spec: PredictorSpec, splits: Splits) -> PredictorSpec:
+        """Machines that the parent knew keep their statistics, which its weights expect."""
         earlier = self.predictor.spec
-        if design.model.is_baseline:
-            raise InputError("training.start_from is for networks; a baseline is fitted afresh")
-        shared = bool(design.normaliser.machines.keys() & earlier.normaliser.machines.keys())
-        ours, theirs = _shape(design, shared), _shape(earlier, shared)
+        shared = bool(spec.normaliser.machines.keys() & earlier.normaliser.machines.keys())
+        ours, theirs = _fixed_by_weights(spec, shared), _fixed_by_weights(earlier, shared)
         if key := next((key for key in ours if ours[key] != theirs[key]), None):
             cause = f"its {key} is {theirs[key]}, not {ours[key]}"
             raise InputError(f"{self.path}: cannot be started from: {cause}")
-        if earlier.simulated == design.simulated:  # else equal numbers are mere chance
+        if earlier.simulated == spec.simulated:  # else equal numbers are mere chance
             self._check_overlap(splits)
-        machines = design.normaliser.machines | earlier.normaliser.machines
+        machines = spec.normaliser.machines | earlier.normaliser.machines
         inherited = [
             recording.but(machines=absent)
             for recording in earlier.recordings
-            if (absent := tuple(m for m in recording.machines if m not in design.machines))
+            if (absent := tuple(m for m in recording.machines if m not in spec.machines))
         ]
-        return design.but(
+        return spec.but(
             normaliser=earlier.normaliser.but(machines=machines),
-            recordings=(*design.recordings, *inherited),
-            inputs=earlier.inputs | design.inputs,
+            recordings=(*spec.recordings, *inherited),
+            inputs=earlier.inputs | spec.inputs,
         )
 
     def _check_overlap(self, splits: Splits) -> None:
         folder = RunFolder(self.path)
-        cure = f"keep its splits with data.split.file={folder.splits}"
+        remedy = f"keep its splits with data.split.file={folder.splits}"
         if seen := among((entry.id for entry in splits.get("test", ())), self.seen):
             raise InputError(
                 f"{self.path}: has learnt from {len(seen):,} of this run's test shots, "
-                f"such as {seen[0]}; {cure}"
+                f"such as {seen[0]}; {remedy}"
             )
         tuned = {shot for shot, (split, _) in folder.read_splits().items() if split == "validation"}
         if seen := among((entry.id for entry in splits["validation"]), self.seen - tuned):
             raise InputError(
                 f"{self.path}: was trained on {len(seen):,} of this run's validation shots, "
-                f"which would flatter its threshold; {cure}"
+                f"which would flatter its threshold; {remedy}"
             )
 
 
-def _shape(design: PredictorSpec, same_machine: bool) -> dict[str, object]:
-    """What the weights rest on, and for a machine that keeps its statistics, what those do."""
-    signals = {name: design.recipe.signals[name] for name in design.recipe.kept}
-    keys = ("derive", "channels", *(("unit", "scale", "absolute") if same_machine else ()))
+def _fixed_by_weights(spec: PredictorSpec, same_machine: bool) -> dict[str, object]:
+    """What must match the parent. Where its statistics are reused, units and scales must too."""
+    signals = {name: spec.recipe.signals[name] for name in spec.recipe.kept}
+    keys = ["derive", "channels"]
+    if same_machine:
+        keys += ["unit", "scale", "absolute"]
     return {
-        **{f"model.{key}": value for key, value in design.model if key != "dropout"},
+        **{f"model.{key}": value for key, value in spec.model if key != "dropout"},
         "data.signals": list(signals),
-        **{f"{name}.{key}": getattr(how, key) for name, how in signals.items() for key in keys},
-        "data.dt": design.recipe.dt,
-        "data.normaliser": design.normaliser.settings,
-        "number of horizons": len(design.objective.horizons),
-        "list of causes": design.causes,
+        **{
+            f"{name}.{key}": getattr(signal, key)
+            for name, signal in signals.items()
+            for key in keys
+        },
+        "data.dt": spec.recipe.dt,
+        "data.normaliser": spec.normaliser.settings,
+        "number of horizons": len(spec.objective.horizons),
+        "list of causes": spec.causes,
     }
 
 
@@ -106,15 +118,15 @@ class JobSpec:
     """What every rank needs to train."""
 
     config: Config
-    """Resolved: it spells out the recipe that was followed."""
+    """The configuration, with the recipe that was followed spelt out."""
     design: PredictorSpec
     store: Path
     splits: Splits
     start: Weights | None
-    """Of the run that this one fine-tunes, unless that is gone."""
+    """The weights of the run that this one fine-tunes, unless that run is gone."""
 
     def open_store(self) -> Store:
-        """This host's copy of it, if there is one."""
+        """Open the store, or this host's staged copy of it."""
         staged = self.config.data.staged
         if not staged or self.store != self.config.data.source:
             return Store(self.store, self.design.recipe.kept)
@@ -128,55 +140,40 @@ class JobSpec:
 def set_up_job(
     config: Config, folder: RunFolder, check: Callable[[PredictorSpec, Splits], None] | None = None
 ) -> JobSpec:
-    """Nothing in the folder changes until the job has proved to be the same run, or a new one."""
-    earlier = folder.read_record() if folder.record.exists() else None
-    with _open_data(config, folder) as store:
-        recipe = store.recipe.but(source=expand(config.data).source)
-        config = with_absolute_paths(config.but(data=config.data.but(**dict(recipe))))
+    """Preprocess and split the shots, and begin or resume the run in `folder`.
+
+    Nothing in the folder changes until the job has proved to be the same run, or a new one, and
+    has passed the caller's `check`.
+    """
+    earlier = folder.earlier_record() if folder.has_progress else None
+    with draft_store(config, folder.store) as draft, _open_inputs(config, draft) as store:
+        recipe = store.recipe.but(source=draft.recipe.source)
+        config = with_absolute_paths(with_data(config, **dict(recipe)))
         splits = split_shots(store.entries, config.data.split, config.seed)
         _announce(store, splits)
         _check(config, recipe, splits)
-        if earlier and folder.has_progress:
-            parent = _require_same_run(earlier, config, splits, folder)
-            record = earlier.but(config=config, version=VERSION)
-            if not record.design.recordings:  # Format 2 kept none.
-                record = record.but(design=record.design.but(**_about_sources(store, splits)))
-            start = parent.predictor.weights if parent else None
+        if earlier:
+            record, parent = _resume(earlier, config, store, splits, folder)
         else:
-            record, start = _begin(config, _design(config, recipe, store, splits), splits)
+            record, parent = _begin(config, _predictor_spec(config, recipe, store, splits), splits)
         if check:
             check(record.design, splits)
-        write_text(folder.record, record.model_dump_json())
-        write_text(folder.config, config.as_yaml())
-        folder.write_splits(splits)
-        path = store.path
-        if path != recipe.source:
-            path = path.replace(folder.store)
-            if config.data.staged:
-                log.warning("data.staged is not used, since the recipe changes the store's shots")
-        elif not folder.has_progress and path != folder.store.resolve():
-            folder.store.unlink(missing_ok=True)  # of a start that came to nothing
-    return JobSpec(config, record.design, path, splits, start)
+        folder.write_record(record)
+        write_labels(folder.splits, splits)
+        draft.promote(fresh=not earlier)
+    if draft.is_new and config.data.staged:
+        log.warning("data.staged is not used, since the recipe changes the store's shots")
+    start = parent.predictor.weights if parent else None
+    return JobSpec(config, record.design, draft.path, splits, start)
 
 
-@contextmanager
-def _open_data(config: Config, folder: RunFolder) -> Iterator[Store]:
-    """The model's inputs, in the user's store or in a new one that is not yet the run's."""
-    recipe, candidate = expand(config.data), folder.path.absolute() / ".candidate.h5"
-    own = recipe.source == folder.store.resolve()  # which holds any other sources already
-    try:
-        candidate.unlink(missing_ok=True)
-        with open_as_store(recipe, candidate, () if own else config.data.others) as whole:
-            layout = whole.recipe.layout
-        if own and whole.path == candidate:
-            raise InputError(f"{folder.store}: was made by another recipe, so this is another run")
-        names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
-        if not names:
-            raise InputError(f"{recipe.source}: has only profiles, and data.profiles is false")
-        with Store(whole.path, names) as store:
-            yield store
-    finally:
-        candidate.unlink(missing_ok=True)
+def _open_inputs(config: Config, draft: Draft) -> Store:
+    """Open a view of the signals that the model is to read."""
+    layout = draft.store.recipe.layout
+    names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
+    if not names:
+        raise InputError(f"{draft.recipe.source}: has only profiles, and data.profiles is false")
+    return Store(draft.store.path, names)
 
 
 def _announce(store: Store, splits: Splits) -> None:
@@ -189,25 +186,63 @@ def _announce(store: Store, splits: Splits) -> None:
     log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
 
 
-def _begin(
-    config: Config, design: PredictorSpec, splits: Splits
-) -> tuple[RunRecord, Weights | None]:
-    record = RunRecord(config=config, data=digest(splits), design=design)
+def _begin(config: Config, spec: PredictorSpec, splits: Splits) -> tuple[RunRecord, Parent | None]:
+    record = RunRecord(config=config, data=digest(splits), design=spec)
     if not config.training.start_from:
         return record, None
-    start = Start.load(config.training.start_from)
-    record = record.but(design=start.inherit(design, splits), ancestry=start.ancestry)
-    return record, start.predictor.weights
+    parent = Parent.load(config.training.start_from)
+    return record.but(design=parent.inherit(spec, splits), ancestry=parent.ancestry), parent
+
+
+def _resume(
+    earlier: RunRecord, config: Config, store: Store, splits: Splits, folder: RunFolder
+) -> tuple[RunRecord, Parent | None]:
+    folder.refuse_if_different(
+        config_changes(earlier.config, config) or input_changes(folder, config, store, splits)
+    )
+    spec = earlier.design
+    if not spec.recordings:  # Format 2 kept none.
+        spec = spec.but(**_about_sources(store, splits))
+    return earlier.but(config=config, design=spec, version=VERSION), _parent_if_present(config)
+
+
+def input_changes(folder: RunFolder, config: Config, store: Store, splits: Splits) -> list[str]:
+    """How what a run began with has changed outside its configuration: its shots or its parent."""
+    earlier = folder.read_record()
+    found = shot_changes(earlier.data, folder.splits, splits)
+    before, now = _calibrations(earlier.design.recordings), _calibrations(store.recordings)
+    changed = (key for key in before if now.get(key, before[key]) != before[key])
+    found += [f"the scale or latency of {name} on {machine} differs" for machine, name in changed]
+    parent = _parent_if_present(config)
+    is_gone = config.training.start_from and not parent  # which a run that has begun may outlive
+    if not is_gone and (parent and parent.ancestry) != earlier.ancestry:
+        found.append("it started from other weights")
+    return found
+
+
+def _calibrations(recordings: Iterable[Recording]) -> dict[tuple[str, str], tuple[float, float]]:
+    """By machine and signal. New shots are read by these, even where stored shots are unchanged."""
+    return {
+        (machine, name): (signal.scale, signal.latency)
+        for recording in recordings
+        if recording.known
+        for machine in recording.machines
+        for name, signal in recording.recipe.signals.items()
+    }
+
+
+def _parent_if_present(config: Config) -> Parent | None:
+    path = config.training.start_from
+    return Parent.load(path) if path and path.exists() else None
 
 
 def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
-    """What the data cannot serve, before the folder is tied to this configuration."""
+    """Refuse what cannot work on this data, before the folder is tied to the configuration."""
     longest = max(shot.steps for shot in splits["train"])
-    if (
-        config.target.ranking_weight
-        and longest > config.training.length
-        and not config.model.is_baseline
-    ):
+    if config.model.type in BASELINES:
+        if config.training.start_from:
+            raise InputError("training.start_from is for networks; a baseline is fitted afresh")
+    elif config.target.ranking_weight and longest > config.training.length:
         raise InputError(
             "target.ranking_weight is a loss on whole shots, so a patch must hold them: "
             f"raise training.length to {longest:,}"
@@ -221,25 +256,9 @@ def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
         )
 
 
-def _require_same_run(
-    earlier: RunRecord, config: Config, splits: Splits, folder: RunFolder
-) -> Start | None:
-    """Gives the run that it started from, which may be gone by now, but may not be another."""
-    differences, path = changes(earlier.config, config), config.training.start_from
-    if not differences and earlier.data != digest(splits):
-        differences = ["the shots, their labels or their splits have changed"]
-    parent = Start.load(path) if path and path.exists() else None
-    if (parent or not path) and (parent and parent.ancestry) != earlier.ancestry:
-        differences.append("it started from other weights")
-    if differences:
-        raise InputError(
-            f"{folder.path}: holds another run: {'; '.join(differences[:5])}. "
-            "Choose another out, or remove the folder"
-        )
-    return parent
-
-
-def _design(config: Config, recipe: ResolvedRecipe, store: Store, splits: Splits) -> PredictorSpec:
+def _predictor_spec(
+    config: Config, recipe: ResolvedRecipe, store: Store, splits: Splits
+) -> PredictorSpec:
     training_shots = map(store.read, splits["train"])
     return PredictorSpec(
         recipe=recipe,

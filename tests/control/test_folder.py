@@ -102,9 +102,8 @@ def test_a_damaged_file_is_named(released):
     def load(path):
         folder = ControlFolder(path)
         controllers = folder.read_policy(), folder.read_references()
-        threshold = Environment.of(config, folder.predictor).system.predictor.predictor.threshold
         results = folder.read_history().to_csv(), folder.read_metrics()
-        return jax.tree.map(np.sum, controllers), threshold, results
+        return jax.tree.map(np.sum, controllers), folder.read_predictor().threshold, results
 
     finished, files = run_control(config), [path.name for path in released.iterdir()]
     refused = check_damage(released, set(files) - {".lock"}, resume, load)
@@ -118,7 +117,7 @@ def test_a_released_checkpoint_trains_on_as_it_did(released):
     config, history = folder.read_record().config, folder.read_history()
     sample = Path(__file__).with_name("released") / "checkpoint-v1.h5.xz"
     folder.checkpoint.write_bytes(lzma.decompress(sample.read_bytes()))
-    trainer = Trainer(Environment.of(config, folder.predictor), config.policy, config.seed)
+    trainer = Trainer(Environment.of(config, folder.read_predictor()), config.policy, config.seed)
     folder.history.unlink()
     train_policy(trainer, folder)
     pd.testing.assert_frame_equal(folder.read_history(), history, atol=0.01)

@@ -20,6 +20,7 @@ from frnn.control.folder import ControlFolder
 from frnn.control.metrics import CAUTION
 from frnn.control.rollouts import trace
 from frnn.control.settings import ControlConfig
+from frnn.control.system import predictor_of
 from frnn.export.c import c_files
 from frnn.export.folder import write_export
 from frnn.primitives.interruption import STOPPED
@@ -65,7 +66,7 @@ def finished(tmp_path_factory, predictor):
 
 
 def test_the_loop_scores_as_predict_does(predictor):
-    environment = Environment.of(ControlConfig(), predictor.path / "predictor.h5")
+    environment = Environment.of(ControlConfig(), predictor_of(predictor.path))
     traces = trace(environment, NoAction(), Seeds.TRAINING.keys(0, np.arange(1)))
     signals = {name: list(values[traces.live]) for name, values in traces.signals.items()}
     time = 0.005 * np.arange(traces.live.sum())

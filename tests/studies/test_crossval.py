@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import frnn
 from frnn.primitives.shot import ShotId
 from frnn.studies.crossval import grouped_folds
+from frnn.studies.crossval_folder import CrossvalFolder
 from tests import synthetic
 from tests.damage import check_damage, contents, with_cause
 
@@ -139,6 +140,7 @@ def test_a_damaged_file_is_named(folds, tmp_path):
         return frnn.crossval(CONFIG, folds[1] | {"out": path}, folds=2, seeds=2, quiet=True)
 
     def compare(path):
+        CrossvalFolder(path).read_record()  # without which `compare` takes it for a run
         return frnn.compare(path).to_csv()
 
     copy = shutil.copytree(folds[0], tmp_path / "copy")

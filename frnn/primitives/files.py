@@ -84,27 +84,6 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold a folder against other jobs. The lock dies with the process, however that ends."""
-    import filelock  # slow to load, and only training needs it
-
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"{folder}: another job is training into this folder") from None
-    except OSError as error:
-        raise_if_disk_full(error, folder)
-        raise InputError(f"{folder}: cannot hold a run: {error.strerror}") from error
-    try:
-        remove_leftovers(folder)
-        yield
-    finally:
-        lock.release()
-
-
 def read_versioned(path: Path, supported: int, parse: Callable[[Any], T]) -> T:
     """Parse a JSON object, after checking that its `version` is one that this release reads."""
     try:
@@ -112,7 +91,7 @@ def read_versioned(path: Path, supported: int, parse: Callable[[Any], T]) -> T:
         version = int(values["version"])
         if version <= supported:
             return parse(values)
-    except (ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: is damaged: {error}") from error
     raise too_new(path, version, supported)
 

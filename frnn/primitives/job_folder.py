@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 import pandas as pd
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import read_versioned, remove_leftovers, write_text
+from frnn.primitives.files import raise_if_disk_full, read_versioned, remove_leftovers, write_text
 from frnn.primitives.hdf5 import damage_named
 from frnn.primitives.settings import Settings
 
@@ -193,5 +193,6 @@ def _flock(path: Path, operation: int) -> BinaryIO:
     except BlockingIOError:
         raise
     except OSError as error:
+        raise_if_disk_full(error, path)
         raise InputError(f"{path}: cannot be created and locked: {error.strerror}") from error
     return file

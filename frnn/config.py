@@ -10,7 +10,7 @@ import yaml
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from frnn.evaluate import AlarmSettings
-from frnn.models.settings import ModelSettings, TargetSettings
+from frnn.models.settings import BASELINES, ModelSettings, TargetSettings
 from frnn.preprocess.layers import as_adjustments
 from frnn.preprocess.normalise import NormaliserSettings
 from frnn.preprocess.recipe import Recipe
@@ -41,13 +41,13 @@ class ParallelSettings(Settings):
     messages: Literal["fp32", "fp16"] = "fp32"
     overlap: bool = False
     staleness: int = Field(8, ge=1)
-    """The most updates by each other rank, on average, that may land while a rank works on one."""
+    """How many changes from each other rank, on average, may land while a rank works on one."""
 
     @field_validator("every", mode="before")
     @classmethod
-    def _steps_or_epoch(cls, every: Any) -> Any:
+    def _updates_or_epoch(cls, every: Any) -> Any:
         if every != "epoch" and not (str(every).isdecimal() and int(every)):
-            raise ValueError("should be a number of steps, or 'epoch'")
+            raise ValueError("should be a number of updates, or 'epoch'")
         return every
 
     @model_validator(mode="after")
@@ -130,11 +130,29 @@ class Config(Settings):
         return self
 
     def as_yaml(self) -> str:
-        """Every key, but for signals only what departs from the defaults."""
+        """Spell out every key, but for signals only what departs from the defaults."""
         values = self.model_dump(mode="json")
         brief = self.data.model_dump(mode="json", exclude_defaults=True)
         values["data"]["signals"] = brief.get("signals")
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+_READ_BY_BASELINES = ("training.device", "training.start_from")  # the second, to refuse it
+
+
+def unused_keys(config: Config) -> list[str]:
+    """List the keys of `optimiser`, `training` and `parallel` that are set and have no effect."""
+    sections = config.model_dump(
+        include={"optimiser", "training", "parallel"}, exclude_defaults=True
+    )
+    changed = [f"{name}.{key}" for name, section in sections.items() for key in section]
+    if config.model.type in BASELINES:
+        return [key for key in changed if key not in _READ_BY_BASELINES]
+    unread = {
+        "optimiser.scaling_cap": config.optimiser.scaling == "none",
+        "training.patience": config.training.monitor == "last" and config.training.patience,
+    }
+    return [key for key in changed if unread.get(key)]
 
 
 _FRNN_ONLY = {"fs_path", "paths", "callbacks", "num_gpus"}

@@ -71,7 +71,7 @@ def test_a_source_is_found_beside_the_file_that_names_it(load, tmp_path):
         ("", "training.precision=fp8", "'fp16' or 'bf16', not 'fp8'"),
         ("", "training.epochs=0", "training.epochs: should be greater"),
         ("", "optimiser.learning_rate=nan", "finite"),
-        ("", "parallel.every=0", "number of steps"),
+        ("", "parallel.every=0", "number of updates"),
         ("", "data.split.test=0.9", "no shots to train on"),
         ("", "target.ignore_last=2", "less than target.warning"),
         ("", "training.epochs", "dotted.key=value"),

@@ -215,7 +215,7 @@ class _Member(nnx.Module):
 
     def __init__(self, model: NetworkModel, rngs: nnx.Rngs) -> None:
         settings, backend = model.settings, model.backend
-        outputs = getattr(model.objective, "outputs", model.objective)
+        outputs = model.objective.outputs
         self.encoder = ProfileEncoder(model.channels, settings.encoder, backend.dtype, rngs)
         self.network = model.network(NetworkSpec.of(settings, self.encoder.features, backend), rngs)
         shape = (outputs, settings.width)

@@ -1,7 +1,5 @@
 """`mpirun -n N python -m frnn.train CONF [overrides]`."""
 
-import sys
+from frnn.__main__ import run
 
-from frnn.cli import main
-
-main(["train", *sys.argv[1:]])
+run("train")

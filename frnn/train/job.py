@@ -9,25 +9,30 @@ from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
-from frnn.config import Config
-from frnn.evaluate import roc, shot_metrics, tune_threshold
+from frnn.config import Config, unused_keys
+from frnn.evaluate import roc, shot_metrics, thresholds, tune_threshold
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
+from frnn.models import checks
 from frnn.models.baseline import Baseline, Example
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, Weights, backend_for, make_model
+from frnn.models.settings import NETWORKS
 from frnn.predictor import scoring
 from frnn.predictor.folder import RunFolder
-from frnn.predictor.predictor import Predictor
+from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.report import caution, write_run_report
+from frnn.preprocess import normalise
 from frnn.preprocess.audit import audit_store
+from frnn.preprocess.splits import Splits
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import ScoredShot, lead_of
 from frnn.primitives.tables import write_table
 from frnn.primitives.threads import in_groups, in_threads
+from frnn.train.loader import batch_size
 from frnn.train.loop import Watcher, train_network
-from frnn.train.memory import scratch_for_scoring
+from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
 from frnn.train.parallel.ranks import claim_devices
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
@@ -50,8 +55,13 @@ class FitResult:
     best_epoch: int | None = None
 
 
-def run_job(config: Config, world: World) -> None:
-    """Start, resume or recognise as finished the run in `config.out`. All ranks call this."""
+def run_job(config: Config, world: World, warn: bool = True) -> None:
+    """Start, resume or recognise as finished the run in `config.out`. All ranks call this.
+
+    A caller that runs many like jobs sets `warn` for only the first, to hear of unused keys once.
+    """
+    if warn and world.is_root:
+        _warn_of_unused_keys(config)
     with _open_job(config, world) as (job, devices, backend):
         if world.on_root(lambda: _is_finished(job.config)):
             log.info("%s has already finished", RunFolder(config.out).path)
@@ -86,9 +96,32 @@ def _open_job(
     folder, training = RunFolder(config.out), config.training
     devices = claim_devices(world, training.device, config.parallel.sync)
     dtype = DTYPES[resolve_precision(training.precision, devices[0])]
+    neighbours = ranks_on_this_host(world)
+
+    def check(spec: PredictorSpec, splits: Splits) -> None:
+        """Refuse a network that is too large or breaks its contract, before the folder changes."""
+        model = make_model(spec)
+        if isinstance(model, NetworkModel) and not _is_finished(config):
+            batch = batch_size(training, splits, world.size * len(devices))
+            model = replace(model, backend=RnnBackend(dtype=dtype, platform=devices[0].platform))
+            require_memory(config, model, batch, devices, neighbours)
+            if spec.model.type not in NETWORKS:
+                checks.check_network(spec.model, model.channels)
+
     with ThreadPoolExecutor(1) as builder, folder.claim() if world.is_root else nullcontext():
         backend = builder.submit(backend_for, config.model, training.loop, dtype, devices[0])
-        yield world.on_root(lambda: set_up_job(config, folder)), devices, backend
+        yield world.on_root(lambda: set_up_job(config, folder, check)), devices, backend
+
+
+def _warn_of_unused_keys(config: Config) -> None:
+    keys = [
+        *normalise.unused_keys(config.data.normaliser),
+        *checks.unused_keys(config.model, config.target),
+        *thresholds.unused_keys(config.alarm),
+        *unused_keys(config),
+    ]
+    if keys:
+        log.warning("set but not used, given the types that were chosen: %s", ", ".join(keys))
 
 
 def _is_finished(config: Config) -> bool:

@@ -17,10 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
+from frnn.config import TrainingSettings
 from frnn.hardware.devices import Devices, shard
 from frnn.hardware.world import World
 from frnn.models.network import State
 from frnn.preprocess.batches import MASKED, BatchLayout, PackedShots, ShotInputs
+from frnn.preprocess.splits import Splits
 from frnn.preprocess.store import Store
 from frnn.primitives.scratch import release
 from frnn.primitives.threads import for_each
@@ -112,29 +114,26 @@ class Sampler:
         return Cursor(recurrent, cursor.patch % self.updates + 1)
 
 
-def batch_size(job: JobSpec, workers: int) -> int:
+def batch_size(settings: TrainingSettings, splits: Splits, workers: int) -> int:
     """Unless it is set, it is the usual one, or less if an epoch would be only a few updates."""
-    settings, lengths = job.config.training, [shot.steps for shot in job.splits["train"]]
+    lengths = [shot.steps for shot in splits["train"]]
     fillable = sum(lengths) // (workers * max(_FEWEST_UPDATES * settings.length, *lengths))
     return settings.batch or min(_USUAL_BATCH, 1 << max(fillable.bit_length() - 1, 0))
 
 
 def batch_layout(job: JobSpec, workers: int) -> BatchLayout:
-    lengths, length = [shot.steps for shot in job.splits["train"]], job.config.training.length
-    whole = bool(job.config.target.ranking_weight)
-    return BatchLayout.assign(lengths, workers, batch_size(job, workers), length, whole)
+    settings, lengths = job.config.training, [shot.steps for shot in job.splits["train"]]
+    batch, whole = batch_size(settings, job.splits, workers), job.config.target.ranking_weight > 0
+    return BatchLayout.assign(lengths, workers, batch, settings.length, whole)
 
 
 def make_sampler(job: JobSpec, world: World, devices: int) -> Sampler:
     layout = batch_layout(job, world.size * devices)
-    shape = f"{layout.patches} updates of {len(layout.rows)} batch rows x {layout.patch_length}"
-    advice = "; a smaller training.batch or training.length would waste less"
-    log.info(
-        "epoch: %s, %.0f%% full%s",
-        shape,
-        100 * layout.filled,
-        advice if layout.filled < 0.5 else "",
-    )
+    line = f"epoch: {layout.patches} updates of {len(layout.rows)} batch rows"
+    line += f" x {layout.patch_length} time steps, {layout.filled:.0%} full"
+    if layout.filled < 0.5:
+        line += "; a smaller training.batch or training.length would waste less"
+    log.info("%s", line)
     return Sampler(layout, range(world.rank * devices, (world.rank + 1) * devices), job.config.seed)
 
 

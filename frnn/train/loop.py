@@ -87,17 +87,16 @@ def train_network(
                     state.time_steps += time_steps
 
                     pause = signalled() or time.monotonic() >= checkpoint_due
-                    weights, state.done, status = sync.after_update(
-                        train.weights, state.done, pause
-                    )
-                    state.train = train._replace(weights=weights)
-                    show(state.done)
+                    weights, done, status = sync.after_update(train.weights, state.done, pause)
+                    state.train, state.done = train._replace(weights=weights), done
+                    show(done)
                 jax.block_until_ready(state.train)
             with clock("checkpoints"):
                 state.weights = sync.common_weights(state.train.weights)
 
             # Validate the epoch's weights, and keep them if they are the best so far.
-            if status == Status.EPOCH_OVER:
+            epoch_is_over = status == Status.EPOCH_OVER
+            if epoch_is_over:
                 with clock("synchronisation"):
                     metrics = _training_metrics(job, sampler, state, sync)
                 with clock("validation"):
@@ -111,13 +110,9 @@ def train_network(
             # Write a checkpoint, report, and stop if asked to.
             with clock("checkpoints"):
                 place = state.save(folder.checkpoints, sampler, sync)
-                if status == Status.EPOCH_OVER:
+                if epoch_is_over:
                     monitor.report_epoch(state)
-            if (
-                status == Status.EPOCH_OVER
-                and watch
-                and world.on_root(lambda: watch(state.history))
-            ):
+            if epoch_is_over and watch and world.on_root(lambda: watch(state.history)):
                 break
             if world.any(signalled()):
                 log.info("stopped %s; the same command carries on", place)

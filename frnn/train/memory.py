@@ -123,7 +123,7 @@ def require_memory(
         on_host["optimiser moments for checkpoints"] = needs["optimiser moments"]
     available = min([physical_memory() / neighbours, *memory_limits()])
     _require(
-        config, on_host, available, "this host" if neighbours == 1 else "each rank's host share"
+        config, on_host, available, "this host" if neighbours == 1 else "each rank on this host"
     )
 
 

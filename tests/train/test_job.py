@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import frnn
+from frnn.config import load_config
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor
+from frnn.train import job
 from frnn.train.state import latest_checkpoint
 from tests import synthetic
 
@@ -60,7 +63,7 @@ def test_changing_test_shots_changes_nothing_that_was_fitted(run, shots_csv, tmp
     other = fit(tmp_path / "changed.parquet", tmp_path / "other")
 
     ours, theirs = (Predictor.load(RunFolder(r.path).predictor) for r in (run, other))
-    assert theirs.design.normaliser == ours.design.normaliser
+    assert theirs.spec.normaliser == ours.spec.normaliser
     assert theirs.threshold == ours.threshold
     np.testing.assert_equal(theirs.weights, ours.weights)
     assert other.metrics["test"] != run.metrics["test"]
@@ -170,3 +173,34 @@ def test_a_staged_copy_is_checked_and_never_recorded(run, shots_csv, tmp_path):
     staged = fit(store, tmp_path / "run", data__staged=shutil.copy(store, tmp_path / "node.h5"))
     assert staged.metrics == run.metrics
     assert not any(b"node.h5" in content for content in snapshot(staged.path).values())
+
+
+@pytest.mark.parametrize(
+    ("keys", "unused"),
+    [
+        ({"optimiser.scaling": "none", "optimiser.scaling_cap": 2}, "optimiser.scaling_cap"),
+        ({"training.monitor": "last", "training.patience": 2}, "training.patience"),
+        (
+            {"model.type": "svm", "training": {"device": "cpu", "noise": 1}, "parallel.every": 2},
+            "training.noise, parallel.every",
+        ),
+        (
+            {"data.normaliser.window": 3, "model.baseline.trees": 5, "alarm.confidence": 0.5},
+            "data.normaliser.window, model.baseline.trees, alarm.confidence",
+        ),
+    ],
+)
+def test_keys_that_nothing_reads_are_named_in_one_warning(keys, unused, caplog):
+    job._warn_of_unused_keys(load_config(None, keys))
+    assert [record.message.rpartition(": ")[2] for record in caplog.records] == [unused]
+
+
+def test_a_job_warns_of_unused_keys_but_not_in_our_files_or_its_own(copy, caplog):
+    shipped = (Path(__file__).parents[2] / "conf").glob("*.yaml")
+    for path in [copy / "config.yaml", *shipped]:
+        if path.stem not in ("sweep", "control"):
+            job._warn_of_unused_keys(load_config(path))
+    assert not caplog.records
+    with pytest.raises(frnn.InputError, match="holds another run"):
+        frnn.fit(copy / "config.yaml", {"model.baseline.trees": 5}, quiet=True)
+    assert caplog.text.count("model.baseline.trees") == 1

@@ -41,7 +41,7 @@ def test_a_network_of_the_users_own_trains_and_predicts(shots_csv, tmp_path):
 
 
 def test_an_ensemble_with_every_aid_learns_hazards_and_causes(tmp_path):
-    from frnn.preprocess.pipeline import from_simulation
+    from frnn.preprocess.pipeline import save_simulation
     from frnn.primitives.shot import Label, RawShot, Series, ShotId
 
     def shots():
@@ -52,7 +52,7 @@ def test_an_ensemble_with_every_aid_learns_hazards_and_causes(tmp_path):
             series = {name: Series(rows.time.values, s.values) for name, s in series.items()}
             yield RawShot(ShotId("test", number), label, series)
 
-    from_simulation(shots(), synthetic.DT, "made up").save(tmp_path / "s.h5")
+    save_simulation(shots(), synthetic.DT, "made up", tmp_path / "s.h5")
     aids = {
         "balance": True,
         "hard_shots": 2,
@@ -106,7 +106,7 @@ def test_with_no_shots_of_the_test_machine_nothing_is_fitted_on_it(
         "small": {"test": True, "train": False, "validation": False},
         "unnamed": {"test": False, "train": True, "validation": True},
     }
-    normaliser = Predictor.load(tmp_path / "predictor.h5").design.normaliser
+    normaliser = Predictor.load(tmp_path / "predictor.h5").spec.normaliser
     assert normaliser.machines == {"unnamed": normaliser.pooled}
     assert run.evaluate(other_machine)["evaluated"]["auc"] == run.metrics["test"]["auc"]
     with pytest.raises(frnn.InputError, match="name each source's machine"):
@@ -122,8 +122,8 @@ def test_fine_tuning_starts_from_the_run_and_adds_the_new_machine(run, other_mac
     assert tuned.evaluate(synthetic.table(), ["machine=unnamed"])["seen"] == 48
     before, after = (Predictor.load(path / "predictor.h5") for path in (run.path, tmp_path))
     np.testing.assert_allclose(after.weights["readout"], before.weights["readout"], atol=1e-4)
-    machines = after.design.normaliser.machines
-    assert machines["unnamed"] == before.design.normaliser.machines["unnamed"]
+    machines = after.spec.normaliser.machines
+    assert machines["unnamed"] == before.spec.normaliser.machines["unnamed"]
     assert machines["small"].centre[0] == pytest.approx(2e5, rel=0.01)
 
 

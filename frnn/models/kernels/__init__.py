@@ -1,4 +1,4 @@
-"""The recurrent time loop: portable scans and a fused GPU kernel behind one function."""
+"""The RNN backends: portable scans and a fused GPU kernel behind one function."""
 
 from frnn.models.kernels.backend import RnnBackend, choose_backend, run_layer
 from frnn.models.kernels.cells import CELLS, GRU, LSTM, LayerState, LayerWeights, as_sums

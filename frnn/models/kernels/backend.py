@@ -1,4 +1,4 @@
-"""One recurrent layer over a chunk of time, and the choice of how its loop runs."""
+"""One recurrent layer over a chunk of time, and the choice of the RNN backend that runs it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,15 +16,15 @@ from frnn.primitives.errors import InputError
 
 @dataclass(frozen=True)
 class RnnBackend:
-    """How the time loop runs. The default works on every device; `fused` needs `choose_backend`."""
+    """How the recurrence runs. The default works anywhere, and `fused` needs `choose_backend`."""
 
     kind: Literal["scan", "fused"] = "scan"
     dtype: DTypeLike = jnp.float32
-    """Of the products; the cell state is float32 whatever this is."""
+    """The type of the matrix products. The cell state is float32 whatever this is."""
     reason: str = ""
-    """Why this kind, as a phrase for the log."""
+    """Why this kind was chosen, as a phrase for the log."""
     platform: str = "cpu"
-    """What the scan is tuned for."""
+    """The kind of device that the scan is tuned for."""
 
 
 def choose_backend(
@@ -34,9 +34,9 @@ def choose_backend(
     device: jax.Device,
     cell: Cell = LSTM,
 ) -> RnnBackend:
-    """The fastest loop that can run here. Raises InputError if `fused` is wanted and cannot.
+    """Choose the fastest backend that can run here, or refuse if `fused` is wanted and cannot.
 
-    The first choice of the fused loop for a cell, width and type compiles it, in seconds.
+    The first choice of the fused backend for a cell, width and type compiles it, in seconds.
     """
     obstacle = (
         "it was asked for" if wanted == "scan" else _prepare_fused(cell, width, dtype, device)
@@ -44,7 +44,7 @@ def choose_backend(
     if obstacle is None:
         return RnnBackend("fused", dtype, f"the {device.device_kind} can run it", device.platform)
     if wanted == "fused":
-        raise InputError(f"the fused loop was asked for and cannot run: {obstacle}")
+        raise InputError(f"the fused backend was asked for and cannot run: {obstacle}")
     return RnnBackend("scan", dtype, obstacle, device.platform)
 
 
@@ -54,21 +54,21 @@ def run_layer(
     state: LayerState,
     x: jax.Array,
     reset: jax.Array,
-    loop: RnnBackend,
+    backend: RnnBackend,
 ) -> Result:
-    """Map x (time, batch, features) to hidden states (time, batch, width) in `loop.dtype`.
+    """Map x (time, batch, features) to hidden states (time, batch, width) in `backend.dtype`.
 
-    Where reset (time, batch) is true, that row's state is zeroed before the step.
+    Where reset (time, batch) is true, that row's state is zeroed before the time step.
     """
-    x = x.astype(loop.dtype)
-    if loop.kind == "fused" and reset.size:
+    x = x.astype(backend.dtype)
+    if backend.kind == "fused" and reset.size:
         return fused.fused_layer(cell, weights, state, x, reset)
-    scan = cpu_layer if loop.platform == "cpu" else accelerator_layer
+    scan = cpu_layer if backend.platform == "cpu" else accelerator_layer
     return scan(cell, weights, state, x, reset)
 
 
 def _prepare_fused(cell: Cell, width: int, dtype: DTypeLike, device: jax.Device) -> str | None:
-    """Make the fused loop ready, or say what stands in its way."""
+    """Make the fused backend ready, or say what stands in its way."""
     if device.platform != "gpu":
         return f"the device is a {device.platform.upper()}"
     try:

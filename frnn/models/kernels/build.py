@@ -23,7 +23,7 @@ SOURCES = Path(__file__).with_name("cuda")
 
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
 _WHEEL_NVCC = "nvidia/cu13/bin/nvcc"
-_PATIENCE = 600  # seconds, for a build that takes about ten
+_TIMEOUT = 600  # seconds, for a build that takes about ten
 
 
 class BuildError(Exception):
@@ -58,7 +58,7 @@ class Variant:
 
 
 def find_nvcc() -> str | None:
-    """The compiler that the user chose, or else the one that came with JAX's CUDA wheels."""
+    """Find the compiler that the user chose, or else the one that came with JAX's CUDA wheels."""
     home = os.environ.get("CUDA_HOME")
     chosen = [Path(home, "bin", "nvcc")] if home else []
     wheels = [Path(folder, _WHEEL_NVCC) for folder in sys.path if folder]
@@ -66,7 +66,7 @@ def find_nvcc() -> str | None:
 
 
 def build(variant: Variant) -> Path:
-    """The library's path. Of ranks that start together, one compiles and the others wait."""
+    """Give the library's path. Of ranks that start together, one compiles and the others wait."""
     nvcc = find_nvcc()
     if nvcc is None:
         raise BuildError("nvcc was not found; install frnn[cuda] or set CUDA_HOME")
@@ -75,7 +75,7 @@ def build(variant: Variant) -> Path:
     try:
         if not library.exists():
             folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(library.with_suffix(".lock"), timeout=_PATIENCE):
+            with FileLock(library.with_suffix(".lock"), timeout=_TIMEOUT):
                 if not library.exists():
                     _compile(variant, nvcc, library)
     except (OSError, InputError, NotImplementedError) as error:  # the last: no locks there
@@ -86,7 +86,7 @@ def build(variant: Variant) -> Path:
 
 
 def _fingerprint(variant: Variant, nvcc: str) -> str:
-    """Of everything that shapes the library. Unlike nodes of a cluster may share one cache."""
+    """Hash all that shapes the library, since nodes of different kinds may share one cache."""
     host = [platform.machine(), *platform.libc_ver()]
     tools = [_run(nvcc, "--version"), jaxlib.__version__]
     sources = [path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.cu*"))]
@@ -106,7 +106,7 @@ def _compile(variant: Variant, nvcc: str, library: Path) -> None:
 def _run(nvcc: str, *arguments: str) -> str:
     try:
         done = subprocess.run(
-            [nvcc, *arguments], capture_output=True, text=True, errors="replace", timeout=_PATIENCE
+            [nvcc, *arguments], capture_output=True, text=True, errors="replace", timeout=_TIMEOUT
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"{nvcc} did not run: {error}") from error

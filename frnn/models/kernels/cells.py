@@ -1,4 +1,4 @@
-"""The LSTM and the GRU in one form, so that each time loop is written once.
+"""The LSTM and the GRU in one form, so that each RNN backend is written once.
 
 A cell turns four sums and its memory into a new memory and a hidden state. Each sum is a bias plus
 a product with the layer's input, with the hidden state, or with both. cuda/cell.cuh has the same.
@@ -14,7 +14,7 @@ SUMS = 4
 
 
 class LayerWeights(NamedTuple):
-    """float32. The last axis holds a block of `width` for each gate, or for each sum."""
+    """The last axis of each float32 array holds a block of `width` for each gate, or each sum."""
 
     input: jax.Array  # (features, gates * width)
     hidden: jax.Array  # (width, gates * width)
@@ -22,22 +22,22 @@ class LayerWeights(NamedTuple):
 
 
 class LayerState(NamedTuple):
-    """float32, each (batch, width)."""
+    """Both arrays are (batch, width) float32."""
 
     hidden: jax.Array
     cell: jax.Array
     """The memory. A GRU's equals its hidden state."""
 
     def cleared(self, rows: jax.Array) -> "LayerState":
-        """Zero where rows (batch,) is true: by choice, since a zero factor would keep a NaN."""
+        """Zero the state where rows (batch,) is true. Multiplying by zero would keep a NaN."""
         return LayerState(*(jnp.where(rows[:, None], 0, part) for part in self))
 
 
 class Slopes(NamedTuple):
-    """A step's partial derivatives. They leave the backward pass only a few multiplications."""
+    """A time step's partial derivatives, which leave the backward pass a few multiplications."""
 
     by_sum: Sequence[jax.Array]
-    """Of the memory, or for an output gate of the hidden state."""
+    """The memory's derivative by each sum, or the hidden state's if the sum is an output gate."""
     hidden_by_memory: jax.Array
     memory_by_memory: jax.Array
 
@@ -45,11 +45,11 @@ class Slopes(NamedTuple):
 class Cell(NamedTuple):
     name: str
     advance: Callable[[Sequence[jax.Array], jax.Array], tuple[LayerState, Slopes]]
-    """From the four sums and the memory before the step, all float32 (batch, width)."""
+    """Takes the four sums and the memory before the time step, all (batch, width) float32."""
     fed: tuple[int, ...]
     """The sums that the blocks of the input's weights go to."""
     recalled: tuple[int, ...]
-    """Likewise for the hidden state's."""
+    """The sums that the blocks of the hidden state's weights go to."""
     output_gate: int | None
     """The sum that acts on the hidden state and not on the memory."""
 
@@ -93,7 +93,7 @@ Result = tuple[LayerState, jax.Array]
 
 
 def add_up(bias: jax.Array, *products: tuple[jax.Array, tuple[int, ...]]) -> list[jax.Array]:
-    """The four sums in float32, from products (batch, gates * width) and where their blocks go."""
+    """Add the blocks of products (batch, gates * width) into the four sums, in float32."""
     sums = list(jnp.split(bias[None], SUMS, axis=-1))
     for product, places in products:
         for place, block in zip(places, jnp.split(product, len(places), axis=-1), strict=True):
@@ -119,9 +119,9 @@ def of_sums(blocks: jax.Array, sums: tuple[int, ...]) -> jax.Array:
 
 
 def weight_gradient(inputs: jax.Array, gradient: jax.Array) -> jax.Array:
-    """Of a matrix applied at every step, from (time, batch, ...) of what went in and came back.
+    """Give a matrix's gradient from its inputs and its outputs' gradient, both (time, batch, ...).
 
-    One large product, summed in float32: the sum of so many terms can overflow float16.
+    It is one large product, summed in float32, since so many terms can overflow float16.
     """
     # Else XLA merges a layer's two products, and copying their inputs together costs more.
     inputs, gradient = jax.lax.optimization_barrier((inputs, gradient))

@@ -1,4 +1,7 @@
-"""The time loop as one CUDA kernel each way. cuda/layout.cuh explains how it works."""
+"""The fused backend: a layer's recurrence as one CUDA kernel forwards and one backwards.
+
+cuda/layout.cuh explains how it works.
+"""
 
 import ctypes
 import functools
@@ -49,7 +52,7 @@ def prepare(
 def fused_layer(
     cell: Cell, weights: LayerWeights, state: LayerState, x: jax.Array, reset: jax.Array
 ) -> Result:
-    """As `run_layer`, with products in the type of x.
+    """Do as `run_layer` does, with products in the type of x.
 
     Padding costs nothing where batch and width are multiples of 8. A padded unit has zero
     weights, so it stays zero; a padded sequence is never read.
@@ -150,7 +153,7 @@ def _interleave(weights: jax.Array, dtype: DTypeLike) -> jax.Array:
 
 
 def _slices(weights: LayerWeights, folded: bool) -> jax.Array:
-    """The weights in the order in which the lanes of cuda/solo.cuh hand them to the tensor cores.
+    """Order the weights as a warp's lanes in cuda/solo.cuh hand them to the tensor cores.
 
     Of 16 rows, a lane takes two pairs: 8 apart for the hidden state, and adjacent for the input.
     """
@@ -200,7 +203,7 @@ def _register(variant: Variant) -> None:
 
 @functools.cache
 def _try_on(device: jax.Device, variant: Variant) -> None:
-    """One step, so that a driver older than the compiler is found while the scan can take over."""
+    """Run one time step, to find a driver older than the compiler while the scan can take over."""
     gates, zeros = SUMS * variant.width, functools.partial(np.zeros, dtype=np.float32)
     arguments = (
         LayerWeights(zeros((1, gates)), zeros((variant.width, gates)), zeros(gates)),  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """The recurrence as a `lax.scan`: a plain one for CPUs, and one tuned for accelerators.
 
-A step costs what its kernels cost to launch, so each way it is kept to two: one product, and one
-fusion of all the rest. Whatever does not depend on the step before is a few large products.
+A time step costs what its kernels cost to launch, so each direction has only two: one product, and
+one fusion of all the rest. Whatever does not depend on the step before is a few large products.
 """
 
 import functools
@@ -31,7 +31,7 @@ _together = jax.lax.optimization_barrier
 
 
 class _Kept(NamedTuple):
-    """For the backward pass."""
+    """What the forward pass keeps for the backward pass."""
 
     weights: LayerWeights
     x: jax.Array
@@ -46,7 +46,7 @@ class _Kept(NamedTuple):
 def accelerator_layer(
     cell: Cell, weights: LayerWeights, state: LayerState, x: jax.Array, reset: jax.Array
 ) -> Result:
-    """As `run_layer`, with products in the type of x."""
+    """Do as `run_layer` does, with products in the type of x."""
     return _forward(cell, weights, state, x, reset, training=False)[0]
 
 
@@ -130,7 +130,7 @@ accelerator_layer.defvjp(_forward, _backward)
 
 
 def _summed(shares: jax.Array) -> jax.Array:
-    """Four copies of the sum of four shares. XLA would give a single copy a kernel of its own."""
+    """Sum four shares into four copies, since XLA would give a single copy a kernel of its own."""
     square = shares.reshape(2, 2, *shares.shape[1:])
     swapped = square[::-1]
     return ((square + square[:, ::-1]) + (swapped + swapped[:, ::-1])).reshape(shares.shape)
@@ -144,7 +144,7 @@ def _cleared_after(reset: jax.Array) -> jax.Array:
 def cpu_layer(
     cell: Cell, weights: LayerWeights, state: LayerState, x: jax.Array, reset: jax.Array
 ) -> Result:
-    """As `run_layer`, with products in the type of x.
+    """Do as `run_layer` does, with products in the type of x.
 
     The input's product stays in the loop, so that the work stays in cache.
     """

@@ -107,7 +107,7 @@ class Asynchronous(Sync):
         flat = Flat(weights)
         self._given = flat.ravel_on_host(weights)
         self._ravel, self._unravel = (spread(f, self.group) for f in (flat.ravel, flat.unravel))
-        self._unsent, self._expected = 0, spec.world.gather(spec.share * spec.every)
+        self._unsent_updates, self._expected = 0, spec.world.gather(spec.share * spec.every)
         self._thread: _ServerThread | None = None
 
     def begin(self, done: float) -> None:
@@ -120,13 +120,16 @@ class Asynchronous(Sync):
 
     def after_update(self, weights: Any, done: float, pause: bool) -> tuple[Any, float, Status]:
         spec = self.spec
-        self._unsent += 1
-        if self._unsent < spec.every and not pause:
+        self._unsent_updates += 1
+        if self._unsent_updates < spec.every and not pause:
             return weights, done, Status.CONTINUE
         own = self._ravel(weights).block_until_ready()
         with spec.clock("synchronisation"):
             change = np.float32(spec.share) * (first_replica(own) - self._given)
-            message, self._unsent = _Message(change, spec.share * self._unsent, pause), 0
+            message, self._unsent_updates = (
+                _Message(change, spec.share * self._unsent_updates, pause),
+                0,
+            )
             reply = self._thread.ask(message) if self._thread else spec.world.ask_root(message)
             if reply.status:  # changes may still be under way, and all ranks take up the last
                 reply = spec.world.on_root(lambda: self._thread.finish())  # type: ignore[union-attr]

@@ -35,7 +35,7 @@ def measure(
     job: JobSpec, counts: Sequence[int], target: float, launcher: Launcher, scratch: Path
 ) -> dict[str, Any]:
     """Time training on each count of ranks. `counts` starts at 1, the reference for `speedup`."""
-    batch, rows = batch_size(job, counts[-1]), []
+    batch, rows = batch_size(job.config.training, job.splits, counts[-1]), []
     training = job.config.training.but(batch=batch, patience=None)
     time_steps = sum(shot.steps for shot in job.splits["train"])
     for ranks in counts:
@@ -134,7 +134,7 @@ def bench_scaling(
             seconds = [row["epoch_s"] for row in measured["rows"]]
             result["fit"] = fit_epoch_time(counts, seconds)
         if "project" in parts:
-            batch = measured["batch"] if timing else batch_size(job, 1)
+            batch = measured["batch"] if timing else batch_size(job.config.training, job.splits, 1)
             alone = step or measured["rows"][0]["step_s"]
             weights = count_weights(job.design)
             projected = ProjectedJob(

@@ -19,6 +19,7 @@ from frnn.config import OptimiserSettings
 from frnn.hardware.binding import own_cores
 from frnn.hardware.devices import first_replica, replicate
 from frnn.hardware.world import World
+from frnn.models.lookup import approve_import
 from frnn.models.model import NetworkModel, Weights, backend_for
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
@@ -61,6 +62,7 @@ class Emulator:
     def __init__(self, job: JobSpec, store: Store, workers: int, batch: int) -> None:
         spec, training, world = job.design, job.config.training.but(batch=workers * batch), World()
         self._job = job = replace(job, config=job.config.but(training=training))
+        approve_import(spec.model.type)  # in this new process too; `load_workload` checked it
         self.devices = devices = claim_devices(world, training.device)[:1]
         dtype = DTYPES[resolve_precision(training.precision, devices[0])]
         backend = backend_for(spec.model, training.loop, dtype, devices[0])
@@ -159,7 +161,8 @@ def converge(
     job: JobSpec, counts: Sequence[int], target: float, jobs: int | None
 ) -> dict[str, Any]:
     """Nothing here is timed, so `jobs` processes share the device, each with a count of its own."""
-    batch, shots = batch_size(job, counts[-1]), len(job.splits["train"])
+    batch = batch_size(job.config.training, job.splits, counts[-1])
+    shots = len(job.splits["train"])
     if counts[-1] * batch > shots:
         raise InputError(
             f"--workers: {counts[-1]:,} workers of {counted(batch, 'batch row')} would leave "

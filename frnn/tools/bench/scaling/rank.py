@@ -9,6 +9,7 @@ from frnn.config import load_config
 from frnn.hardware.binding import gpus_are_shared, own_gpus
 from frnn.hardware.startup import settle_platform
 from frnn.hardware.world import World, join_world
+from frnn.models.lookup import approve_import
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.tools.bench.scaling.launch import pin, share_of_core
@@ -22,6 +23,7 @@ CONDITIONS = "conditions.json"
 def train_timed(path: Path, target: float, world: World) -> None:
     """Train to the target area. The run's folder keeps the times and their conditions."""
     config = load_config(path)
+    approve_import(config.model.type, path)
     settle_platform(config.training.device)
     if not own_gpus(world):
         pin(world)

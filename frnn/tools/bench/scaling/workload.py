@@ -12,6 +12,7 @@ import jax
 
 from frnn.api import simulate
 from frnn.config import Config, load_config
+from frnn.models.lookup import approve_import
 from frnn.models.model import NetworkModel
 from frnn.models.settings import BASELINES
 from frnn.predictor.folder import RunFolder
@@ -30,6 +31,7 @@ def load_workload(path: Path | None, overrides: Overrides) -> Config:
     config = load_config(path or Path(__file__).with_name("workload.yaml"), overrides)
     if config.model.type in BASELINES:
         raise InputError(f"model.type: {config.model.type} is fitted on one rank; choose a network")
+    approve_import(config.model.type, path)
     return config
 
 
@@ -77,5 +79,6 @@ def _adopt(environment: dict[str, str]) -> None:
 
 
 def _count_weights(spec: PredictorSpec) -> int:
+    approve_import(spec.model.type)  # in this new process too; `load_workload` checked it
     model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
     return sum(weight.size for weight in model.weight_shapes.values())

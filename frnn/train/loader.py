@@ -60,7 +60,10 @@ class Cursor(NamedTuple):
 class Patch(NamedTuple):
     """The sequences of one update of truncated backpropagation. Arrays begin (time, batch)."""
 
-    shots: PackedShots
+    inputs: jax.Array
+    lead: jax.Array
+    first: jax.Array
+    shot: jax.Array
     unmasked: jax.Array
     reset: jax.Array
     recurrent: State
@@ -102,14 +105,14 @@ class Sampler:
 
     def draw(self, batch: BatchIndices, cursor: Cursor) -> Patch:
         number = cursor.patch % self.updates
-        indices = batch.indices[:, number % batch.indices.shape[1]].T
-        shots = jax.tree.map(lambda column: column[jnp.maximum(indices, 0)], batch.shots)
+        indices = jnp.transpose(batch.indices[:, number % batch.indices.shape[1]])
+        inputs, lead, first, shot = jax.tree.map(lambda x: x[jnp.maximum(indices, 0)], batch.shots)
         # A staggered row begins within a shot, and must forget the shot on which it last ended.
-        reset = shots.first | ((number == 0) & (jnp.arange(len(indices)) == 0))[:, None]
+        reset = first | ((number == 0) & (jnp.arange(len(indices)) == 0))[:, None]
         key = jax.random.fold_in(jax.random.key(batch.seed), number)
-        return Patch(shots, indices >= 0, reset, cursor.recurrent, key)
+        return Patch(inputs, lead, first, shot, indices >= 0, reset, cursor.recurrent, key)
 
-    def advance(self, cursor: Cursor, recurrent: State) -> Cursor:
+    def advance(self, batch: BatchIndices, cursor: Cursor, recurrent: State) -> Cursor:
         """Move past the patch that was drawn, at whose end the network's state was `recurrent`."""
         return Cursor(recurrent, cursor.patch % self.updates + 1)
 

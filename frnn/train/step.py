@@ -119,11 +119,11 @@ def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: De
         state: TrainState, progress: Progress, batch: BatchIndices, epoch: Epoch
     ) -> tuple[TrainState, Progress]:
         patch = sampler.draw(batch, progress.cursor)
-        shots, scale = patch.shots, state.scale.value
-        drawn = jax.tree.map(lambda column: column[shots.shot], epoch.sample_weights)
-        truth = Truth(shots.lead, shots.first, drawn.weight * patch.unmasked, drawn.cause)
+        scale = state.scale.value
+        drawn = jax.tree.map(lambda column: column[patch.shot], epoch.sample_weights)
+        truth = Truth(patch.lead, patch.first, drawn.weight * patch.unmasked, drawn.cause)
         noise_key, dropout_key = jax.random.split(patch.key)
-        x = augment(shots.inputs, model.channels, drawn, config.training, noise_key)
+        x = augment(patch.inputs, model.channels, drawn, config.training, noise_key)
 
         def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
             recurrent, outputs = model.apply(weights, patch.recurrent, x, patch.reset, dropout_key)
@@ -137,7 +137,7 @@ def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: De
         gradients = jax.tree.map(lambda g: g / scale, total(gradients, devices))
         state, finite = _descend(state, gradients, direction, epoch.rates[progress.updates])
         return state, Progress(
-            cursor=sampler.advance(progress.cursor, recurrent),
+            cursor=sampler.advance(batch, progress.cursor, recurrent),
             updates=progress.updates + 1,
             skipped=progress.skipped + ~finite,
             loss=progress.loss + loss,

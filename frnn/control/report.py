@@ -39,7 +39,7 @@ _LEARNING_POINTS = 40
 
 
 def trade_off_figure(metrics: Mapping[str, Any]) -> Figure:
-    figure, axes = style.controllers("Shots disrupted", "Stored energy, MJ s", 3.8)
+    figure, axes = style.panel("Shots disrupted", "Stored energy, MJ s", 3.8)
     for name, title in TITLES.items():
         own = metrics[name]
         x, y = own["disruption_rate"], own["performance"]
@@ -53,7 +53,7 @@ def trade_off_figure(metrics: Mapping[str, Any]) -> Figure:
 
 
 def learning_figure(history: pd.DataFrame) -> Figure:
-    figure, axes = style.controllers("Update", "Training shots disrupted", 3.8)
+    figure, axes = style.panel("Update", "Training shots disrupted", 3.8)
     groups = history.groupby(history.index * _LEARNING_POINTS // len(history))
     rate = groups.disrupted.sum() / groups.shots.sum()
     axes.plot(groups["update"].mean(), rate, color=style.BLUE, marker=".")
@@ -97,7 +97,7 @@ def write_report(
 ) -> None:
     system, examples = environment.system, _examples(outcomes)
     assert system.predictor
-    predictor = system.predictor.predictor
+    predictor = system.predictor.trained
     keys = Seeds.TEST.keys(config.seed, np.array([*examples.values()]))
     traces = {name: trace(environment, each, keys) for name, each in controllers.items()}
     # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.

@@ -63,7 +63,7 @@ class OnlinePredictor:
     def __init__(self, predictor: Predictor, config: ControlConfig) -> None:
         """Raises InputError if the plant cannot feed this predictor."""
         spec = predictor.step_spec(f"simulated-{config.machine}", delay=True)
-        self.predictor = predictor
+        self.trained = predictor
         self.period, self.signals = spec.recipe.dt, list(spec.measured)
         profiles = (signal for name, signal in spec.measured.items() if is_profile(name))
         self.profile_points = max((signal.channels or 0 for signal in profiles), default=0)

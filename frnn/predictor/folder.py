@@ -162,7 +162,7 @@ class RunFolder(JobFolder[RunRecord]):
             with Store(self.store) as store:
                 home = {store.entries[0].id.machine}
         else:
-            home = {recipe.machine}
+            home = {recipe.machine} if recipe.machine else set()
         return Recording.from_format_1(
             recipe, {*machines, *record.design.normaliser.machines}, home
         )

@@ -25,16 +25,11 @@ from frnn.primitives.files import cache_folder
 
 log = logging.getLogger(__name__)
 
-
 # Worker processes must inherit a fallback to the CPU, but a job submitted from a login node must
 # not. This variable says that frnn set JAX_PLATFORMS, and names the host on which it logged why.
 _FELL_BACK = "_FRNN_FELL_BACK_ON"
 _GPU_NAMES = {"cuda", "gpu"}
-_DEVICE_FILES = (
-    "/dev/nvidia0",
-    "/dev/nvidiactl",
-    "/dev/dxg",
-)  # JAX detects a GPU by these
+_DEVICE_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # JAX detects a GPU by these
 _CACHE_LIFETIME = 30 * 86400  # seconds
 _LEAST_COMPILE_TIME = 0.05  # seconds; quicker compilations are not cached
 

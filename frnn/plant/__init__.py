@@ -9,12 +9,11 @@ A controller that chooses each `Action` can therefore replace the programme:
     signals = measure(params, state, key)
 """
 
-from frnn.plant.dynamics import TICK, initial_state, step
+from frnn.plant.dynamics import CAUSES, TICK, initial_state, proximity, step
 from frnn.plant.machines import MACHINES, Machine, Parameters, draw_parameters
 from frnn.plant.programme import Programme, draw_programme, programmed_action
 from frnn.plant.sensors import UNITS, measure, observe
 from frnn.plant.shots import discharge, simulate
-from frnn.plant.stability import CAUSES, proximity
 from frnn.plant.state import Action, State
 
 __all__ = [

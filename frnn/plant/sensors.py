@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from frnn.plant.dynamics import locking
 from frnn.plant.equilibrium import (
     electron_density,
     electron_temperature,
@@ -17,7 +18,6 @@ from frnn.plant.equilibrium import (
     radiated_power,
 )
 from frnn.plant.machines import Parameters
-from frnn.plant.stability import locking
 from frnn.plant.state import DENSITY_UNIT, State
 
 UNITS: Mapping[str, str] = {

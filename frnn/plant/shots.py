@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from frnn.plant.dynamics import TICK, initial_state, step
+from frnn.plant.dynamics import CAUSES, TICK, initial_state, step
 from frnn.plant.machines import MACHINES, Machine, Parameters, draw_parameters
 from frnn.plant.programme import LONGEST_SHOT, Programme, draw_programme, programmed_action
 from frnn.plant.sensors import UNITS, measure
-from frnn.plant.stability import CAUSES
 from frnn.plant.state import State
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import Label, RawShot, Series, ShotId

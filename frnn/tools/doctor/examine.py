@@ -9,8 +9,7 @@ from frnn.hardware.binding import bind
 from frnn.hardware.world import World, join_world
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed, log_to_stderr
-from frnn.tools.doctor.devices import Kernel, platform_findings, try_devices, try_kernel
-from frnn.tools.doctor.host import SEVERITIES, Finding, Host, describe_host
+from frnn.tools.doctor import SEVERITIES, Finding
 from frnn.tools.doctor.mpi import (
     Mpi,
     failure_to_join,
@@ -20,6 +19,14 @@ from frnn.tools.doctor.mpi import (
     measure_allreduce,
     mpi_library,
     try_mpi,
+)
+from frnn.tools.doctor.node import (
+    Host,
+    Kernel,
+    describe_host,
+    platform_findings,
+    try_devices,
+    try_kernel,
 )
 from frnn.tools.doctor.placement import (
     Card,

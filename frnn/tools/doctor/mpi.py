@@ -22,7 +22,7 @@ import numpy as np
 from frnn.hardware.gpus import Gpu
 from frnn.hardware.world import World, join_world, load_mpi
 from frnn.primitives.errors import InputError
-from frnn.tools.doctor.host import Finding
+from frnn.tools.doctor import Finding
 from frnn.tools.doctor.placement import Placement, place
 
 _MESSAGE_BYTES = 2**21

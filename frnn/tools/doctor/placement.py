@@ -12,7 +12,7 @@ from frnn.hardware.binding import own_cores, own_gpus, usable_gpus
 from frnn.hardware.gpus import Gpu
 from frnn.hardware.world import World
 from frnn.primitives.formatting import counted, listed
-from frnn.tools.doctor.host import Finding
+from frnn.tools.doctor import Finding
 
 _QUERY = "index,uuid,pci.bus_id,driver_version,compute_mode,memory.total,memory.used,name"
 _TIMEOUT = 30  # seconds; without persistence mode the driver takes a few to wake

@@ -8,8 +8,8 @@ import pytest
 
 from frnn.hardware.binding import memory_limits
 from frnn.hardware.gpus import Gpu
-from frnn.tools.doctor import devices, examine, mpi
-from frnn.tools.doctor.host import Finding
+from frnn.tools.doctor import Finding, examine, mpi
+from frnn.tools.doctor import node as devices
 from frnn.tools.doctor.placement import (
     Placement,
     Wiring,

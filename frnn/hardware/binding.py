@@ -15,6 +15,7 @@ from typing import TypeVar
 from frnn.hardware.gpus import Gpu, NoGpu, named_slices, visible_gpus
 from frnn.hardware.startup import gpus_are_allowed
 from frnn.hardware.world import World
+from frnn.primitives.threads import own_cores
 
 T = TypeVar("T", bound=Hashable)
 
@@ -65,13 +66,6 @@ def usable_gpus() -> list[Gpu]:
         return visible_gpus() if gpus_are_allowed() else []
     except NoGpu:
         return []
-
-
-def own_cores() -> list[int]:
-    """The logical cores on which this process may run."""
-    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def share_of_gpus(gpus: int, position: int, ranks: int) -> list[int]:

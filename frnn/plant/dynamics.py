@@ -1,10 +1,8 @@
 """Advances the plasma by one time step, given the demands on its actuators.
 
-Crossing an operating limit does not disrupt the plasma. It starts an instability, which takes time
-to grow and dies away if the plasma gets back inside in time: that is a near miss.
-
-Nothing here depends on the time in the shot or on the programme. Whether a disturbance disrupts the
-shot is not decided in advance: it depends on its size and on the plasma's margin at that moment.
+No outcome is decided in advance. A random disturbance may push the plasma over an operating limit,
+which starts an instability. That takes time to grow, and disrupts the plasma only if it does not
+die away first. Nothing here depends on the time in the shot or on the programme.
 """
 
 from typing import NamedTuple
@@ -36,88 +34,6 @@ THRESHOLD_WIDTH = 0.04
 """A narrower island does not flatten the pressure, so loses little bootstrap current."""
 WALL_ROTATION = 0.06
 """The rotation below which the mode's field penetrates the wall."""
-
-
-def proximity(params: Parameters, state: State) -> Array:
-    """The growth (4,) of each instability, in the order of CAUSES[1:]. The plasma disrupts at 1.
-
-    The cold edge must reach the q = 2 surface, and a locked island must span most of the way from
-    there to the edge, so both have less room at low q95.
-    """
-    room = 1 - resonant_radius(params, state)
-    locked_width = state.island * locking(state)
-    return jnp.stack(
-        [state.cold_edge / room, locked_width / (0.6 * room), state.kink, state.cold_core], axis=-1
-    )
-
-
-def disruption_cause(params: Parameters, state: State) -> Array:
-    reached = proximity(params, state)
-    return jnp.where(reached.max() >= 1, reached.argmax() + 1, 0)
-
-
-def locking(state: State) -> Array:
-    """How locked the mode is: near 0 while it rotates and the wall screens it, near 1 at rest."""
-    return WALL_ROTATION**2 / (WALL_ROTATION**2 + state.rotation**2)
-
-
-def next_island(params: Parameters, state: State, dt: float) -> Array:
-    """Advance the island's width by the modified Rutherford equation.
-
-    The plasma is metastable: it heals a small island, but a sawtooth can seed one wide enough for
-    the lost bootstrap current to take over. A peaked current or a hollow core needs no seed.
-    """
-    width = state.island
-    distortion = 2 * jnp.maximum(state.inductance - 1.1, 0) + state.cold_core
-    classical = distortion - params.tearing_stability - 2 * width
-    bootstrap = 0.1 * normalised_beta(params, state) * width / (width**2 + THRESHOLD_WIDTH**2)
-    unscreened = 1.1 * locking(state)
-    seed = 2 * jnp.tanh(state.upsets.sawtooth)
-    drive = classical + bootstrap + unscreened + seed
-    return jnp.maximum(width + dt * drive / params.machine.resistive_time, 0)
-
-
-def next_rotation(params: Parameters, state: State, dt: float) -> Array:
-    """Viscosity pulls the island along with the beam-driven plasma; eddy currents brake it.
-
-    The braking grows as the mode slows, so below half its free speed no balance is left and it
-    locks. That is abrupt, hence the implicit step.
-    """
-    free = 0.7 + 0.3 * state.heating / params.machine.max_heating
-    torque = (state.island / params.locking_width) ** 4 / 4
-    braking = torque / (state.rotation**2 + WALL_ROTATION**2)
-    rate = dt / (0.02 * params.machine.resistive_time)
-    return (state.rotation + rate * free) / (1 + rate * (1 + braking))
-
-
-def next_cold_edge(params: Parameters, state: State, dt: float) -> Array:
-    """Above about the Greenwald density the edge cools, and then radiates even more."""
-    machine = params.machine
-    heated = 0.9 + 0.2 * state.heating / machine.max_heating
-    limit = params.density_limit * heated * greenwald_density(machine, state.current)
-    excess = state.density / limit * (1 + 0.8 * state.cold_edge) - 1
-    rate = 1.5 * jnp.maximum(excess, 0) - state.cold_edge
-    return state.cold_edge + dt * rate / machine.cooling_time
-
-
-def next_cold_core(params: Parameters, state: State, dt: float) -> Array:
-    """The core turns hollow when it radiates most of the power put in.
-
-    If it radiates more than the input power, it also drains the stored energy, ever faster.
-    """
-    radiated, heating = core_radiation(params, state), input_power(params, state)
-    hollowing = 0.8 * jnp.maximum(radiated / heating - 0.7, 0) - state.cold_core
-    drain = 0.25 * jnp.maximum(radiated - heating, 0) / state.energy
-    return state.cold_core + dt * (hollowing / params.machine.cooling_time + drain)
-
-
-def next_kink(params: Parameters, state: State, dt: float) -> Array:
-    """A resistive wall mode: it amplifies the error field near the beta limit, and grows above."""
-    excess = normalised_beta(params, state) / (params.beta_limit * state.inductance) - 1
-    rate = excess * state.kink + params.error_field
-    return state.kink + dt * rate / params.machine.wall_time
-
-
 TICK = 0.002
 """Seconds in a step of the physics, however often the sensors are read."""
 ACTUATOR_LAG = 0.02
@@ -149,36 +65,6 @@ LARGEST = 60
 TURBULENCE = 0.03
 """Standard deviation of the relative fluctuation of confinement."""
 TURBULENCE_TIME = 0.05
-
-
-def next_upsets(upsets: Upsets, beta: Array, key: Array, dt: float) -> Upsets:
-    """Advance the disturbances. Their rate grows with normalised beta, so ramps have few."""
-    draws = jax.random.uniform(key, (len(upsets),), minval=1e-9)
-    exposure = dt * jnp.clip(beta - 0.5, 1e-6, 1)
-    return Upsets(
-        outgassing=_next_event_level(upsets.outgassing, OUTGASSING, exposure, draws[0], dt),
-        flake=_next_event_level(upsets.flake, FLAKE, exposure, draws[1], dt),
-        sawtooth=_next_event_level(upsets.sawtooth, SAWTOOTH, exposure, draws[2], dt),
-        barrier=_next_event_level(upsets.barrier, BARRIER, exposure, draws[3], dt),
-        heat_turbulence=_next_turbulence(upsets.heat_turbulence, draws[4], dt),
-        particle_turbulence=_next_turbulence(upsets.particle_turbulence, draws[5], dt),
-    )
-
-
-def _next_event_level(
-    level: Array, events: Events, exposure: Array, draw: Array, dt: float
-) -> Array:
-    """A uniform draw below the step's probability starts an event. Lower draws give larger ones."""
-    rarity = jnp.maximum(events.rate * exposure / draw, 1)
-    factor = jnp.minimum((rarity**events.tail - 1) / events.tail, LARGEST)
-    return level * jnp.exp(-dt / events.lifetime) + factor * events.size
-
-
-def _next_turbulence(level: Array, draw: Array, dt: float) -> Array:
-    """An Ornstein-Uhlenbeck step, whose spread does not depend on dt."""
-    memory = jnp.exp(-dt / TURBULENCE_TIME)
-    unit_kick = jnp.sqrt(12.0) * (draw - 0.5)
-    return memory * level + TURBULENCE * jnp.sqrt(1 - memory**2) * unit_kick
 
 
 def initial_state(params: Parameters, action: Action) -> State:
@@ -215,16 +101,96 @@ def step(params: Parameters, state: State, action: Action, key: Array, dt: float
         energy=_next_energy(params, state, dt),
         impurity=_next_impurity(params, state, dt),
         inductance=_next_inductance(params, state, ramp, dt),
-        cold_edge=next_cold_edge(params, state, dt),
-        cold_core=next_cold_core(params, state, dt),
-        island=next_island(params, state, dt),
-        rotation=next_rotation(params, state, dt),
-        kink=next_kink(params, state, dt),
-        upsets=next_upsets(state.upsets, normalised_beta(params, state), key, dt),
+        cold_edge=_next_cold_edge(params, state, dt),
+        cold_core=_next_cold_core(params, state, dt),
+        island=_next_island(params, state, dt),
+        rotation=_next_rotation(params, state, dt),
+        kink=_next_kink(params, state, dt),
+        upsets=_next_upsets(state.upsets, normalised_beta(params, state), key, dt),
         cause=state.cause,
     )
-    advanced = advanced._replace(cause=disruption_cause(params, advanced))
+    advanced = advanced._replace(cause=_disruption_cause(params, advanced))
     return jax.tree.map(lambda old, new: jnp.where(state.disrupted, old, new), state, advanced)
+
+
+def proximity(params: Parameters, state: State) -> Array:
+    """The growth (4,) of each instability, in the order of CAUSES[1:]. The plasma disrupts at 1.
+
+    The cold edge must reach the q = 2 surface, and a locked island must span most of the way from
+    there to the edge, so both have less room at low q95.
+    """
+    room = 1 - resonant_radius(params, state)
+    locked_width = state.island * locking(state)
+    return jnp.stack(
+        [state.cold_edge / room, locked_width / (0.6 * room), state.kink, state.cold_core], axis=-1
+    )
+
+
+def _disruption_cause(params: Parameters, state: State) -> Array:
+    reached = proximity(params, state)
+    return jnp.where(reached.max() >= 1, reached.argmax() + 1, 0)
+
+
+def locking(state: State) -> Array:
+    """How locked the mode is: near 0 while it rotates and the wall screens it, near 1 at rest."""
+    return WALL_ROTATION**2 / (WALL_ROTATION**2 + state.rotation**2)
+
+
+def _next_island(params: Parameters, state: State, dt: float) -> Array:
+    """Advance the island's width by the modified Rutherford equation.
+
+    The plasma is metastable: it heals a small island, but a sawtooth can seed one wide enough for
+    the lost bootstrap current to take over. A peaked current or a hollow core needs no seed.
+    """
+    width = state.island
+    distortion = 2 * jnp.maximum(state.inductance - 1.1, 0) + state.cold_core
+    classical = distortion - params.tearing_stability - 2 * width
+    bootstrap = 0.1 * normalised_beta(params, state) * width / (width**2 + THRESHOLD_WIDTH**2)
+    unscreened = 1.1 * locking(state)
+    seed = 2 * jnp.tanh(state.upsets.sawtooth)
+    drive = classical + bootstrap + unscreened + seed
+    return jnp.maximum(width + dt * drive / params.machine.resistive_time, 0)
+
+
+def _next_rotation(params: Parameters, state: State, dt: float) -> Array:
+    """Viscosity pulls the island along with the beam-driven plasma; eddy currents brake it.
+
+    The braking grows as the mode slows, so below half its free speed no balance is left and it
+    locks. That is abrupt, hence the implicit step.
+    """
+    free = 0.7 + 0.3 * state.heating / params.machine.max_heating
+    torque = (state.island / params.locking_width) ** 4 / 4
+    braking = torque / (state.rotation**2 + WALL_ROTATION**2)
+    rate = dt / (0.02 * params.machine.resistive_time)
+    return (state.rotation + rate * free) / (1 + rate * (1 + braking))
+
+
+def _next_cold_edge(params: Parameters, state: State, dt: float) -> Array:
+    """Above about the Greenwald density the edge cools, and then radiates even more."""
+    machine = params.machine
+    heated = 0.9 + 0.2 * state.heating / machine.max_heating
+    limit = params.density_limit * heated * greenwald_density(machine, state.current)
+    excess = state.density / limit * (1 + 0.8 * state.cold_edge) - 1
+    rate = 1.5 * jnp.maximum(excess, 0) - state.cold_edge
+    return state.cold_edge + dt * rate / machine.cooling_time
+
+
+def _next_cold_core(params: Parameters, state: State, dt: float) -> Array:
+    """The core turns hollow when it radiates most of the power put in.
+
+    If it radiates more than the input power, it also drains the stored energy, ever faster.
+    """
+    radiated, heating = core_radiation(params, state), input_power(params, state)
+    hollowing = 0.8 * jnp.maximum(radiated / heating - 0.7, 0) - state.cold_core
+    drain = 0.25 * jnp.maximum(radiated - heating, 0) / state.energy
+    return state.cold_core + dt * (hollowing / params.machine.cooling_time + drain)
+
+
+def _next_kink(params: Parameters, state: State, dt: float) -> Array:
+    """A resistive wall mode: it amplifies the error field near the beta limit, and grows above."""
+    excess = normalised_beta(params, state) / (params.beta_limit * state.inductance) - 1
+    rate = excess * state.kink + params.error_field
+    return state.kink + dt * rate / params.machine.wall_time
 
 
 def _allowed_current(params: Parameters, action: Action) -> Array:
@@ -278,3 +244,33 @@ def _next_inductance(params: Parameters, state: State, ramp: Array, dt: float) -
     diffusion = (settled - state.inductance) / (0.12 * params.machine.resistive_time)
     skin = -0.3 * state.inductance * ramp / state.current
     return state.inductance + dt * (diffusion + skin)
+
+
+def _next_upsets(upsets: Upsets, beta: Array, key: Array, dt: float) -> Upsets:
+    """Advance the disturbances. Their rate grows with normalised beta, so ramps have few."""
+    draws = jax.random.uniform(key, (len(upsets),), minval=1e-9)
+    exposure = dt * jnp.clip(beta - 0.5, 1e-6, 1)
+    return Upsets(
+        outgassing=_next_event_level(upsets.outgassing, OUTGASSING, exposure, draws[0], dt),
+        flake=_next_event_level(upsets.flake, FLAKE, exposure, draws[1], dt),
+        sawtooth=_next_event_level(upsets.sawtooth, SAWTOOTH, exposure, draws[2], dt),
+        barrier=_next_event_level(upsets.barrier, BARRIER, exposure, draws[3], dt),
+        heat_turbulence=_next_turbulence(upsets.heat_turbulence, draws[4], dt),
+        particle_turbulence=_next_turbulence(upsets.particle_turbulence, draws[5], dt),
+    )
+
+
+def _next_event_level(
+    level: Array, events: Events, exposure: Array, draw: Array, dt: float
+) -> Array:
+    """A uniform draw below the step's probability starts an event. Lower draws give larger ones."""
+    rarity = jnp.maximum(events.rate * exposure / draw, 1)
+    factor = jnp.minimum((rarity**events.tail - 1) / events.tail, LARGEST)
+    return level * jnp.exp(-dt / events.lifetime) + factor * events.size
+
+
+def _next_turbulence(level: Array, draw: Array, dt: float) -> Array:
+    """An Ornstein-Uhlenbeck step, whose spread does not depend on dt."""
+    memory = jnp.exp(-dt / TURBULENCE_TIME)
+    unit_kick = jnp.sqrt(12.0) * (draw - 0.5)
+    return memory * level + TURBULENCE * jnp.sqrt(1 - memory**2) * unit_kick

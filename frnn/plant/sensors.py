@@ -7,16 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from frnn.plant import equilibrium
 from frnn.plant.dynamics import locking
-from frnn.plant.equilibrium import (
-    electron_density,
-    electron_temperature,
-    input_power,
-    net_power,
-    poloidal_field,
-    q95,
-    radiated_power,
-)
 from frnn.plant.machines import Parameters
 from frnn.plant.state import DENSITY_UNIT, State
 
@@ -56,17 +48,17 @@ def observe(params: Parameters, state: State, profile_points: int = 0) -> dict[s
         "ip": state.current,
         "lm": _saddle_loop_field(params, state),
         "dens": DENSITY_UNIT * state.density,
-        "pradtot": radiated_power(params, state),
-        "pin": input_power(params, state),
+        "pradtot": equilibrium.radiated_power(params, state),
+        "pin": equilibrium.input_power(params, state),
         "energy": state.energy,
-        "energydt": net_power(params, state),
+        "energydt": equilibrium.net_power(params, state),
         "li": state.inductance,
-        "q95": q95(params, state.current),
+        "q95": equilibrium.q95(params, state.current),
     }
     if profile_points:
         rho = jnp.linspace(0, 1, profile_points)
-        signals["etemp_profile"] = electron_temperature(params, state, rho)
-        signals["edens_profile"] = DENSITY_UNIT * electron_density(state, rho)
+        signals["etemp_profile"] = equilibrium.electron_temperature(params, state, rho)
+        signals["edens_profile"] = DENSITY_UNIT * equilibrium.electron_density(state, rho)
     return signals
 
 
@@ -89,4 +81,4 @@ def _saddle_loop_field(params: Parameters, state: State) -> Array:
     island = 0.1 * state.island**2 * jnp.sqrt(locking(state))
     kink = 1e-3 * state.kink
     pickup = 0.02 * params.error_field
-    return poloidal_field(params.machine, state.current) * (island + kink + pickup)
+    return equilibrium.poloidal_field(params.machine, state.current) * (island + kink + pickup)

@@ -112,10 +112,7 @@ def _run(
 
 
 def _on_cpu() -> AbstractContextManager:
-    """Simulate on the CPU.
-
-    An accelerator rounds differently, which could change how a shot ends.
-    """
+    """Use the CPU, because an accelerator's rounding could change how a shot ends."""
     try:
         return jax.default_device(jax.local_devices(backend="cpu")[0])
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.

@@ -42,7 +42,13 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Ite
         yield group
 
 
+def own_cores() -> list[int]:
+    """The logical cores on which this process may run."""
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def _default_threads() -> int:
     allotted = os.environ.get("PJRT_NPROC", "")  # this rank's share of a host; see binding.py
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(int(allotted) if allotted.isdecimal() else cores or 1, _MOST_THREADS))
+    return max(1, min(int(allotted) if allotted.isdecimal() else len(own_cores()), _MOST_THREADS))

@@ -1,10 +1,8 @@
 """Times reading FRNN's text files into a store, beside `numpy.loadtxt` only parsing them."""
 
 import multiprocessing
-import os
 import re
 import resource
-import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -74,7 +72,7 @@ def write_tree(root: Path, shots: int, seconds: float, names: list[str]) -> None
             if path == original:
                 np.savetxt(path, _rows(name, durations[shot], rng), fmt="%.5e")
             else:
-                _link(original, path)
+                path.hardlink_to(original)
     ends = np.where(np.arange(_DISTINCT_SHOTS) % 5, -1, 0.9 * durations)
     (root / "shot_lists").mkdir()
     lines = (f"{shot} {ends[shot % _DISTINCT_SHOTS]:.4f}\n" for shot in range(shots))
@@ -91,13 +89,6 @@ def _rows(name: str, duration: float, rng: np.random.Generator) -> np.ndarray:
     rho = np.tile(np.linspace(0, 1.2, _PROFILE_POINTS), (len(time), 1))
     values = level[:, None] * np.exp(-2 * rho**2) * rng.normal(1, 0.02, rho.shape)
     return np.column_stack([np.tile(time, 2), np.vstack([rho, values])])
-
-
-def _link(original: Path, path: Path) -> None:
-    try:
-        os.link(original, path)
-    except OSError:
-        shutil.copyfile(original, path)
 
 
 def _measure(root: Path, warm_up: Path, names: list[str], repeats: int) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""The same training step in PyTorch, whose layers are cuDNN's on a GPU. Importing needs PyTorch.
+"""The benchmarks' training step and scoring in PyTorch, whose layers are cuDNN's on a GPU.
 
-cuDNN cannot reset a row within a chunk, so this peer is spared the resets. It also keeps its patch
-on the device, where the product gathers a new one every step.
+PyTorch has less work to do than frnn. It does not reset a batch row within a patch, because cuDNN
+cannot, and it keeps one patch on the device where frnn gathers a new one for every update.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from frnn.tools.bench.workload import FEATURES, POINTS, PROFILES, Workload, mill
 
 
 def time_pytorch(work: Workload, on_gpu: bool) -> dict[str, float]:
-    """Milliseconds by peer; nothing if the product is on a GPU that PyTorch cannot use."""
+    """Return milliseconds per update by variant, or nothing if PyTorch cannot use the GPU."""
     if not on_gpu:
         return {"pytorch_fp32": milliseconds(_make_step(work, "cpu"), lambda: None)}
     if not torch.cuda.is_available():
         return {}
-    torch.cuda.empty_cache()  # of an earlier workload
+    torch.cuda.empty_cache()  # frees an earlier workload's memory
     step = _make_step(work, "cuda")
     torch.cuda.synchronize()
     # A graph can be captured only after a warm-up away from the default stream.
@@ -36,16 +36,18 @@ def time_pytorch(work: Workload, on_gpu: bool) -> dict[str, float]:
 
 def _make_step(work: Workload, device: str) -> Callable[[], None]:
     model, half = work.model, device == "cuda"
-    between = model.dropout if model.layers > 1 else 0.0
-    kind, parts = (torch.nn.LSTM, 2) if model.type == "lstm" else (torch.nn.GRU, 1)
+    dropout_between_layers = model.dropout if model.layers > 1 else 0.0
+    kind, state_tensors = (torch.nn.LSTM, 2) if model.type == "lstm" else (torch.nn.GRU, 1)
     encoder = _encoder(work).to(device)
-    network = kind(work.features, model.width, model.layers, dropout=between, device=device)
+    network = kind(
+        work.features, model.width, model.layers, dropout=dropout_between_layers, device=device
+    )
     readout = torch.nn.Linear(model.width, 1, device=device)
     weights = [*encoder.parameters(), *network.parameters(), *readout.parameters()]
     optimiser = torch.optim.Adam(weights, work.optimiser.learning_rate, fused=True, capturable=half)
     scaler = torch.amp.GradScaler(device, enabled=half)
     x, sign, weight = (torch.as_tensor(array, device=device) for array in work.patch())
-    state = torch.zeros(parts, model.layers, x.shape[1], model.width, device=device)
+    state = torch.zeros(state_tensors, model.layers, x.shape[1], model.width, device=device)
 
     def step() -> None:
         optimiser.zero_grad()
@@ -54,7 +56,7 @@ def _make_step(work: Workload, device: str) -> Callable[[], None]:
             if work.has_profiles:
                 encoded = encoder(x[..., FEATURES:].reshape(-1, PROFILES, POINTS))
                 inputs = torch.cat([x[..., :FEATURES], encoded.unflatten(0, x.shape[:2])], -1)
-            hidden, carried = network(inputs, tuple(state) if parts > 1 else state[0])
+            hidden, carried = network(inputs, tuple(state) if state_tensors > 1 else state[0])
             output = readout(torch.nn.functional.dropout(hidden, model.dropout))[..., 0]
         loss = (weight * torch.nn.functional.softplus(-sign * output.float())).sum()
         scaler.scale(loss).backward()
@@ -62,7 +64,7 @@ def _make_step(work: Workload, device: str) -> Callable[[], None]:
         torch.nn.utils.clip_grad_norm_(weights, work.optimiser.clip)
         scaler.step(optimiser)
         scaler.update()
-        state.copy_((torch.stack(carried) if parts > 1 else carried).detach())
+        state.copy_((torch.stack(carried) if state_tensors > 1 else carried).detach())
 
     return step
 
@@ -82,22 +84,22 @@ def _encoder(work: Workload) -> torch.nn.Sequential:
 def scorers(
     model: ModelSettings, values: np.ndarray, length: int, on_gpu: bool
 ) -> dict[str, Callable[[], object]]:
-    """By name, functions that give the scores of `values` (shots, steps, features) on the host."""
+    """Return, by variant, a function that scores `values` (shots, time steps, features)."""
     if on_gpu and not torch.cuda.is_available():
         return {}
-    where = {"device": "cuda", "dtype": torch.half} if on_gpu else {}
-    network = torch.nn.LSTM(values.shape[-1], model.width, model.layers, **where).eval()
-    readout = torch.nn.Linear(model.width, 1, **where)
-    x = torch.as_tensor(values).to(**where).transpose(0, 1).contiguous()
+    placement = {"device": "cuda", "dtype": torch.half} if on_gpu else {}
+    network = torch.nn.LSTM(values.shape[-1], model.width, model.layers, **placement).eval()
+    readout = torch.nn.Linear(model.width, 1, **placement)
+    x = torch.as_tensor(values).to(**placement).transpose(0, 1).contiguous()
     scores = torch.empty(x.shape[:2], device=x.device)
     on_host = torch.empty(scores.shape, pin_memory=on_gpu)
 
     @torch.no_grad()
     def score() -> None:
         state = None
-        for begins in range(0, len(x), length):
-            hidden, state = network(x[begins : begins + length], state)
-            scores[begins : begins + length] = torch.sigmoid(readout(hidden)[..., 0].float())
+        for start in range(0, len(x), length):
+            hidden, state = network(x[start : start + length], state)
+            scores[start : start + length] = torch.sigmoid(readout(hidden)[..., 0].float())
 
     if not on_gpu:
         return {"pytorch_fp32": score}

@@ -1,7 +1,4 @@
-"""Times whole training runs on simulated shots.
-
-Each starts in a fresh process, as a user's does.
-"""
+"""Times whole training runs on simulated shots, each in a fresh process."""
 
 import itertools
 import json
@@ -9,7 +6,6 @@ import logging
 import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +14,7 @@ import yaml
 
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
-from frnn.primitives.threads import in_threads
+from frnn.primitives.threads import for_each
 from frnn.tools.bench.run_worker import in_new_process, run_python, usual_epoch
 from frnn.tools.bench.scaling.launch import physical_cores
 from frnn.train.state import latest_checkpoint
@@ -37,7 +33,7 @@ def bench_devices(
 
     The two train at the same time, each with half of the physical cores.
     """
-    stores = dict(zip(sizes, in_threads(partial(_simulated, folder), sizes), strict=True))
+    for_each(lambda shots: _simulate(folder / f"{shots}.h5", shots), sizes)
     cases, cores = list(itertools.product(models, sizes)), list(physical_cores().values())
     halves = cores[: (len(cores) + 1) // 2], cores[len(cores) // 2 :]
 
@@ -45,7 +41,7 @@ def bench_devices(
         jobs = [
             {
                 "out": folder / f"{device}-{layers}x{width}-{shots}",
-                "data": {"source": stores[shots], "split": {"test": 0}},
+                "data": {"source": folder / f"{shots}.h5", "split": {"test": 0}},
                 "model": {"layers": layers, "width": width},
                 "training": {"device": device, "epochs": 2 if device == "cpu" else 6},
             }
@@ -73,8 +69,9 @@ def bench_precision(
     folder: Path, *, shots: int, seeds: int, epochs: int, layers: int, width: int
 ) -> dict[str, Any]:
     """Train each seed in fp32 and in fp16, and test all the runs on the same shots."""
+    store = _simulate(folder / "shots.h5", shots)
     common = {
-        "data": {"source": _simulated(folder, shots), "split": {"test": 0.4, "seed": 0}},
+        "data": {"source": store, "split": {"test": 0.4, "seed": 0}},
         "model": {"layers": layers, "width": width},
         "target": {"warning": 0.25},
         "training": {"epochs": epochs, "patience": None},
@@ -96,10 +93,6 @@ def bench_precision(
             "auc_by_seed": areas,
         }
     return result
-
-
-def _simulated(folder: Path, shots: int) -> Path:
-    return _simulate(folder / f"{shots}.h5", shots)
 
 
 def _simulate(path: Path, shots: int, *options: str) -> Path:

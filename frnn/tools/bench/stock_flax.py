@@ -1,4 +1,4 @@
-"""The same training step from Flax's own cells in float32, as its documentation would write it."""
+"""The benchmarks' training step, written with Flax's own cells in float32."""
 
 import functools
 from collections.abc import Callable
@@ -49,7 +49,7 @@ def _encoder(work: Workload, rngs: nnx.Rngs) -> nnx.Sequential:
 
 
 def prepare_flax(work: Workload) -> Callable[[], float]:
-    """Compile the step, and give the function that times it in milliseconds."""
+    """Compile the step, and return a function that times it in milliseconds."""
     structure, weights = nnx.split(_Network(work, nnx.Rngs(0)))
     optimiser = optax.chain(
         optax.clip_by_global_norm(work.optimiser.clip), optax.adam(work.optimiser.learning_rate)

@@ -219,10 +219,7 @@ def _split_table(data_set: DataSet, lists: Mapping[str, Path]) -> pd.DataFrame:
 
 
 def _split_shares(old: OldConf, split: pd.DataFrame | None) -> dict[str, Any]:
-    """Convert the split's shares.
-
-    FRNN's validation share excludes the test shots; ours does not.
-    """
+    """Convert the shares. FRNN's validation share excludes the test shots; ours does not."""
     validation = old.number("training.validation_frac", 1 / 3)
     if validation < _LEAST_VALIDATION:
         validation = 1 / 3

@@ -10,43 +10,9 @@ from frnn.hardware.world import World, join_world
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed, log_to_stderr
 from frnn.tools.doctor import SEVERITIES, Finding
-from frnn.tools.doctor.mpi import (
-    Mpi,
-    failure_to_join,
-    find_launchers,
-    is_first_launched,
-    launcher_in_use,
-    measure_allreduce,
-    mpi_library,
-    try_mpi,
-)
-from frnn.tools.doctor.node import (
-    Host,
-    Kernel,
-    describe_host,
-    platform_findings,
-    try_devices,
-    try_kernel,
-)
-from frnn.tools.doctor.placement import (
-    Card,
-    card_findings,
-    host_findings,
-    job_findings,
-    place,
-    read_cards,
-)
-
-
-@dataclass(frozen=True)
-class Node:
-    """A node, as its first rank sees it."""
-
-    name: str
-    host: Host
-    gpus: list[Card]
-    devices: list[str]
-    kernel: Kernel
+from frnn.tools.doctor.mpi import Mpi, examine_mpi, is_first_launched, measure_allreduce
+from frnn.tools.doctor.node import Node, examine_node, platform_findings
+from frnn.tools.doctor.placement import examine_gpus, job_findings, place
 
 
 @dataclass(frozen=True)
@@ -69,37 +35,25 @@ def examine() -> Report | None:
         except InputError as error:
             if not is_first_launched():
                 return None
-            return _examine(World(), failure_to_join(error))
+            return _examine(World(), error)
         stack.enter_context(log_to_stderr(quiet=not world.is_root))
         return _examine(world, None)
 
 
-def _examine(world: World, failure: Finding | None) -> Report | None:
-    found = platform_findings()
+def _examine(world: World, join_error: InputError | None) -> Report | None:
+    findings = platform_findings()
     bind(world)
-    mine = place(world)
-    ranks = world.allgather(mine)
-    neighbours = [rank for rank in ranks if rank.host == mine.host]
-    cards = read_cards() if mine.rank == neighbours[0].rank else []
-    used = [c for c in cards if any(c.holds(gpu) for rank in neighbours for gpu in rank.gpus)]
-    found += [*card_findings(used), *host_findings(neighbours, cards)]
+    ranks = world.allgather(place(world))
+    cards, gpu_findings = examine_gpus(ranks[world.rank], ranks)
 
-    # The allreduce is timed before JAX starts threads that would disturb it.
+    # MPI is timed before JAX starts threads that would disturb it.
     allreduce = measure_allreduce(world) if world.size > 1 else None
-    job_wide = [failure] if failure else list(job_findings(ranks))
     if world.is_root:
-        mpi = Mpi(mpi_library(), find_launchers(), launcher_in_use())
-        if allreduce:
-            mpi.ranks, mpi.allreduce = ranks, allreduce
-        elif not failure:
-            job_wide += try_mpi(mpi)
+        mpi, mpi_findings = examine_mpi(ranks, allreduce, join_error)
 
-    host = describe_host()
-    devices, device_findings = try_devices(expect_gpu=bool(mine.gpus))
-    kernel, kernel_findings = try_kernel(devices)
-    node = Node(mine.host, host, cards, [device.device_kind for device in devices], kernel)
-    everyone = world.gather((node, [*found, *device_findings, *kernel_findings, *host.findings()]))
-    return _report(everyone, mpi, job_wide) if world.is_root else None
+    node, node_findings = examine_node(ranks[world.rank], cards)
+    everyone = world.gather((node, findings + gpu_findings + node_findings))
+    return _report(everyone, mpi, [*job_findings(ranks), *mpi_findings]) if world.is_root else None
 
 
 def _report(

@@ -31,10 +31,7 @@ _FEWEST_REPEATS, _MOST_REPEATS = 5, 1000
 _TIMING_SECONDS = 0.2
 _MATCH = "use the library's own launcher, or point MPI4PY_LIBMPI at the launcher's library"
 _INSTALL = "load your site's MPI module, or `pip install 'frnn[mpi]'` and activate its environment"
-_FAMILIES = {
-    "Open MPI": "Open MPI|OpenRTE|Spectrum MPI",
-    "MPICH": "MPICH|HYDRA|MVAPICH|Intel",
-}
+_FAMILIES = {"Open MPI": "Open MPI|OpenRTE|Spectrum MPI", "MPICH": "MPICH|HYDRA|MVAPICH|Intel"}
 # Slurm's comes last, because mpirun inside a Slurm job leaves Slurm's variables in place.
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 # With these set, mpirun would ask the scheduler for a job step, and might wait for ever.
@@ -76,7 +73,18 @@ class Mpi:
     allreduce: Allreduce | None = None
 
 
-def mpi_library() -> str | None:
+def examine_mpi(
+    ranks: list[Placement], allreduce: Allreduce | None, join_error: InputError | None
+) -> tuple[Mpi, list[Finding]]:
+    """Report on the ranks that the user launched, or else start two trial ranks."""
+    mpi = Mpi(_library(), find_launchers(), _launcher_in_use())
+    if allreduce:
+        mpi.ranks, mpi.allreduce = ranks, allreduce
+        return mpi, []
+    return mpi, [_failure_to_join(mpi, join_error)] if join_error else _try_mpi(mpi)
+
+
+def _library() -> str | None:
     """Return the library's name and version without initialising it, or None if none loads."""
     try:
         first = load_mpi().Get_library_version().strip("\0").splitlines()[0]
@@ -100,7 +108,7 @@ def find_launchers() -> list[Launcher]:
     return list(launchers.values())
 
 
-def launcher_in_use() -> str | None:
+def _launcher_in_use() -> str | None:
     if "OMPI_COMM_WORLD_SIZE" in os.environ:
         return "Open MPI's mpirun"
     if "MPI_LOCALNRANKS" in os.environ:
@@ -115,21 +123,18 @@ def is_first_launched() -> bool:
     return next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "0") == "0"
 
 
-def failure_to_join(error: InputError) -> Finding:
+def _failure_to_join(mpi: Mpi, error: InputError) -> Finding:
     """Explain why the ranks that the user launched could not connect."""
-    if mpi_library() is None:
+    if mpi.library is None:
         return Finding("fault", "mpi", "several ranks were launched, but no MPI loads", _INSTALL)
     remedy = _MATCH
-    if launcher_in_use() == "srun":
+    if mpi.in_use == "srun":
         remedy = "give srun --mpi=pmi2 for MPICH, or --mpi=pmix for Open MPI; see `srun --mpi=list`"
     return Finding("fault", "mpi", str(error).partition(". Use ")[0], remedy)
 
 
-def try_mpi(mpi: Mpi) -> list[Finding]:
-    """Start two trial ranks, and record them in `mpi`.
-
-    A failure here is not a fault, because it does not stop a single rank from training.
-    """
+def _try_mpi(mpi: Mpi) -> list[Finding]:
+    """Record two trial ranks in `mpi`. A failure is only a warning, since one rank can train."""
     if mpi.library is None:
         return [Finding("note", "mpi", "no MPI loads, so only one rank can run", _INSTALL)]
     if mpi.in_use not in (None, "srun"):  # mpirun cannot be started under mpirun

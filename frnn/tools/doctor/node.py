@@ -1,4 +1,4 @@
-"""Describes a host's package versions, cores, memory and cache folder."""
+"""Checks one node: its package versions, memory and cache, JAX's devices and the fused kernel."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from frnn.hardware.binding import memory_limits, own_cores, physical_memory
+from frnn.hardware.binding import memory_limits, physical_memory
 from frnn.hardware.gpus import BrokenDriver
 from frnn.hardware.startup import (
     UnusedGpu,
@@ -29,9 +29,13 @@ from frnn.models.kernels.fused import OLDEST_ARCHITECTURE
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import cache_folder
 from frnn.primitives.formatting import log_to_stderr
+from frnn.primitives.threads import own_cores
 from frnn.tools.doctor import Finding
+from frnn.tools.doctor.placement import Card, Placement
 
 _PACKAGES = ("frnn", "jax", "jaxlib", "flax", "optax", "numpy", "mpi4py")
+_WIDTH = 200  # that of the default network, so that training finds its kernel already built
+_REINSTALL = "`pip install --upgrade 'frnn[cuda]'`, and unload any module with another CUDA"
 
 
 @dataclass(frozen=True)
@@ -47,43 +51,6 @@ class Host:
     cache_obstacle: str | None
     """The reason why the cache folder cannot be written, if any."""
 
-    def findings(self) -> Iterator[Finding]:
-        if self.cache_obstacle:
-            yield Finding(
-                "warning",
-                "cache",
-                f"{self.cache} cannot be written ({self.cache_obstacle}), "
-                "so the fused kernel cannot be built",
-                "set FRNN_CACHE_DIR to a folder that compute nodes can write",
-            )
-
-
-def describe_host() -> Host:
-    versions = {"python": platform.python_version()}
-    for package in (*_PACKAGES, *(f"jax-cuda{major}-plugin" for major in cuda_plugins())):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    memory = physical_memory()
-    limit = min((limit for limit in memory_limits() if limit < memory), default=None)
-    cache, usable = cache_folder(), len(own_cores())
-    cores = os.cpu_count() or usable
-    return Host(versions, cores, usable, memory, limit, str(cache), _obstacle_to_writing(cache))
-
-
-def _obstacle_to_writing(folder: Path) -> str | None:
-    """Write a temporary file, because permissions do not show a full disk or quota."""
-    try:
-        nearest = next(path for path in (folder, *folder.parents) if path.exists())
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
-            file.write(b"frnn")
-    except OSError as error:
-        return error.strerror or str(error)
-    return None
-
-
-_WIDTH = 200  # that of the default network, so that training finds its kernel already built
-_REINSTALL = "`pip install --upgrade 'frnn[cuda]'`, and unload any module with another CUDA"
-
 
 @dataclass(frozen=True)
 class Kernel:
@@ -91,6 +58,17 @@ class Kernel:
     """Whether the fused kernel was built and launched."""
     reason: str
     nvcc: str | None
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node, as its first rank sees it."""
+
+    name: str
+    host: Host
+    gpus: list[Card]
+    devices: list[str]
+    kernel: Kernel
 
 
 def platform_findings() -> list[Finding]:
@@ -114,6 +92,33 @@ def platform_findings() -> list[Finding]:
         return [Finding("warning", "devices", message, remedy or "tell the node's administrator")]
     remedy = "to examine a GPU node, run `srun --gres=gpu:1 frnn doctor`"
     return [Finding("note", "devices", message, remedy)] if cuda_plugins() else []
+
+
+def examine_node(rank: Placement, cards: list[Card]) -> tuple[Node, list[Finding]]:
+    """Describe this rank's node. This starts JAX, so the rank must already be bound."""
+    host = describe_host()
+    devices, findings = try_devices(expect_gpu=bool(rank.gpus))
+    kernel, kernel_findings = try_kernel(devices)
+    findings += kernel_findings
+    if host.cache_obstacle:
+        problem = f"{host.cache} cannot be written ({host.cache_obstacle})"
+        message = f"{problem}, so the fused kernel cannot be built"
+        remedy = "set FRNN_CACHE_DIR to a folder that compute nodes can write"
+        findings.append(Finding("warning", "cache", message, remedy))
+    kinds = [device.device_kind for device in devices]
+    return Node(rank.host, host, cards, kinds, kernel), findings
+
+
+def describe_host() -> Host:
+    versions = {"python": platform.python_version()}
+    for package in (*_PACKAGES, *(f"jax-cuda{major}-plugin" for major in cuda_plugins())):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    memory = physical_memory()
+    limit = min((limit for limit in memory_limits() if limit < memory), default=None)
+    cache, usable = cache_folder(), len(own_cores())
+    cores = os.cpu_count() or usable
+    return Host(versions, cores, usable, memory, limit, str(cache), _obstacle_to_writing(cache))
 
 
 def try_devices(expect_gpu: bool) -> tuple[list[jax.Device], list[Finding]]:
@@ -151,6 +156,17 @@ def try_kernel(devices: list[jax.Device]) -> tuple[Kernel, list[Finding]]:
         message = "nvcc was not found, and a GPU node will need it to build the fused kernel"
         return kernel, [Finding("note", "kernel", message, "install frnn[cuda] or set CUDA_HOME")]
     return kernel, []
+
+
+def _obstacle_to_writing(folder: Path) -> str | None:
+    """Write a temporary file, because permissions do not show a full disk or quota."""
+    try:
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"frnn")
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
 
 
 def _could_fuse(device: jax.Device) -> bool:

@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from frnn.hardware.binding import own_cores, own_gpus, usable_gpus
+from frnn.hardware.binding import own_gpus, usable_gpus
 from frnn.hardware.gpus import Gpu
 from frnn.hardware.world import World
 from frnn.primitives.formatting import counted, listed
+from frnn.primitives.threads import own_cores
 from frnn.tools.doctor import Finding
 
 _QUERY = "index,uuid,pci.bus_id,driver_version,compute_mode,memory.total,memory.used,name"
@@ -69,20 +70,13 @@ def read_cards() -> list[Card]:
     rows = [line.split(", ", _QUERY.count(",")) for line in listing.splitlines()]
     rows = [row for row in rows if len(row) == len(_QUERY.split(",")) and row[0].isdigit()]
     wiring = parse_topology(_nvidia_smi("topo", "-m")) if rows else {}
-    return [
-        Card(
-            int(index),
-            name,
-            uuid,
-            bus,
-            driver,
-            mode == "Exclusive_Process",
-            _bytes(total),
-            _bytes(used),
-            wiring.get(int(index), Wiring()),
+    cards = []
+    for index, uuid, bus, driver, mode, total, used, name in rows:
+        exclusive, links = mode == "Exclusive_Process", wiring.get(int(index), Wiring())
+        cards.append(
+            Card(int(index), name, uuid, bus, driver, exclusive, _bytes(total), _bytes(used), links)
         )
-        for index, uuid, bus, driver, mode, total, used, name in rows
-    ]
+    return cards
 
 
 def parse_topology(text: str) -> dict[int, Wiring]:
@@ -114,18 +108,25 @@ def place(world: World) -> Placement:
     return Placement(world.rank, socket.gethostname(), cores, host_cores, gpus, len(usable_gpus()))
 
 
+def examine_gpus(own: Placement, ranks: Sequence[Placement]) -> tuple[list[Card], list[Finding]]:
+    """Check the host of rank `own`. Only the host's first rank reads its cards."""
+    neighbours = [rank for rank in ranks if rank.host == own.host]
+    cards = read_cards() if own.rank == neighbours[0].rank else []
+    gpus = [gpu for rank in neighbours for gpu in rank.gpus]
+    used = [card for card in cards if any(map(card.holds, gpus))]
+    return cards, [*card_findings(used), *host_findings(neighbours, cards)]
+
+
 def card_findings(cards: Sequence[Card]) -> Iterator[Finding]:
     """Check the cards that the job would use for other users and for slow links."""
     # JAX starts by claiming three quarters of a card.
     busy = [card.index for card in cards if 4 * (card.memory_used or 0) > (card.memory or 0) > 0]
     if busy:
-        yield Finding(
-            "warning",
-            "gpus",
-            f"other processes hold over a quarter of the memory of GPU {listed(busy, 8)}",
-            "choose idle GPUs with CUDA_VISIBLE_DEVICES, "
-            "or set XLA_PYTHON_CLIENT_PREALLOCATE=false",
+        message = f"other processes hold over a quarter of the memory of GPU {listed(busy, 8)}"
+        remedy = (
+            "choose idle GPUs with CUDA_VISIBLE_DEVICES, or set XLA_PYTHON_CLIENT_PREALLOCATE=false"
         )
+        yield Finding("warning", "gpus", message, remedy)
     links = [a.wiring.links.get(b.index) for a in cards for b in cards if a.index < b.index]
     if slow := [link for link in links if link and not link.startswith("NV")]:
         crossing = sum(link in ("SYS", "SOC") for link in slow)
@@ -141,35 +142,28 @@ def host_findings(ranks: Sequence[Placement], cards: Sequence[Card]) -> Iterator
     yield from _gpu_findings(ranks, cards)
     if len(ranks) > 1:
         yield from _core_findings(ranks)
-    far = [
+    far = {
         card.index
         for rank in ranks
         for card in cards
         if any(map(card.holds, rank.gpus))
         and card.wiring.cores
         and set(card.wiring.cores).isdisjoint(rank.cores)
-    ]
+    }
     if far:
-        yield Finding(
-            "warning",
-            "binding",
-            f"GPU {listed(sorted(set(far)), 8)} would be driven from another NUMA node's cores",
-            "bind ranks near their GPUs, as `srun --gpu-bind=closest` does",
-        )
+        message = f"GPU {listed(sorted(far), 8)} would be driven from another NUMA node's cores"
+        remedy = "bind ranks near their GPUs, as `srun --gpu-bind=closest` does"
+        yield Finding("warning", "binding", message, remedy)
 
 
 def job_findings(ranks: Sequence[Placement]) -> Iterator[Finding]:
     counts = [len(rank.gpus) for rank in ranks]
     fewest, most = min(counts), max(counts)
     if 0 < fewest < most:
-        slowest = [rank.rank for rank in ranks if len(rank.gpus) == fewest]
-        yield Finding(
-            "warning",
-            "binding",
-            f"some ranks have {counted(most, 'GPU')}, but all must wait for rank "
-            f"{listed(slowest)}, which has {fewest}",
-            "ask for the same GPUs and the same number of ranks on every node",
-        )
+        slowest = listed([rank.rank for rank in ranks if len(rank.gpus) == fewest])
+        message = f"some ranks have {most} GPUs, but all must wait for rank {slowest} with {fewest}"
+        remedy = "ask for the same GPUs and the same number of ranks on every node"
+        yield Finding("warning", "binding", message, remedy)
 
 
 def _gpu_findings(ranks: Sequence[Placement], cards: Sequence[Card]) -> Iterator[Finding]:
@@ -204,16 +198,12 @@ def _core_findings(ranks: Sequence[Placement]) -> Iterator[Finding]:
 
 def _nvidia_smi(*arguments: str) -> str:
     """Return the output whatever the exit status, since one failed card leaves the rest valid."""
+    command = ["nvidia-smi", *arguments]
     try:
-        return subprocess.run(
-            ["nvidia-smi", *arguments],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT,
-        ).stdout
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_TIMEOUT)
     except (OSError, subprocess.SubprocessError):
         return ""
+    return done.stdout
 
 
 def _bytes(mebibytes: str) -> int | None:

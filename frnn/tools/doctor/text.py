@@ -8,8 +8,9 @@ from itertools import groupby
 from typing import Any
 
 from frnn.primitives.formatting import counted, listed
-from frnn.tools.doctor.examine import Node, Report
+from frnn.tools.doctor.examine import Report
 from frnn.tools.doctor.mpi import Mpi
+from frnn.tools.doctor.node import Node
 from frnn.tools.doctor.placement import Card, Placement
 
 _MOST_RANKS = 16

@@ -8,8 +8,7 @@ import pytest
 
 from frnn.hardware.binding import memory_limits
 from frnn.hardware.gpus import Gpu
-from frnn.tools.doctor import Finding, examine, mpi
-from frnn.tools.doctor import node as devices
+from frnn.tools.doctor import Finding, examine, mpi, node
 from frnn.tools.doctor.placement import (
     Placement,
     Wiring,
@@ -175,6 +174,6 @@ def test_a_kernel_that_does_not_build_matters_only_where_it_could_run(
     monkeypatch.delenv("CUDA_HOME", raising=False)
     script(folder / "nvcc", "echo 'error: unsupported GNU version'; exit 1")
     device = SimpleNamespace(platform="gpu", device_kind="card", compute_capability=capability)
-    kernel, found = devices.try_kernel([device])
+    kernel, found = node.try_kernel([device])
     assert not kernel.fused
     assert ["unsupported GNU version" in each.message for each in found] == [True] * warnings

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from frnn.hardware.binding import own_cores, usable_gpus
+from frnn.hardware.binding import usable_gpus
 from frnn.hardware.startup import settle_platform
 from frnn.hardware.world import World
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
+from frnn.primitives.threads import own_cores
 
 _BUSY_SECONDS = 0.3  # spans several of the periods over which a container's CPU quota applies
 _LAST_LINES = 12
@@ -93,10 +94,7 @@ class Launcher:
         return cls([mpirun] if mpirun else [], len(gpus) or len(physical_cores()), gpus)
 
     def counts(self, wanted: Sequence[int] | None) -> list[int]:
-        """Return the counts to time, 1 included.
-
-        The default is 1, 2, 4 and so on, up to capacity.
-        """
+        """Return the counts to time, always with 1. By default they double up to capacity."""
         if wanted is None:
             if self.capacity is None:
                 raise InputError("--launcher needs --ranks, since the allocation's size is unknown")

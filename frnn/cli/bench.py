@@ -175,22 +175,16 @@ def precision(
 def scaling(
     overrides: Overrides = None,
     parts: Annotated[str, typer.Option(help="The parts to run.")] = ",".join(_PARTS),
-    config: Annotated[
-        Path | None, typer.Option(help="A configuration to train instead of a small LSTM.")
-    ] = None,
-    shots: Annotated[
-        int | None, typer.Option(min=20, help="Shots to simulate; 4,000 by default.")
-    ] = None,
+    config: Annotated[Path | None, typer.Option(help="Train this instead of a small LSTM.")] = None,
+    shots: Annotated[int | None, typer.Option(min=20, help="Shots to simulate (4,000).")] = None,
     target: Annotated[float, typer.Option(help="The validation auc to reach.")] = 0.95,
     ranks: Annotated[
         str | None, typer.Option(help="Rank counts to measure, as 2,4,8; by default all that fit.")
     ] = None,
     launcher: Annotated[str | None, typer.Option(help="A command like srun; -n is added.")] = None,
-    latency: Annotated[float, typer.Option(help="Assumed network latency, in µs.")] = 5.0,
+    latency: Annotated[float, typer.Option(help="Assumed latency, in microseconds.")] = 5.0,
     bandwidth: Annotated[float, typer.Option(help="Assumed bandwidth per GPU, in GB/s.")] = 12.5,
-    step_ms: Annotated[
-        float | None, typer.Option(help="The update time to project from; measured by default.")
-    ] = None,
+    step_ms: Annotated[float | None, typer.Option(help="Project from this update time.")] = None,
     workers: Annotated[str, typer.Option(help="Worker counts to emulate.")] = "1,4,16,64,256",
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Emulations at a time; by default one per core.")

@@ -21,10 +21,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 def bind(world: World) -> None:
-    """Give this rank its share of the host's GPUs and compute threads.
-
-    Ranks to which a scheduler has already given different GPUs or cores keep those.
-    """
+    """Give this rank its share of the GPUs and cores that it sees in common with other ranks."""
     if world.size == 1:
         return
     if gpus := own_gpus(world):

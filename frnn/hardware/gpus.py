@@ -51,10 +51,7 @@ def driver_cuda_version() -> tuple[int, int]:
 
 
 def visible_gpus() -> list[Gpu]:
-    """List the visible GPUs, or raise NoGpu if there are none.
-
-    CUDA reads CUDA_VISIBLE_DEVICES once, so changing it after this call has no effect.
-    """
+    """List the GPUs, or raise NoGpu. Later changes to CUDA_VISIBLE_DEVICES have no effect."""
     driver, count = _driver(), ctypes.c_int()
     _call(driver, "cuInit", 0)
     _call(driver, "cuDeviceGetCount", ctypes.byref(count))

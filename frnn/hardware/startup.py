@@ -184,10 +184,7 @@ def _cache_compilations(folder: Path) -> None:
 
 
 def _processor_id() -> str:
-    """Identify the CPU's instruction set.
-
-    Different nodes may share one cache folder, and code compiled for one CPU can crash another.
-    """
+    """Hash the CPU's features, because code cached by one kind of node can crash another."""
     features = None
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as listing:
         features = next((line for line in listing if re.match("flags|Features", line)), None)

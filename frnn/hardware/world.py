@@ -1,7 +1,4 @@
-"""Communication among the MPI ranks of a job.
-
-A job of one rank uses the same interface, and loads no MPI library.
-"""
+"""Communication among a job's MPI ranks. A job of one rank loads no MPI library."""
 
 import functools
 import os

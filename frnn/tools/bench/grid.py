@@ -34,10 +34,7 @@ CASES = (
 
 
 def bench_grid() -> dict[str, Any]:
-    """Time every case on the GPU.
-
-    Each of the `rows` is a result of `bench_step`, with the command-line `options` that repeat it.
-    """
+    """Time every case. Each row is a result of `bench_step`, with the `options` that repeat it."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         raise InputError("the grid would take hours on a CPU; time one shape with frnn bench step")

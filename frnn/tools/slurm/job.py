@@ -175,7 +175,8 @@ def _launcher(site: Site, python: Path) -> str:
 
     The MPICH of the `mpi` extra starts only under Slurm's PMI-2 or under its own mpirun.
     """
-    bundled = _has_bundled_mpich() and not site.python and "MPI4PY_LIBMPI" not in site.environment
+    has_mpich = any(metadata.distributions(name="mpich"))
+    bundled = has_mpich and not site.python and "MPI4PY_LIBMPI" not in site.environment
     needs_pmi2 = bundled and site.nodes * site.ranks > 1
     program, *options = site.launcher or (["srun", "--mpi=pmi2"] if needs_pmi2 else ["srun"])
     if Path(program).name == "srun":
@@ -186,10 +187,6 @@ def _launcher(site: Site, python: Path) -> str:
         program = str(python.with_name(program))
     words = " ".join(map(_quote_for_bash, [program, *options]))
     return f'{words} -n "$((SLURM_JOB_NUM_NODES * {site.ranks}))"'
-
-
-def _has_bundled_mpich() -> bool:
-    return any(metadata.distributions(name="mpich"))
 
 
 def _stage_folder(site: Site) -> str:

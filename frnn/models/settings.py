@@ -1,16 +1,22 @@
 """The `model` and `target` sections of a configuration."""
 
+import math
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+import numpy as np
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from frnn.models.lookup import built_in_names
 from frnn.models.targets import TARGETS
 from frnn.primitives.settings import Settings
+from frnn.primitives.yaml_file import Unquoted
 
 NETWORKS, BASELINES = built_in_names("networks"), built_in_names("baselines")
 BASELINES = tuple(name for name in BASELINES if name not in ("base", "fitting", "step"))
+
+_DEFAULT_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
 
 
 class BaselineSettings(Settings):
@@ -31,10 +37,6 @@ class BaselineSettings(Settings):
     """The dangerous side of the threshold. None chooses likewise."""
 
 
-_Scalar = Annotated[int | float | bool | str, Field(union_mode="left_to_right")]
-_DEFAULT_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
-
-
 class EncoderSettings(Settings):
     """The encoder of profiles. FRNN's has 128 filters."""
 
@@ -42,6 +44,23 @@ class EncoderSettings(Settings):
     """Zero feeds a profile's channels to the network as they are."""
     filters: int = Field(32, ge=1, le=4096)
     width: int = Field(32, ge=1, le=4096)
+
+
+_TRUTH_VALUES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _typed(value: Any) -> Any:
+    """An option has no schema, so its type is the one that it was written with."""
+    if not isinstance(value, Unquoted):
+        return value.item() if isinstance(value, np.generic) else value
+    for kind in (int, float):
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(number := kind(value)):
+                return number
+    return _TRUTH_VALUES.get(value.lower(), str(value))
+
+
+_Option = Annotated[bool | int | float | str, BeforeValidator(_typed)]
 
 
 class ModelSettings(Settings):
@@ -55,7 +74,7 @@ class ModelSettings(Settings):
     """The initial bias of the gate that keeps a unit's memory. A lower one forgets sooner."""
     ensemble: int = Field(1, ge=1, le=256)
     encoder: EncoderSettings = EncoderSettings()
-    options: dict[str, _Scalar] = Field(default_factory=dict)
+    options: dict[str, _Option] = Field(default_factory=dict)
     """Passed to a user's own network, each with the type that it was written with."""
     baseline: BaselineSettings = BaselineSettings()
 

@@ -21,6 +21,10 @@ from frnn.primitives.settings import Settings
 
 _CHUNK, _BATCH = 128, 3
 
+_NOT_A_PARAMETER = (
+    "holds {}, which is not an nnx.Param. Use LayerNorm in place of BatchNorm and spec.drop in "
+    "place of Dropout, and make constant arrays in __call__"
+)
 _CAUSALITY = (
     "is not causal: its outputs depend on later time steps. The usual causes are a convolution "
     "padded on both sides, attention without a mask, and pooling or normalising over time"
@@ -42,7 +46,7 @@ _RESETS = (
 def check_network(settings: ModelSettings, channels: tuple[int, ...]) -> None:
     """Refuse a network that breaks the contract of `Network`, by trying it on random inputs.
 
-    `channels` gives the width of each input. This compiles three small programs.
+    `channels` gives the width of each input.
     """
     encoder = nnx.eval_shape(
         lambda: ProfileEncoder(channels, settings.encoder, jnp.float32, nnx.Rngs(0))
@@ -50,31 +54,23 @@ def check_network(settings: ModelSettings, channels: tuple[int, ...]) -> None:
     spec = NetworkSpec.of(settings, encoder.features, RnnBackend(platform=jax.default_backend()))
     # A GPU would otherwise round float32 products to ten bits.
     with jax.default_matmul_precision("highest"):
-        problem = next(_problems(network_class(settings.type), spec), None)
+        problem = next(_problems(network_class(settings.type)(spec, nnx.Rngs(0)), spec), None)
     if problem:
         raise InputError(f"model.type {settings.type}: the network {problem}")
 
 
-def _problems(network: Any, spec: NetworkSpec) -> Iterator[str]:
+def _problems(network: Network, spec: NetworkSpec) -> Iterator[str]:
     """Each test relies on those before it, so only the first problem is to be believed."""
-    structure, variables = nnx.split(nnx.eval_shape(lambda: network(spec, nnx.Rngs(0))))
-    for path, variable in nnx.to_flat_state(variables):
+    structure, weights = nnx.split(network)
+    for path, variable in nnx.to_flat_state(weights):
         if not isinstance(variable, nnx.Param):
-            yield (
-                f"holds {'.'.join(map(str, path))}, which is not an nnx.Param. Use LayerNorm for "
-                "BatchNorm and spec.drop for Dropout, and make constant arrays in __call__"
-            )
-
-    @jax.jit
-    def begin() -> tuple[Any, State]:
-        made = network(spec, nnx.Rngs(0))
-        return nnx.state(made), made.init_state(_BATCH)
+            yield _NOT_A_PARAMETER.format(".".join(map(str, path)))
 
     @jax.jit
     def apply(weights: Any, state: State, x: jax.Array, reset: jax.Array) -> Any:
         return nnx.merge(structure, weights)(state, x, reset, None)
 
-    (weights, state), rng = begin(), np.random.default_rng(0)
+    state, rng = network.init_state(_BATCH), np.random.default_rng(0)
     x = rng.standard_normal((2 * _CHUNK, _BATCH, spec.features), np.float32)
     reset = np.zeros((2 * _CHUNK, _BATCH), bool)
     reset[0] = True

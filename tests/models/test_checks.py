@@ -98,6 +98,15 @@ class KeepsStatistics(Leaky):
         self.norm = nnx.BatchNorm(4, rngs=rngs)
 
 
+class KeepsAConstant(Leaky):
+    def __init__(self, spec, rngs):
+        super().__init__(spec, rngs)
+        self.gain = jnp.ones(())
+
+    def finish(self, outputs):
+        return self.gain * outputs
+
+
 def check(network):
     check_network(ModelSettings(type=f"{__name__}:{network.__name__}", width=4), (1, 2))
 
@@ -119,6 +128,7 @@ def test_a_sound_network_passes(network):
         (GrowingState, "a state of shapes"),
         (ReturnsNoState, "the pair"),
         (KeepsStatistics, "norm.mean, which is not an nnx.Param"),
+        (KeepsAConstant, "gain, which is not an nnx.Param"),
     ],
 )
 def test_a_faulty_network_is_refused_for_its_fault(network, cause):

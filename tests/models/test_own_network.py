@@ -14,6 +14,9 @@ from frnn.config import load_config
 from frnn.models.model import NetworkModel
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
+from frnn.preprocess.batches import ShotInputs
+from frnn.preprocess.normalise import NormaliserSettings, fit_normaliser
+from frnn.primitives.shot import Label, Shot, ShotId, Signal
 from tests import synthetic
 
 NAME = f"{__name__}:Net"
@@ -32,17 +35,22 @@ def define(gain=1, size=1):
             return ()
 
         def __call__(self, state, x, reset, key=None):
-            return state, self.gain * self.scale[0] * jnp.repeat(x[..., :1], self.width, axis=-1)
+            return state, jnp.full((*reset.shape, self.width), self.gain * self.scale[0])
 
     sys.modules[__name__].Net = Net
 
 
 def score(**options):
     settings = ModelSettings(type=NAME, width=1, options=options)
-    model = NetworkModel(settings, (1,), Objective(TargetSettings(type="hinge", warning=0.1)))
+    model = NetworkModel(settings, (1, 1), Objective(TargetSettings(type="hinge", warning=0.1)))
     weights = {"network.scale": np.ones((1, 1), "f4"), "offset": np.zeros((1, 1), "f4")}
     weights["readout"] = np.ones((1, 1, 1), "f4")
-    return model.score(weights, [np.ones((1, 1), "f4")], jax.devices()[:1])[0].item()
+    shot = Shot(
+        ShotId("test", 1), Label(), np.zeros(1), np.ones((1, 1), "f4"), np.zeros((1, 1), bool)
+    )
+    normaliser = fit_normaliser(NormaliserSettings(), [Signal("ip")], [shot])
+    inputs = ShotInputs([1], lambda _: shot, normaliser)
+    return model.score(weights, inputs, jax.devices()[:1])[0].item()
 
 
 def test_no_compiled_program_outlives_a_change_of_class_or_of_an_options_type():

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import frnn
 from frnn.models import lookup
 from frnn.models.networks import network_class
 from frnn.primitives.errors import InputError
+from tests import synthetic
 
 NETWORK = "import frnn\nclass Net(frnn.Network): ...\n"
 
@@ -109,3 +111,20 @@ def test_the_folder_that_python_starts_in_is_no_consent(start, tmp_path):
     (tmp_path / "nets.py").write_text(NETWORK)
     done = subprocess.run([sys.executable, *start], cwd=tmp_path, capture_output=True, text=True)
     assert "started beside it" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_run_imports_a_module_beside_it_only_with_consent(write, shots_csv, command, monkeypatch):
+    write({"here/nets.py": "from frnn.models.networks.gru import Gru as Net"})
+    keys = {"data.source": shots_csv, "out": "run", "model.type": "nets:Net", "training.epochs": 1}
+    frnn.fit(synthetic.TINY, keys, quiet=True)
+    del sys.modules["nets"]  # as in another process
+    lookup._approved.clear()
+    Path("imported").unlink()
+    predict = ["predict", "run", shots_csv, "--out", "scores.csv"]
+    for arguments in (predict, ["train", "run/config.yaml"], ["crossval", "run/config.yaml"]):
+        status, _, errors = command(*arguments)
+        assert (status, "on PYTHONPATH" in errors) == (2, True)
+    assert not Path("imported").exists()
+    monkeypatch.setenv("PYTHONPATH", ".")
+    assert command(*predict)[0] == 0

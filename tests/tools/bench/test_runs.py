@@ -33,12 +33,23 @@ def test_a_large_run_is_timed_in_memory_and_out_of_it(command, monkeypatch):
 
 
 @pytest.mark.slow
-def test_precisions_are_compared_seed_by_seed(command):
-    sizes = ["--shots", 100, "--epochs", 2, "--seeds", 2]
+def test_half_precision_trains_to_the_auc_of_single_precision(command):
+    sizes = ["--shots", 100, "--epochs", 2, "--seeds", 1]
     result = json.loads(command("bench", "precision", *sizes, *SMALL)[1])
-    single, half = (result[name]["auc_by_seed"] for name in ("fp32", "fp16"))
-    assert single[0] != single[1]
-    assert half == pytest.approx(single, abs=0.05)
+    assert result["fp16"]["auc"] == pytest.approx(result["fp32"]["auc"], abs=0.05)
+
+
+def test_each_seed_trains_in_both_precisions(command, monkeypatch):
+    def result_of(keys):
+        auc = {"fp32": 0.8, "fp16": 0.6}[keys["training.precision"]] + keys.get("seed", 0) / 10
+        return {"test_auc": auc, "seconds": {"epoch": 1}, "device": "cpu", "ms": 1, "peak_mb": 1}
+
+    monkeypatch.setattr(runs, "_simulate", lambda path, shots: path)
+    monkeypatch.setattr(runs, "in_new_process", lambda jobs: [result_of(keys) for _, keys in jobs])
+    result = json.loads(command("bench", "precision", "--seeds", 2, *SMALL)[1])
+    assert result["fp32"]["auc_by_seed"] == pytest.approx([0.8, 0.9])
+    assert result["fp16"]["auc_by_seed"] == pytest.approx([0.6, 0.7])
+    assert result["fp16"]["auc"] == pytest.approx(0.65)
 
 
 @pytest.mark.slow

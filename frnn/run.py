@@ -17,7 +17,7 @@ from frnn.evaluate import alarmed, headline, shot_metrics
 from frnn.predictor.folder import RunFolder, score_table
 from frnn.predictor.input_checks import describe_inputs
 from frnn.predictor.predictor import Predictor
-from frnn.predictor.replay import own_source, own_store, replay
+from frnn.predictor.replay import replay
 from frnn.predictor.report import write_run_report
 from frnn.predictor.stream import Stream
 from frnn.preprocess.layers import Data
@@ -199,7 +199,9 @@ class Run:
         """As `predict`, but of one shot, whose samples go through a stream one by one."""
 
         _refuse_alarm_keys(overrides)
-        source = own_source(self._same_run()) if source is None else source
+        if source is None:
+            with self._same_run().open_store() as store:
+                source = store.path
         return replay(self._checking_predictor, source, overrides, shot)
 
     def export(
@@ -250,7 +252,7 @@ class Run:
         elif overrides:
             raise InputError("overrides say how to read a source, so they need one")
         else:
-            opened = own_store(self._same_run())
+            opened = self._same_run().open_store()
         with opened as store:
             yield store
 
@@ -287,7 +289,7 @@ class Run:
         """Format 1 of a predictor has no input statistics, so they come from the run's store."""
         predictor = self._predictor
         if not predictor.spec.inputs:
-            with suppress(InputError), own_store(self._same_run()) as store:
+            with suppress(InputError), self._same_run().open_store() as store:
                 splits = self._folder.read_splits()
                 trained = {shot for shot, (split, _) in splits.items() if split == "train"}
                 inputs = describe_inputs(store, [e for e in store.entries if e.id in trained])

@@ -24,7 +24,7 @@ _UNFINISHED = b'#error "This export was interrupted and is incomplete. Run frnn 
 
 def export(step_spec: StepSpec, out: Path, format: str, name: str) -> Path:
     """Export a predictor, and give the path of the header or of the ONNX file."""
-    if obstacle := getattr(make_model(step_spec.spec), "export_obstacle", None):
+    if obstacle := make_model(step_spec.spec).export_obstacle:
         raise InputError(obstacle)
     write = exporter(out, format, name)
     step_spec.warn()

@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from frnn.evaluate.rules import UNARMED, Alarm
-from frnn.predictor.folder import RunFolder, digest
 from frnn.predictor.predictor import Predictor
 from frnn.predictor.step import StepSpec
 from frnn.predictor.stream import Stream
@@ -19,7 +17,6 @@ from frnn.preprocess.layers import Data
 from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import hold
-from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds
 from frnn.primitives.settings import Overrides
@@ -28,26 +25,6 @@ from frnn.primitives.step import TOLERANCE
 from frnn.sources.tables.table import bare
 
 log = logging.getLogger(__name__)
-
-
-def own_store(folder: RunFolder) -> Store:
-    """The store that the run was trained on: its own, its cross-validation's, or the user's."""
-    record = folder.read_record()
-    places = (folder.store, record.config.data.source, folder.path.parent / folder.store.name)
-    path = next((place for place in places if place and place.is_file()), None)
-    if path is None:
-        raise InputError(
-            f"{record.config.data.source}: held the shots of {folder.path} and is gone"
-        )
-    store, splits = Store(path, record.design.recipe.kept), folder.read_splits()
-    members: dict[str, list] = {split: [] for split, _ in splits.values()}
-    for entry in store.entries:
-        if entry.id in splits:
-            members[splits[entry.id][0]].append(entry)
-    if digest(members) != record.data:
-        store.close()
-        raise InputError(f"{path}: no longer holds the shots that {folder.path} was trained on")
-    return store
 
 
 def choose_shot(shot: int | str, among: Iterable[ShotId], place: str) -> ShotId:
@@ -146,11 +123,6 @@ def _why_late(recipe: ResolvedRecipe) -> str:
     if latency := recipe.signals[name].latency:
         return f"the window's signal '{name}' has a latency of {milliseconds(latency)}"
     return f"the window's signal '{name}' falls back below its threshold between two time steps"
-
-
-def own_source(folder: RunFolder) -> Path:
-    with own_store(folder) as store:
-        return store.path
 
 
 def _read(

@@ -12,7 +12,6 @@ import pandas as pd
 from frnn.evaluate import AlarmSettings, paired_difference
 from frnn.evaluate.intervals import CURVE_METRICS, as_columns
 from frnn.predictor.folder import RunFolder
-from frnn.predictor.replay import own_store
 from frnn.predictor.report import write_run_report
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds
@@ -163,7 +162,7 @@ def _page(compared: Sequence[_Compared]) -> str:
     (folder,) = first.runs
     splits = {"validation": folder.read_scores("validation"), "test": first.test_scores[0]}
     others = {each.name: each.test_scores[0] for each in rest}
-    with own_store(folder) as store, tempfile.TemporaryDirectory(prefix="frnn-") as scratch:
+    with folder.open_store() as store, tempfile.TemporaryDirectory(prefix="frnn-") as scratch:
         page = Path(scratch, "report.html")
         write_run_report(page, folder, first.metrics, splits, store, cautions=[], others=others)
         return page.read_text(encoding="utf-8")

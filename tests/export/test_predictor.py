@@ -111,9 +111,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[pytest.mark.slow] * (c != "everything")) for c in CASES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_stream_c_and_onnx_equal_whole_shots(case, tmp_path):
     step_spec = step_spec_for(*CASES[case])
     step, episodes, stream = (
@@ -131,9 +130,6 @@ def test_stream_c_and_onnx_equal_whole_shots(case, tmp_path):
             )
         assert len(np.unique(found.score)) > 30
     write_export(tmp_path, c_files(step, episodes, "frnn") | onnx_files(step, episodes, "frnn"))
-    if case == "everything":
-        passes(tmp_path, "OPTIMISE=-O0")
-        return
     passes(tmp_path)
     passes(tmp_path, "-B", f"OPTIMISE={SANITISED}")
 

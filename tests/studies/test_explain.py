@@ -6,7 +6,7 @@ import pytest
 
 import frnn
 from frnn.predictor.folder import RunFolder
-from frnn.predictor.replay import choose_shot, own_store
+from frnn.predictor.replay import choose_shot
 from frnn.preprocess.store import Store
 from frnn.primitives.shot import ShotId
 from frnn.studies.explain import draw_replacements, occluded, permuted, signal_groups
@@ -15,7 +15,7 @@ from tests import synthetic
 
 @pytest.fixture(scope="module")
 def shots(rival):
-    with own_store(RunFolder(rival.path)) as store:
+    with RunFolder(rival.path).open_store() as store:
         return list(map(store.read, store.entries))
 
 

@@ -1,4 +1,7 @@
-"""Which epoch is best, and when to stop: functions of the validation history alone."""
+"""Which epoch is best, and when to stop: functions of the validation history alone.
+
+Sweeps call these without loading JAX.
+"""
 
 from collections.abc import Mapping, Sequence
 

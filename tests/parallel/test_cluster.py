@@ -157,14 +157,14 @@ def test_a_run_stopped_within_an_epoch_goes_on_with_other_ranks(conf, tmp_path, 
     script = """
         import os, signal, sys
         import frnn
-        from frnn.train.loader import Loader
+        from frnn.train import loop
 
-        serve = Loader.batch
-        def signalling(loader, update):
-            if update == loader._sampler.updates + 3:
+        plan_epoch = loop.plan_epoch
+        def signalling(job, sampler, number, *rest):
+            if number == 2:
                 os.kill(os.getpid(), signal.SIGUSR1)
-            return serve(loader, update)
-        Loader.batch = signalling
+            return plan_epoch(job, sampler, number, *rest)
+        loop.plan_epoch = signalling
         frnn.fit(sys.argv[1], sys.argv[2:])
     """
     keys = [conf, "training.epochs=6", *MODES[mode]]

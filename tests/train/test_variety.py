@@ -40,6 +40,18 @@ def test_a_network_of_the_users_own_trains_and_predicts(shots_csv, tmp_path):
     assert len(frnn.load_run(tmp_path).predict(shots_csv)) == len(run.scores)
 
 
+class Clairvoyant(Memoryless):
+    def __call__(self, state, x, reset, key=None):
+        return state, self.linear(x[::-1])
+
+
+def test_a_network_that_sees_the_future_is_refused_before_the_folder_changes(shots_csv, tmp_path):
+    keys = {"model.type": f"{__name__}:Clairvoyant", "model.options.gain": 1}
+    with pytest.raises(frnn.InputError, match="is not causal"):
+        fit(shots_csv, tmp_path, keys)
+    assert not (tmp_path / "run.json").exists()
+
+
 def test_an_ensemble_with_every_aid_learns_hazards_and_causes(tmp_path):
     from frnn.preprocess.pipeline import save_simulation
     from frnn.primitives.shot import Label, RawShot, Series, ShotId

@@ -1,4 +1,4 @@
-"""The one step equals whole-shot scoring, whatever the recipe, normaliser, network and rule."""
+"""The one step equals whole-shot scoring for ensembles, profile encoders and a user's network."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files
 from frnn.export.program import trace
 from frnn.export.reference import reference_episodes
-from frnn.models.kernels import RnnBackend
+from frnn.models.model import make_model
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.step import StepSpec, predictor_step
@@ -74,7 +74,7 @@ class Own(frnn.Network):
 
 
 def step_spec_for(model, normaliser="robust", target="binary", rule=None, window=None, delay=False):
-    """Untrained, with statistics of a made-up shot."""
+    """An untrained predictor, with the statistics of a made-up shot."""
     random, time = np.random.default_rng(0), np.arange(300) * DT
     raw = raw_shot(
         ip=(time, random.normal(-800, 100, 300)),
@@ -84,7 +84,7 @@ def step_spec_for(model, normaliser="robust", target="binary", rule=None, window
     )
     recipe = resolve(Recipe(signals=SIGNALS, window=window), MemorySource([raw]), "the test")
     settings = NormaliserSettings(type=normaliser, mark_missing=normaliser != "var")
-    design = PredictorSpec(
+    spec = PredictorSpec(
         recipe=recipe,
         normaliser=fit_normaliser(settings, recipe.layout, [prepare(raw, recipe)]),
         model=ModelSettings(**{"width": 12, "encoder": {"filters": 4, "width": 3}} | model),
@@ -93,8 +93,8 @@ def step_spec_for(model, normaliser="robust", target="binary", rule=None, window
         alarm=AlarmSettings(**rule or {}),
         simulated=True,
     )
-    weights = design.blueprint(RnnBackend()).initial_weights(0)
-    return StepSpec(Predictor(design, weights, 0.5), recipe, "test", delay)
+    weights = make_model(spec).initial_weights(0)
+    return StepSpec(Predictor(spec, weights, 0.5), recipe, "test", delay)
 
 
 WINDOW = {"signal": "ip", "threshold": {"test": 6e5}}

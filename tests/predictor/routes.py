@@ -48,16 +48,15 @@ def draws(rounds=1):
     found = []
     for seed in range(rounds * len(models)):
         (shift, k), random = divmod(seed, len(models)), np.random.default_rng(seed)
-
-        def some(variants, k=k, random=random):
-            return tuple(
-                one for one in variants if one in variants[k::count] or random.random() < 0.3
-            )
-
         target = targets[(k + shift) % len(targets)] if k < count else "binary"
         method = methods[(k + 2 * shift) % len(methods)]
-        found.append(Draw(seed, models[k], target, method, some(ops), some(rules.RULES)))
+        own_ops, own_rules = (_some(kind, kind[k::count], random) for kind in (ops, rules.RULES))
+        found.append(Draw(seed, models[k], target, method, own_ops, own_rules))
     return found
+
+
+def _some(variants, certain, random):
+    return tuple(one for one in variants if one in certain or random.random() < 0.3)
 
 
 @dataclass
@@ -81,7 +80,7 @@ class Machine:
         return self.period < DT and any(round(self.latency(n) / DT, 6) % 1 for n in self.fed)
 
     def inputs(self, stream, shot, time, delay):
-        """What a control system would pass at each of these times."""
+        """What a control system would pass: the newest sample that is no gap, or else a gap."""
         rows = np.flatnonzero(self.table.shot == shot)
         samples, ages = [], []
         for signal in stream.signals:
@@ -93,16 +92,15 @@ class Machine:
             for row in np.flatnonzero(steps < len(time)):
                 step = steps[row]
                 if good[row].any() or not good[:row][steps[:row] == step].any():
-                    sample[step] = np.where(
-                        good[row] | np.isnan(sample[step]), values[row], sample[step]
-                    )
+                    taken = good[row] | np.isnan(sample[step])
+                    sample[step, taken] = values[row, taken]
                     age[step] = time[step] - arrival[row]
             samples.append(sample)
             ages.append(age)
         return {"time": time, "sample": np.hstack(samples), "age": np.column_stack(ages)}
 
 
-def make_machine(name, first_shot, meaning, random):
+def make_machine(name, meaning, random):
     def pick(*options):
         return options[random.integers(len(options))]
 
@@ -111,7 +109,7 @@ def make_machine(name, first_shot, meaning, random):
     for index in range(SHOTS):
         time = offset + np.arange(0, random.uniform(0.4, 0.6), machine.period)
         lead = time[-1] - time if index % 2 else np.nan
-        frames.append(pd.DataFrame({"shot": first_shot + index, "time": time, "lead": lead}))
+        frames.append(pd.DataFrame({"shot": 1 + index, "time": time, "lead": lead}))
     table = pd.concat(frames, ignore_index=True)
     rows, ramp = len(table), np.clip((table.time.to_numpy() - offset + 0.01) / 0.1, 0, 1)
     growth = np.nan_to_num(np.clip(1 - table.lead.to_numpy() / 0.15, 0, 1))
@@ -179,7 +177,7 @@ def train(draw, folder):
     """A run on two machines, each of which records its signals in its own way."""
     random = np.random.default_rng(draw.seed)
     meaning = make_meaning(draw, random)
-    machines = [make_machine(name, 1, meaning, random) for name in ("MAST", "c-Mod")]
+    machines = [make_machine(name, meaning, random) for name in ("MAST", "c-Mod")]
     for machine in machines:
         machine.table.to_parquet(folder / f"{machine.name}.parquet")
         recipe = machine.recipe | {"source": f"{machine.name}.parquet"}

@@ -29,7 +29,19 @@ class Memoryless(frnn.Network):
         return state, jnp.tanh(self.gain * self.linear(x))
 
 
-def test_a_network_of_the_users_own_trains_and_predicts(shots_csv, tmp_path):
+class Silent(Memoryless):
+    def __call__(self, state, x, reset, key=None):
+        return state, 0 * self.linear(x)
+
+
+class Renamed(Memoryless):
+    def __init__(self, spec, rngs):
+        self.dense = nnx.Linear(spec.features, spec.width, rngs=rngs)
+
+
+def test_a_network_of_the_users_own_trains_and_predicts_as_it_is_now_defined(
+    shots_csv, tmp_path, monkeypatch
+):
     keys = {
         "model.type": f"{__name__}:Memoryless",
         "model.options.gain": "0.5",
@@ -37,7 +49,15 @@ def test_a_network_of_the_users_own_trains_and_predicts(shots_csv, tmp_path):
     }
     run = fit(shots_csv, tmp_path, keys)
     assert run.metrics["test"]["auc"] > 0.8
-    assert len(frnn.load_run(tmp_path).predict(shots_csv)) == len(run.scores)
+    scores = frnn.load_run(tmp_path).predict(shots_csv).score
+    assert len(scores) == len(run.scores)
+    assert scores.nunique() > 1
+
+    monkeypatch.setitem(globals(), "Memoryless", Silent)  # as a notebook's cell would
+    assert run.predict(shots_csv).score.nunique() == 1
+    monkeypatch.setitem(globals(), "Memoryless", Renamed)
+    with pytest.raises(frnn.InputError, match=r"network\.dense\.bias is absent and should be"):
+        run.predict(shots_csv)
 
 
 class Clairvoyant(Memoryless):

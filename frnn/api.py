@@ -135,7 +135,7 @@ def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
     if len(runs) == 1 and isinstance(runs[0], list | tuple):
         raise InputError("give the runs one by one, as in compare(*runs)")
     return compare(
-        [Path(run) if isinstance(run, str | PathLike) else run.path for run in runs], out
+        [Path(run) if isinstance(run, str | PathLike) else run._results().path for run in runs], out
     )
 
 

@@ -144,7 +144,7 @@ class Run:
     ) -> "Figure":
         """One shot's score and alarm over its signals. `shot` is a number or "MACHINE:NUMBER"."""
         with self._store(source, overrides) as store:
-            return views.shot_figure(self._predictor, store, shot)
+            return views.shot_figure(self._checking_predictor, store, shot)
 
     def explain(
         self,
@@ -163,9 +163,11 @@ class Run:
 
         store = self._store(source, overrides)
         if shot is not None:
-            return explain_shot(self._predictor, store, shot, out)
+            return explain_shot(self._checking_predictor, store, shot, out)
         splits = self._same_run().read_splits()
-        return explain_signals(self._predictor, store, splits, out, validation_only=source is None)
+        return explain_signals(
+            self._checking_predictor, store, splits, out, validation_only=source is None
+        )
 
     def similar(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 
 from frnn.preprocess.layers import Layer, in_use, layer_of, merge
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
-from frnn.preprocess.store import Store
+from frnn.preprocess.store import Entry, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
@@ -43,19 +43,24 @@ class StoreSource:
         own = {shot: entry for shot, entry in self._entries.items() if entry.recording == recording}
         self.recorded = sorted(own)
         """The shots to which `remaining` applies."""
-        if not (all(entry.on_grid for entry in own.values()) and _keeps_times(self._done)):
-            self._warn_of_second_resampling()
+        self._keeps_times = _keeps_times(self._done) and all(e.on_grid for e in own.values())
+        if keys := self._keys_that_need_the_source(list(own.values())):
+            log.warning(
+                "%s: no longer has its source's sample times, so applying %s to it may give other "
+                "values than the source would; give the source itself, or preprocess it with them",
+                store.path,
+                listed(keys),
+            )
 
     def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
         stored, series = self._store.read(self._entries[shot]), {}
-        on_grid = stored.on_grid and _keeps_times(self._done)
         signals = stored.by_signal(self._done.layout)
         for (signal, values, missing), cadence in zip(signals, stored.cadence, strict=True):
             if signal.name in self._marked_afresh:
                 values, missing = np.where(missing[:, None], np.nan, values), missing & False
             if wanted is None or signal.name.casefold() in wanted:
                 series[signal.name] = Series(
-                    stored.time, values, signal.unit, None, cadence, missing, on_grid
+                    stored.time, values, signal.unit, None, cadence, missing, self._keeps_times
                 )
         return RawShot(shot, stored.label, series, stored.date)
 
@@ -113,27 +118,32 @@ class StoreSource:
             log.warning("%s: has marked the gaps of '%s' by its own max_age", path, name)
         return signal.but(**{key: getattr(plain, key) for key in applied}, max_age=max_age)
 
-    def _warn_of_second_resampling(self) -> None:
-        """Name the remaining keys whose result depends on sample times that the store has lost."""
-        remaining, done = self.remaining, self._done
-        keys = ["dt"] if remaining.dt != done.dt else []
-        if remaining.window:
-            keys.append("window")
+    def _keys_that_need_the_source(self, entries: Sequence[Entry]) -> list[str]:
+        """List the remaining keys whose result depends on sample times that the store has lost."""
+        remaining, done, lost = self.remaining, self._done, not self._keeps_times
+        watched = remaining.window.signal.casefold() if remaining.window else None
+        keys = ["dt"] if lost and remaining.dt != done.dt else []
         for name, signal in (remaining.signals or {}).items():
-            if not signal.derive and (stored := self._stored_name(name, signal)):
-                already = done.signals[stored].but(latency=0.0)
-                keys += [
-                    f"signals.{name}.{key}"
-                    for key in ("latency", "valid", "max_age")
-                    if getattr(signal, key) != getattr(already, key)
-                ]
-        if keys:
-            log.warning(
-                "%s: no longer has its source's sample times, so applying %s to it may give other "
-                "values than the source would; give the source itself, or preprocess it with them",
-                self._store.path,
-                listed(keys),
-            )
+            if signal.derive or not (stored := self._stored_name(name, signal)):
+                continue
+            made = done.signals[stored].but(latency=0.0)
+            # A step that holds a slower signal's last sample cannot be told from a new sample.
+            slower = (made.max_age or 0) > done.dt
+            needed = {"latency": lost, "max_age": lost, "valid": lost or slower}
+            keys += [
+                f"signals.{name}.{key}"
+                for key, needs_source in needed.items()
+                if needs_source and getattr(signal, key) != getattr(made, key)
+            ]
+            if name.casefold() == watched and (lost or slower or self._has_gaps(stored, entries)):
+                keys.append("window")
+        return keys
+
+    def _has_gaps(self, name: str, entries: Sequence[Entry]) -> bool:
+        """Say whether a signal is ever held over a gap, where it would keep a window open."""
+        with Store(self._store.path, [name]) as alone:
+            shots = map(alone.read, entries)
+            return any((shot.missing & np.isfinite(shot.values)).any() for shot in shots)
 
     def _stored_name(self, name: str, signal: SignalRecipe) -> str | None:
         names = (self._stored_names.get(key.casefold()) for key in (name, *signal.aliases))

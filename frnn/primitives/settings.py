@@ -110,17 +110,20 @@ def as_changes(overrides: Overrides) -> dict[str, Any]:
     Text is kept as it was typed, so that any path survives, unless it is a list, a map or null.
     """
     if isinstance(overrides, Mapping):
-        return {
-            k: Unquoted(value) if type(value) is str else value for k, value in overrides.items()
-        }
+        return {key: _unquoted(value) for key, value in overrides.items()}
     changes = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise InputError(f"'{override}' is not an override; write dotted.key=value")
         structured = text in ("", "null") or text.startswith(("[", "{"))
-        changes[key] = parse_yaml(text, override).values if structured else Unquoted(text)
+        changes[key] = parse_yaml(text, override).values if structured else _unquoted(text)
     return changes
+
+
+def _unquoted(value: Any) -> Any:
+    """Mark text that could stand for a number or a truth value, as YAML would without quotes."""
+    return Unquoted(value) if type(value) is str and value.isascii() else value
 
 
 def _override(document: Document, key: Key, value: Any) -> None:

@@ -133,5 +133,11 @@ def test_a_store_that_cannot_give_what_its_table_gives_says_so(run, tmp_path, ca
     run.predict(between, late)
     assert "applying signals.mode.latency to it may give other values" in caplog.text
 
+    run.predict(on_steps, {"window.threshold": 1})
+    assert "applying window" not in caplog.text
+    gappy = frnn.make_store(table.assign(ip=table.ip.mask(table.time > 0.2)), tmp_path / "gaps.h5")
+    run.predict(gappy, {"window.threshold": 1})
+    assert "applying window" in caplog.text
+
     run.predict(frnn.make_store(table, tmp_path / "cut.h5", late | {"window.threshold": 1}))
     assert "made with signals.mode.latency=0.004, its own window" in caplog.text

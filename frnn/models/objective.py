@@ -8,9 +8,7 @@ import jax.numpy as jnp
 from frnn.evaluate import AlarmSettings
 from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.models.settings import TargetSettings
-from frnn.models.targets import TARGETS, UNKNOWN_CAUSE, Target, Truth
-
-__all__ = ["UNKNOWN_CAUSE", "Objective", "Ranking", "Truth"]
+from frnn.models.targets import TARGETS, Target, Truth
 
 _NO_STEP = -1e4
 

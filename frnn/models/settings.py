@@ -14,7 +14,6 @@ from frnn.primitives.settings import Settings
 from frnn.primitives.yaml_file import Unquoted
 
 NETWORKS, BASELINES = built_in_names("networks"), built_in_names("baselines")
-BASELINES = tuple(name for name in BASELINES if name not in ("base", "fitting", "step"))
 
 _DEFAULT_TCN_LAYERS, _MOST_TCN_LAYERS = 6, 14
 
@@ -77,10 +76,6 @@ class ModelSettings(Settings):
     options: dict[str, _Option] = Field(default_factory=dict)
     """Passed to a user's own network, each with the type that it was written with."""
     baseline: BaselineSettings = BaselineSettings()
-
-    @property
-    def is_baseline(self) -> bool:
-        return self.type in BASELINES
 
     @model_validator(mode="before")
     @classmethod

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from frnn.evaluate.alarms import TIME_TOLERANCE
 
@@ -150,9 +150,3 @@ class TtdInv(Regression, name="ttdinv"):
 class TtdLinear(Regression, name="ttdlinear"):
     def label(self, u: Array) -> Array:
         return 1 - u
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Objective":
-        raise AttributeError(name)
-    return __import__("importlib").import_module("frnn.models.objective").Objective

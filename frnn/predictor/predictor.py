@@ -18,11 +18,11 @@ from pydantic import Field
 
 from frnn.evaluate import AlarmSettings
 from frnn.evaluate.rules import Alarm
-from frnn.models.baselines.base import Task
+from frnn.models.baseline import Task
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, Weights
+from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
-from frnn.models.targets import Objective
 from frnn.predictor.input_checks import InputCheck, InputStatistics
 from frnn.predictor.ports import StepSpec
 from frnn.predictor.reading import live_recording, open_new_shots

@@ -90,7 +90,7 @@ def similar_shots(
     predictor: Predictor, store: Store, name: int | str, time: float, count: int
 ) -> pd.DataFrame:
     """The `count` training shots that came closest to one shot at `time` seconds."""
-    from frnn.models.baselines.fitting import similar_moments  # loads scikit-learn
+    from frnn.models.baselines.neighbours import similar_moments  # loads scikit-learn
 
     shot, spec = read_shot(store, name), predictor.spec
     start, end = shot.time[[0, -1]]

@@ -1,1 +1,0 @@
-from frnn.models.baseline import Example, Task  # noqa: F401

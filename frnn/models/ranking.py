@@ -1,1 +1,0 @@
-from frnn.models.objective import Ranking  # noqa: F401

@@ -80,7 +80,7 @@ def cross_validate(config: Config, folds: int | None, seeds: int, world: World) 
         for count, (fold, seed) in enumerate(cases, start=1):
             log.info("run %d of %d: fold %d, seed %d", count, len(cases), fold, seed)
             own = with_data(shared, split=shared.data.split.but(fold=fold))
-            run_job(own.but(out=folder.run(fold, seed).path, seed=seed), world)
+            run_job(own.but(out=folder.run(fold, seed).path, seed=seed), world, warn=count == 1)
         return world.on_root(lambda: _finalise(folder, cases, config))
 
 

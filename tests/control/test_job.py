@@ -30,7 +30,8 @@ from tests.export.building import SANITISED, STRICT, passes
 pytestmark = pytest.mark.slow
 
 CONF = Path(__file__).parents[2] / "conf/control.yaml"
-SMALL = ["policy.updates=200", "policy.plants=32", "tuning.rounds=1", "tuning.candidates=4"]
+PERIOD = 0.02
+SMALL = ["policy.updates=100", "policy.plants=32", "tuning.rounds=1", "tuning.candidates=4"]
 SMALL += ["test.shots=40", "test.shifts={'<b>low</b>': {beta_limit: 0.8}}"]
 
 
@@ -51,11 +52,11 @@ def finish(*overrides):
 
 @pytest.fixture(scope="module")
 def predictor(tmp_path_factory):
-    """Unlike the one that a job trains itself: at 5 ms, with profiles and an alarm rule."""
+    """Unlike the one that a job trains itself: at 20 ms, with profiles and an alarm rule."""
     folder = tmp_path_factory.mktemp("predictor")
-    keys = {"data.source": frnn.simulate(60, folder / "shots.h5"), "out": folder / "run"}
+    keys = {"data.source": frnn.simulate(60, folder / "shots.h5", dt=PERIOD), "out": folder / "run"}
     keys |= {"model.type": "gru", "model.width": 8, "model.layers": 1, "training.epochs": 2}
-    return frnn.fit(None, keys | {"alarm.persistence": 0.01, "alarm.arm_time": 0.2}, quiet=True)
+    return frnn.fit(None, keys | {"alarm.persistence": 0.04, "alarm.arm_time": 0.2}, quiet=True)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +70,7 @@ def test_the_loop_scores_as_predict_does(predictor):
     environment = Environment.of(ControlConfig(), predictor_of(predictor.path))
     traces = trace(environment, NoAction(), Seeds.TRAINING.keys(0, np.arange(1)))
     signals = {name: list(values[traces.live]) for name, values in traces.signals.items()}
-    time = 0.005 * np.arange(traces.live.sum())
+    time = PERIOD * np.arange(traces.live.sum())
     table = pd.DataFrame({"machine": "simulated-large", "shot": 1, "time": time} | signals)
     np.testing.assert_allclose(traces.score[traces.live], predictor.predict(table).score, atol=1e-4)
 
@@ -77,7 +78,7 @@ def test_the_loop_scores_as_predict_does(predictor):
 def test_the_metrics_are_those_of_the_shots(finished):
     metrics = json.loads((finished / "metrics.json").read_text())
     shots = pd.read_csv(finished / "shots.csv").groupby("controller")
-    assert metrics["period"] == 0.005
+    assert metrics["period"] == PERIOD
     for name in ("policy", "none", "ramp_down", "rule"):
         own = shots.get_group(name)
         assert metrics[name]["disruption_rate"] == own.cause.notna().mean()

@@ -20,7 +20,7 @@ from frnn.studies.sweep.folder import SweepFolder
 from frnn.studies.sweep.journal import Journal
 from frnn.studies.sweep.settings import Search
 from frnn.studies.sweep.setup import SweepSpec
-from frnn.train.stopping import History, best_epoch, is_over
+from frnn.train.stopping import History, best_epoch, has_finished
 
 OBJECTIVE_NAMES = {
     "both": "mean of auc and strict_auc",
@@ -43,9 +43,7 @@ def has_epochs(history: History) -> bool:
 
 
 def is_complete(history: History, config: Config) -> bool:
-    if not has_epochs(history):
-        return True
-    return is_over(len(history), best_epoch(history, config.training), config.training)
+    return not has_epochs(history) or has_finished(history, config.training)
 
 
 def trial_metrics(history: History, config: Config, metric: str) -> dict[str, Any]:

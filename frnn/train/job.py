@@ -84,7 +84,7 @@ def try_config(config: Config, world: World, watch: Watcher) -> History:
         if fit.history:
             return fit.history
         shots = map(store.read, job.splits["validation"])
-        curve = roc(scoring.score_shots(job.design, fit.weights, shots, devices), config.alarm)
+        curve = roc(scoring.score_shots(job.spec, fit.weights, shots, devices), config.alarm)
     return [{"epoch": 1, "validation_auc": curve.auc, "validation_strict_auc": curve.strict_auc}]
 
 
@@ -151,7 +151,7 @@ def _fit(
     watch: Watcher | None = None,
 ) -> FitResult:
     """Train a network by its gradients on all ranks, or let a baseline fit itself on the root."""
-    spec, training, model = job.design, job.config.training, make_model(job.design)
+    spec, training, model = job.spec, job.config.training, make_model(job.spec)
     hardware = f"{counted(world.size, 'rank')} x {len(devices)} {devices[0].device_kind}"
     if isinstance(model, Baseline):
         examples = (
@@ -180,8 +180,8 @@ def _score_all_shots(
     Shots go a group at a time, and one group is read while another is scored.
     """
     log.info("scoring every shot")
-    model, scratch = make_model(job.design), scratch_for_scoring(job, world, devices)
-    channels = sum(job.design.normaliser.channels)
+    model, scratch = make_model(job.spec), scratch_for_scoring(job, world, devices)
+    channels = sum(job.spec.normaliser.channels)
     held_out: dict[str, list[ScoredShot]] = {name: [] for name in job.splits if name != "train"}
     shares = [
         (split, group[world.rank :: world.size])
@@ -195,7 +195,7 @@ def _score_all_shots(
 
     def score(share: tuple[str, list[Entry]]) -> tuple[str, list[ScoredShot]]:
         split, entries = share
-        shots = scoring.StoredShots(job.design, store, entries, scratch)
+        shots = scoring.StoredShots(job.spec, store, entries, scratch)
         return split, shots.scored(model.score(weights, shots.inputs, devices))
 
     def gather() -> Iterator[tuple[str, ScoredShot]]:
@@ -228,11 +228,11 @@ def _finalise(
         **{split: shot_metrics(shots, threshold, alarm) for split, shots in held_out.items()},
         "epochs": len(fit.history),
         "best_epoch": fit.best_epoch,
-        "simulated": job.design.simulated,
+        "simulated": job.spec.simulated,
         "hardware": fit.hardware,
         "findings": findings,
     }
-    Predictor(job.design, fit.weights, threshold).save(folder.predictor)
+    Predictor(job.spec, fit.weights, threshold).save(folder.predictor)
     write_table(folder.history, pd.DataFrame(fit.history or _EMPTY_HISTORY))
     write_run_report(folder.report, folder, metrics, held_out, store, cautions=[])
     folder.write_metrics(metrics)

@@ -143,7 +143,7 @@ def make_sampler(job: JobSpec, world: World, devices: int) -> Sampler:
 def training_inputs(job: JobSpec, store: Store, scratch: Path | None) -> ShotInputs:
     shots = job.splits["train"]
     lengths = [shot.steps for shot in shots]
-    return ShotInputs(lengths, lambda k: store.read(shots[k]), job.design.normaliser, scratch)
+    return ShotInputs(lengths, lambda k: store.read(shots[k]), job.spec.normaliser, scratch)
 
 
 class Loader:

@@ -130,7 +130,7 @@ def plan_epoch(
     seed = [config.seed, number, 1]
     rates = learning_rates(config.optimiser, number, sampler.all_workers, sampler.updates)
     return Epoch(
-        draw_sample_weights(labels, peaks.get("train"), config.training, job.design, seed),
+        draw_sample_weights(labels, peaks.get("train"), config.training, job.spec, seed),
         rates.astype(np.float32),
         np.array(sampler.loss_weight(shares_gradients), np.float32),
     )

@@ -49,7 +49,7 @@ def memory_budget(job: JobSpec, dtype: DTypeLike, world: World, devices: Devices
 def scratch_for_scoring(job: JobSpec, world: World, devices: Devices) -> Path | None:
     """Decide the same for the final scores, during which two groups of shots are held."""
     largest = max(sum(shot.steps for shot in shots) for shots in job.splits.values())
-    in_a_group = scoring.VALUES_AT_ONCE / sum(job.design.normaliser.channels)
+    in_a_group = scoring.VALUES_AT_ONCE / sum(job.spec.normaliser.channels)
     steps = _SCORER_PADDING * min(largest / world.size, 2 * in_a_group)
     fits = steps * _step_bytes(job, np.float32) <= _bytes_for_shots(job, world, devices)
     return None if fits else _scratch(job)
@@ -61,7 +61,7 @@ def ranks_on_this_host(world: World) -> int:
 
 
 def _step_bytes(job: JobSpec, dtype: DTypeLike) -> int:
-    return job.design.normaliser.features * np.dtype(dtype).itemsize + _BYTES_BESIDE_INPUTS
+    return job.spec.normaliser.features * np.dtype(dtype).itemsize + _BYTES_BESIDE_INPUTS
 
 
 def _scratch(job: JobSpec) -> Path:

@@ -119,7 +119,7 @@ class JobSpec:
 
     config: Config
     """The configuration, with the recipe that was followed spelt out."""
-    design: PredictorSpec
+    spec: PredictorSpec
     store: Path
     splits: Splits
     start: Weights | None
@@ -129,12 +129,12 @@ class JobSpec:
         """Open the store, or this host's staged copy of it."""
         staged = self.config.data.staged
         if not staged or self.store != self.config.data.source:
-            return Store(self.store, self.design.recipe.kept)
+            return Store(self.store, self.spec.recipe.kept)
         with Store(staged) as copy:
             held = set(copy.entries)
         if not all(held.issuperset(shots) for shots in self.splits.values()):
             raise InputError(f"data.staged: {staged} is not a copy of {self.store}")
-        return Store(staged, self.design.recipe.kept)
+        return Store(staged, self.spec.recipe.kept)
 
 
 def set_up_job(

@@ -36,7 +36,7 @@ class Validator:
             ("validation", "train") if job.config.training.hard_shots > 1 else ("validation",)
         ):
             own = job.splits[split][world.rank :: world.size]
-            shots = StoredShots(job.design, store, own, scratch)
+            shots = StoredShots(job.spec, store, own, scratch)
             self._splits[split] = shots, NetworkScorer(model, shots.inputs, devices)
 
     def validate(self, weights: Weights) -> dict[str, float]:

@@ -122,7 +122,7 @@ def bench_scaling(
         result: dict[str, Any] = {
             "version": VERSION,
             "model": {"type": model.type, "layers": model.layers, "width": model.width},
-            "simulated": job.design.simulated,
+            "simulated": job.spec.simulated,
             "training_shots": len(lengths),
             "length": config.training.length,
             "epochs": config.training.epochs,
@@ -136,7 +136,7 @@ def bench_scaling(
         if "project" in parts:
             batch = measured["batch"] if timing else batch_size(job.config.training, job.splits, 1)
             alone = step or measured["rows"][0]["step_s"]
-            weights = count_weights(job.design)
+            weights = count_weights(job.spec)
             projected = ProjectedJob(
                 alone, weights, batch, config.training.length, lengths, config.parallel
             )

@@ -60,7 +60,7 @@ class Emulator:
     """Trains as `workers` of `batch` rows each would, under one schedule after another."""
 
     def __init__(self, job: JobSpec, store: Store, workers: int, batch: int) -> None:
-        spec, training, world = job.design, job.config.training.but(batch=workers * batch), World()
+        spec, training, world = job.spec, job.config.training.but(batch=workers * batch), World()
         self._job = job = replace(job, config=job.config.but(training=training))
         approve_import(spec.model.type)  # in this new process too; `load_workload` checked it
         self.devices = devices = claim_devices(world, training.device)[:1]

@@ -236,8 +236,6 @@ def check_whole_shots(run, machine, spelling, caplog):
     )
     caplog.clear()
     found = run.predict(plain)
-    if "window" in machine.recipe:  # held over a gap, the window's signal may end later
-        found = found[found.time <= found.shot.map(predicted.groupby("shot").time.max())]
     if plain.name not in caplog.text:
         assert_same(found, predicted, run, "a store without the recipe")
     return predicted

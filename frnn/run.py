@@ -301,7 +301,7 @@ class Run:
     def _same_run(self) -> RunFolder:
         """Return the folder, for reading what further training leaves as it is."""
         record = self._folder.read_record()
-        if (record.data, record.design.model) != (self._record.data, self._record.design.model):
+        if (record.data, record.spec.model) != (self._record.data, self._record.spec.model):
             raise InputError(f"{self.path}: now holds another run; open it with frnn.load_run")
         return self._folder
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from frnn.config import Config
 from frnn.predictor.job_data import Labels, digest, read_labels
@@ -52,7 +52,7 @@ class RunRecord(Settings):
     config: Config
     data: str
     """The `digest` of the shots. Their causes are in splits.csv."""
-    design: PredictorSpec
+    spec: PredictorSpec = Field(alias="design")
     ancestry: Ancestry | None = None
 
 
@@ -147,13 +147,13 @@ class RunFolder(JobFolder[RunRecord]):
         if predictor.spec.recordings:
             return predictor
         record = self.read_record()  # It has them if the run has been opened for training since.
-        recordings = record.design.recordings or self._recordings_of_format_2(record)
-        spec = predictor.spec.but(recordings=recordings, inputs=record.design.inputs)
+        recordings = record.spec.recordings or self._recordings_of_format_2(record)
+        spec = predictor.spec.but(recordings=recordings, inputs=record.spec.inputs)
         return replace(predictor, spec=spec)
 
     def _recordings_of_format_2(self, record: RunRecord) -> tuple[Recording, ...]:
         """Such a run has its first source's recipe, and home.json may say whose that was."""
-        recipe, machines = record.design.recipe, {shot.machine for shot in self.read_splits()}
+        recipe, machines = record.spec.recipe, {shot.machine for shot in self.read_splits()}
         if self.home.exists():
             home = read_file(self.home, lambda path: set(_NAMES.validate_json(path.read_bytes())))
         elif not record.config.data.others:
@@ -163,9 +163,7 @@ class RunFolder(JobFolder[RunRecord]):
                 home = {store.entries[0].id.machine}
         else:
             home = {recipe.machine} if recipe.machine else set()
-        return Recording.from_format_1(
-            recipe, {*machines, *record.design.normaliser.machines}, home
-        )
+        return Recording.from_format_1(recipe, {*machines, *record.spec.normaliser.machines}, home)
 
     def read_splits(self) -> Labels:
         labels = read_labels(self.splits)
@@ -193,7 +191,7 @@ class RunFolder(JobFolder[RunRecord]):
             raise InputError(
                 f"{self.store}: is missing or damaged, and {source} is gone or is not a store"
             )
-        store = Store(path, record.design.recipe.kept)
+        store = Store(path, record.spec.recipe.kept)
         splits: Splits = {split: [] for split, _ in labels.values()}
         for entry in store.entries:
             if entry.id in labels:

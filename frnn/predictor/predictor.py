@@ -19,8 +19,7 @@ from pydantic import Field
 from frnn.evaluate import AlarmSettings
 from frnn.evaluate.rules import Alarm
 from frnn.models.baseline import Task
-from frnn.models.kernels import RnnBackend
-from frnn.models.model import NetworkModel, Weights
+from frnn.models.model import Weights
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.input_checks import InputCheck, InputStatistics
@@ -77,9 +76,6 @@ class PredictorSpec(Settings):
             self.objective.warning,
             self.alarm.min_warning,
         )
-
-    def blueprint(self, loop: RnnBackend) -> NetworkModel:
-        return NetworkModel(self.model, self.normaliser.inputs, self.objective, loop)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def write_run_report(
         cautions=[*cautions, *map(caution, metrics["findings"])],
         facts=_facts(record, folder, metrics, store, evaluated),
         configuration=config.as_yaml(),
-        horizon=horizon_of(record.design),
+        horizon=horizon_of(record.spec),
         others=others or {},
     )
     write_report(path, report)
@@ -86,7 +86,7 @@ def _facts(
         "Where shots end": _ending(store.recipe),
         "Split": f"{counts}; {_split_rule(config)}",
         "Started from": config.training.start_from.name if config.training.start_from else "",
-        "Model": _model(record.design),
+        "Model": _model(record.spec),
         "Training": kept + metrics["hardware"],
     }
     return {name: fact for name, fact in facts.items() if fact}

@@ -60,7 +60,7 @@ class JobFolder(Generic[Record]):
         return read_versioned(self.record, newest, self.schema.model_validate)
 
     def write_record(self, record: Record) -> None:
-        write_text(self.record, record.model_dump_json())
+        write_text(self.record, record.model_dump_json(by_alias=True))
 
     def earlier_record(self) -> Record | None:
         """The record of the job that the folder holds, or None if the folder is free.

@@ -109,7 +109,7 @@ def _read(name: str, path: Path) -> _Compared:
     folds, runs = CrossvalFolder(path), [RunFolder(path)]
     if folds.record.exists():
         runs = [folds.run(row["fold"], row["seed"]) for row in folds.read_summary()["runs"]]
-    alarm = runs[0].read_record().design.alarm
+    alarm = runs[0].read_record().spec.alarm
     metrics = [_finished_metrics(run) for run in runs]
     return _Compared(name, runs, alarm, metrics[0], [run.read_scores("test") for run in runs])
 

@@ -157,14 +157,14 @@ def set_up_job(
         else:
             record, parent = _begin(config, _predictor_spec(config, recipe, store, splits), splits)
         if check:
-            check(record.design, splits)
+            check(record.spec, splits)
         folder.write_record(record)
         write_labels(folder.splits, splits)
         draft.promote(fresh=not earlier)
     if draft.is_new and config.data.staged:
         log.warning("data.staged is not used, since the recipe changes the store's shots")
     start = parent.predictor.weights if parent else None
-    return JobSpec(config, record.design, draft.path, splits, start)
+    return JobSpec(config, record.spec, draft.path, splits, start)
 
 
 def _open_inputs(config: Config, draft: Draft) -> Store:
@@ -191,7 +191,7 @@ def _begin(config: Config, spec: PredictorSpec, splits: Splits) -> tuple[RunReco
     if not config.training.start_from:
         return record, None
     parent = Parent.load(config.training.start_from)
-    return record.but(design=parent.inherit(spec, splits), ancestry=parent.ancestry), parent
+    return record.but(spec=parent.inherit(spec, splits), ancestry=parent.ancestry), parent
 
 
 def _resume(
@@ -200,17 +200,17 @@ def _resume(
     folder.refuse_if_different(
         config_changes(earlier.config, config) or input_changes(folder, config, store, splits)
     )
-    spec = earlier.design
+    spec = earlier.spec
     if not spec.recordings:  # Format 2 kept none.
         spec = spec.but(**_about_sources(store, splits))
-    return earlier.but(config=config, design=spec, version=VERSION), _parent_if_present(config)
+    return earlier.but(config=config, spec=spec, version=VERSION), _parent_if_present(config)
 
 
 def input_changes(folder: RunFolder, config: Config, store: Store, splits: Splits) -> list[str]:
     """How what a run began with has changed outside its configuration: its shots or its parent."""
     earlier = folder.read_record()
     found = shot_changes(earlier.data, folder.splits, splits)
-    before, now = _calibrations(earlier.design.recordings), _calibrations(store.recordings)
+    before, now = _calibrations(earlier.spec.recordings), _calibrations(store.recordings)
     changed = (key for key in before if now.get(key, before[key]) != before[key])
     found += [f"the scale or latency of {name} on {machine} differs" for machine, name in changed]
     parent = _parent_if_present(config)

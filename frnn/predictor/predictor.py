@@ -84,10 +84,6 @@ class Predictor:
     weights: Weights
     threshold: float
 
-    @property
-    def design(self) -> PredictorSpec:
-        return self.spec
-
     @cached_property
     def alarm(self) -> Alarm:
         """The last stage. To replace it, change `threshold` or `spec.alarm` in a copy."""

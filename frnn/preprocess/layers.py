@@ -191,8 +191,3 @@ def _is_recipe(path: Path) -> bool:
         # A table's title may read "source: MAST" too, but then its rows are not YAML.
         return bool(_RECIPE_KEY.search(file.read(2**14)) and read_yaml(path))
     return False
-
-
-def overlay(base: Recipe, top: Recipe) -> Recipe:
-    """Use `merge`."""
-    return Recipe.model_validate(merge(layer_of(base), layer_of(top)))

@@ -7,8 +7,6 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -295,8 +293,3 @@ def _join(sources: Sequence[Prepared]) -> Prepared:
         notes=[note for origin in origins for note in origin.notes],
     )
     return Prepared(parts, provenance, [shot for source in sources for shot in source.excluded])
-
-
-def from_simulation(shots: Iterator[RawShot], dt: float, description: str) -> Any:
-    """Use `save_simulation`."""
-    return SimpleNamespace(save=lambda path: save_simulation(shots, dt, description, path))

@@ -15,7 +15,7 @@ from frnn.export.c import c_files
 from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files, require_onnx, session_for
 from frnn.export.reference import reference_episodes
-from frnn.models.kernels import RnnBackend
+from frnn.models.model import NetworkModel
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.step import StepSpec, predictor_step
@@ -68,7 +68,9 @@ def _untrained(model: ModelSettings) -> StepSpec:
         alarm=AlarmSettings(),
         simulated=True,
     )
-    weights = spec.blueprint(RnnBackend()).initial_weights(seed=0)
+    weights = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective).initial_weights(
+        seed=0
+    )
     return StepSpec(Predictor(spec, weights, threshold=0.5), spec.recipe, "none")
 
 

@@ -3,26 +3,10 @@
 Plots and the report are imported from their own modules, since matplotlib is slow to load.
 """
 
+# ruff: noqa: F401
 from frnn.evaluate.alarms import AlarmSettings, outcomes
 from frnn.evaluate.curves import roc
 from frnn.evaluate.intervals import estimate, paired_difference
 from frnn.evaluate.metrics import headline, shot_metrics
 from frnn.evaluate.rules import UNARMED, alarmed, apply_rule, check_rule, describe_rule
 from frnn.evaluate.thresholds import clean_shots_needed, tune_threshold
-
-__all__ = [
-    "UNARMED",
-    "AlarmSettings",
-    "alarmed",
-    "apply_rule",
-    "check_rule",
-    "clean_shots_needed",
-    "describe_rule",
-    "estimate",
-    "headline",
-    "outcomes",
-    "paired_difference",
-    "roc",
-    "shot_metrics",
-    "tune_threshold",
-]

@@ -33,16 +33,12 @@ class AlarmSettings(RuleSettings):
     """How many false alarms cost as much as one missed disruption, under `tune: cost`."""
 
     @model_validator(mode="after")
-    def _window_is_open(self) -> Self:
+    def _can_be_met(self) -> Self:
         if self.min_warning >= self.max_warning:
             raise ValueError(
                 f"min_warning ({self.min_warning:g} s) must be less than "
                 f"max_warning ({self.max_warning:g} s)"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _can_be_guaranteed(self) -> Self:
         if self.tune == "guaranteed" and not self.false_alarms:
             raise ValueError("no number of shots can guarantee false_alarms of 0")
         return self
@@ -70,8 +66,6 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class ShotOutcome:
-    """The outcome of one shot at one threshold."""
-
     id: ShotId
     label: Label
     outcome: Outcome
@@ -84,7 +78,6 @@ class ShotOutcome:
 def outcomes(
     shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
 ) -> list[ShotOutcome]:
-    """The outcome of each shot, in the order given."""
     return [_outcome(shot, threshold, alarm) for shot in shots]
 
 

@@ -27,6 +27,8 @@ class Peaks:
     """(disruptive,) over the steps at least `min_warning` ahead."""
     early: np.ndarray
     """(disruptive,) over the steps at least `max_warning` ahead."""
+    by_part: np.ndarray
+    """(disruptive, 3) over the steps at which an alarm would be early, in the window, and late."""
     clean: np.ndarray
     """(clean,) over the whole shot."""
 
@@ -72,20 +74,22 @@ def roc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Roc:
 
 def peaks(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Peaks:
     """Reduce shots of both classes to their peaks."""
-    timely, early, clean = [], [], []
+    by_part, clean = [], []
+    warnings = (alarm.max_warning, alarm.min_warning)
     for shot in shots:
         disruption = checked_label(shot).disruption
         if disruption is None:
             clean.append(float(shot.score.max()))
         else:
-            timely.append(_peak_ahead(shot, disruption, alarm.min_warning))
-            early.append(_peak_ahead(shot, disruption, alarm.max_warning))
-    if not timely or not clean:
+            ends = [steps_ahead(shot.time, disruption, warning) for warning in warnings]
+            by_part.append([part.max(initial=-np.inf) for part in np.split(shot.score, ends)])
+    if not by_part or not clean:
         raise InputError(
             "evaluating alarms needs both disruptive and clean shots, "
-            f"but there are {len(timely)} disruptive and {len(clean)} clean"
+            f"but there are {len(by_part)} disruptive and {len(clean)} clean"
         )
-    return Peaks(np.array(timely), np.array(early), np.array(clean))
+    parts = np.array(by_part, np.float64)
+    return Peaks(parts[:, :2].max(axis=1), parts[:, 0], parts, np.array(clean))
 
 
 def count_above(peak: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -96,10 +100,6 @@ def count_above(peak: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 def within_goal(fpr: np.ndarray) -> np.ndarray:
     """Whether each false-alarm rate is at most 5%, allowing for rounding."""
     return fpr <= GOAL_FPR + 1e-6
-
-
-def _peak_ahead(shot: ScoredShot, disruption: float, warning: float) -> float:
-    return float(shot.score[: steps_ahead(shot.time, disruption, warning)].max(initial=-np.inf))
 
 
 def auc_by_warning(shots: Sequence[ScoredShot]) -> list[dict[str, float]]:
@@ -116,15 +116,6 @@ def frnn_auc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
     curve stops short of 100% false alarms, and the area is less than `auc`.
     """
     peak = peaks(shots, alarm)
-    in_parts = [part for shot in shots for part in _peaks_by_part(shot, alarm)]
-    thresholds = np.unique(np.concatenate([peak.clean, in_parts]))[::-1]
+    thresholds = np.unique(np.concatenate([peak.clean, peak.by_part.ravel()]))[::-1]
     tpr = count_above(peak.timely, thresholds) / len(peak.timely)
     return float(np.trapezoid(tpr, count_above(peak.clean, thresholds) / len(peak.clean)))
-
-
-def _peaks_by_part(shot: ScoredShot, alarm: AlarmSettings) -> list[float]:
-    if shot.label is None or shot.label.disruption is None:
-        return []
-    warnings = (alarm.max_warning, alarm.min_warning)
-    ends = [steps_ahead(shot.time, shot.label.disruption, warning) for warning in warnings]
-    return [float(part.max(initial=-np.inf)) for part in np.split(shot.score, ends)]

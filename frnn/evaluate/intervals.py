@@ -11,12 +11,12 @@ scale. A shot in several groups has one weight for all, so more seeds never coun
 import math
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from frnn.evaluate.alarms import AlarmSettings, checked_label
-from frnn.evaluate.curves import Peaks, peaks, roc, within_goal
+from frnn.evaluate.curves import peaks, roc, within_goal
 from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
@@ -34,8 +34,7 @@ Groups = Sequence[Sequence[ScoredShot]]
 def estimate(groups: Groups, alarm: AlarmSettings) -> dict[str, Any]:
     """Each curve metric's mean over groups with its interval, and the counts of distinct shots."""
     labels = _labels(groups)
-    values, replicates = _mean_over_groups(groups, labels, alarm)
-    return _with_intervals(values, replicates) | _counts(labels)
+    return _with_intervals(*_mean_over_groups(groups, labels, alarm)) | _counts(labels)
 
 
 def paired_difference(groups_a: Groups, groups_b: Groups, alarm: AlarmSettings) -> dict[str, Any]:
@@ -60,7 +59,7 @@ def paired_difference(groups_a: Groups, groups_b: Groups, alarm: AlarmSettings) 
 def curve_metrics(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> dict[str, Any]:
     """The curve metrics of one set of shots, with intervals that do not depend on their order."""
     in_order = sorted(shots, key=lambda shot: shot.id)
-    (replicates,) = _bootstrap([Ranking.of(in_order, range(len(shots)), alarm)], len(shots))
+    (replicates,) = _bootstrap([Ranking(in_order, range(len(shots)), alarm)], len(shots))
     return _with_intervals(_values(shots, alarm), replicates)
 
 
@@ -84,26 +83,16 @@ def as_columns(
     return row
 
 
-class Ranking(NamedTuple):
+class Ranking:
     """One group's shots, reduced to where each disruptive peak falls among the clean ones."""
 
-    disruptive: np.ndarray
-    """(disruptive,) the shots' rows in the array of weights."""
-    clean: np.ndarray
-    """(clean,) the shots' rows in the array of weights, highest peak first."""
-    timely: np.ndarray
-    """(2, disruptive) the number of clean peaks above the timely peak, without and with ties."""
-    early: np.ndarray
-    """(2, disruptive) the same for the early peak."""
-
-    @classmethod
-    def of(
-        cls, shots: Sequence[ScoredShot], rows: Sequence[int], alarm: AlarmSettings
-    ) -> "Ranking":
+    def __init__(self, shots: Sequence[ScoredShot], rows: Sequence[int], alarm: AlarmSettings):
+        """`rows` are the shots' rows in the array of weights."""
         peak, row = peaks(shots, alarm), np.array(rows)
         disruptive = np.array([bool(shot.label and shot.label.disruptive) for shot in shots])
-        clean = row[~disruptive][np.argsort(-peak.clean, kind="stable")]
-        return cls(row[disruptive], clean, _rank(peak.timely, peak), _rank(peak.early, peak))
+        self.disruptive = row[disruptive]
+        self.clean = row[~disruptive][np.argsort(-peak.clean, kind="stable")]
+        self.timely, self.early = _rank(peak.timely, peak.clean), _rank(peak.early, peak.clean)
 
     def metrics(self, weights: np.ndarray) -> np.ndarray:
         """The curve metrics (3, replicates) under `weights` (shots, replicates)."""
@@ -118,9 +107,9 @@ class Ranking(NamedTuple):
         return np.array([(own * share).sum(axis=0) for share in shares]) / own.sum(axis=0)
 
 
-def _rank(disruptive: np.ndarray, peak: Peaks) -> np.ndarray:
-    clean = np.sort(peak.clean)
-    below = [clean.searchsorted(disruptive, "right"), clean.searchsorted(disruptive, "left")]
+def _rank(disruptive: np.ndarray, clean: np.ndarray) -> np.ndarray:
+    """(2, disruptive): the number of clean peaks above each peak, without and with ties."""
+    below = [np.sort(clean).searchsorted(disruptive, side) for side in ("right", "left")]
     return len(clean) - np.array(below)
 
 
@@ -159,7 +148,7 @@ def _mean_over_groups(
             values.append(_values(group, alarm))
         except InputError as error:
             raise InputError(f"group {number} of {len(groups)}: {error}") from error
-        rankings.append(Ranking.of(group, [row[shot.id] for shot in group], alarm))
+        rankings.append(Ranking(group, [row[shot.id] for shot in group], alarm))
     return np.mean(values, axis=0), _bootstrap(rankings, len(row)).mean(axis=0)
 
 
@@ -184,14 +173,14 @@ def _check_labels_agree(shot: ShotId, one: Label, other: Label) -> None:
     else:
         agree = abs(one.disruption - other.disruption) <= TIME_TOLERANCE
     if not agree:
+        first, second = (
+            "clean" if label.disruption is None else f"disrupted at {label.disruption:.9g} s"
+            for label in (one, other)
+        )
         raise InputError(
-            f"{shot}: is {_describe(one)} in one run and {_describe(other)} in another, "
+            f"{shot}: is {first} in one run and {second} in another, "
             "and runs can be compared only on the same labels"
         )
-
-
-def _describe(label: Label) -> str:
-    return "clean" if label.disruption is None else f"disrupted at {label.disruption:.9g} s"
 
 
 def _counts(labels: dict[ShotId, Label]) -> dict[str, int]:

@@ -93,7 +93,7 @@ def calibration(shots: Sequence[ScoredShot], horizon: float) -> dict[str, Any]:
 
 def _bin_sums(shot: ScoredShot, horizon: float) -> np.ndarray:
     """(5, BINS): steps, whether there are any, and sums of probability, truth and squared error."""
-    disruption = checked_label(shot).disruption
+    checked_label(shot)
     armed = shot.score > UNARMED
     time, probability = shot.time[armed], shot.score[armed].astype(np.float64)
     if (outside := (probability < 0) | (probability > 1)).any():
@@ -101,7 +101,7 @@ def _bin_sums(shot: ScoredShot, horizon: float) -> np.ndarray:
             f"{shot.id}: the score at {time[outside][0]:g} s is {probability[outside][0]:g}, "
             "which is not a probability"
         )
-    soon = (np.inf if disruption is None else disruption) - time <= horizon + TIME_TOLERANCE
+    soon = shot.lead[armed] <= horizon + TIME_TOLERANCE
     bins = np.minimum(probability * BINS, BINS - 1).astype(int)
     steps = np.bincount(bins, minlength=BINS)
     terms = (probability, soon, (probability - soon) ** 2)

@@ -102,7 +102,10 @@ def warning_area_figure(predictors: Predictors) -> Figure:
         label = _legend_name(name)
         axes.plot(times, areas, marker="o", markersize=4, label=label, **_line_style(index))
         if len(predictors) == 1:
-            _write_values(axes, times, areas)
+            for time, area in zip(times, areas, strict=True):
+                shift = (0, -14 if area > 0.95 else 7)  # the legend stands just above the axes
+                text = axes.annotate(f"{area:.2f}", (time, area), shift, textcoords="offset points")
+                text.set(horizontalalignment="center", color=style.INK, size=style.SMALL_TEXT_SIZE)
     axes.set(xscale="log", ylim=(-0.015, 1.015))
     axes.margins(x=0.08)
     axes.set_xticks(times, [f"{time:g}" for time in times])
@@ -143,10 +146,9 @@ def _learning_figure(
 
 def _mark_goal(axes: Axes) -> None:
     """Mark the field's goal and the line of chance on ROC axes."""
-    goal = Rectangle((0, GOAL_TPR), GOAL_FPR, 1 - GOAL_TPR)
-    goal.set(facecolor=style.PALE_GREEN, edgecolor=style.GREEN)
-    goal.set_label(f"goal: {percent(GOAL_TPR)} at {percent(GOAL_FPR)}")
-    axes.add_patch(goal)
+    label = f"goal: {percent(GOAL_TPR)} at {percent(GOAL_FPR)}"
+    goal = Rectangle((0, GOAL_TPR), GOAL_FPR, 1 - GOAL_TPR, label=label)
+    axes.add_patch(goal).set(facecolor=style.PALE_GREEN, edgecolor=style.GREEN)
     _unit_square(axes)
 
 
@@ -155,19 +157,6 @@ def _unit_square(axes: Axes) -> None:
     axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def _write_values(axes: Axes, times: Sequence[float], areas: Sequence[float]) -> None:
-    for time, area in zip(times, areas, strict=True):
-        axes.annotate(
-            f"{area:.2f}",
-            xy=(time, area),
-            xytext=(0, -14 if area > 0.95 else 7),  # the legend stands just above the axes
-            textcoords="offset points",
-            horizontalalignment="center",
-            color=style.INK,
-            size=style.SMALL_TEXT_SIZE,
-        )
 
 
 def _line_style(index: int) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A run's report: one self-contained web page on how well its predictor warns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,6 @@ from frnn.primitives.shot import ScoredShot, Shot, ShotId, Signal
 
 @dataclass(frozen=True)
 class Report:
-    """Everything the page shows."""
-
     title: str
     alarm: AlarmSettings
     threshold: float
@@ -51,11 +49,57 @@ class Report:
     """Other predictors' scores on the last split's shots, by name."""
 
 
+# A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
+@matplotlib.style.context("default")
 def write_report(path: Path, report: Report) -> None:
     """Write the page. The same report always gives the same bytes."""
-    # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
-    with matplotlib.style.context("default"):
-        write_text(path, render_page("frnn.evaluate", "report.html", **_contents(report)))
+    threshold, alarm, horizon = report.threshold, report.alarm, report.horizon
+    split, shots = list(report.splits.items())[-1]
+    by_split, others = {}, {}
+    for name, scored in report.splits.items():
+        try:
+            by_split[name] = shot_metrics(scored, threshold, alarm)
+        except InputError as error:
+            raise InputError(f"{name} shots: {error}") from error
+    for name, other in report.others.items():
+        try:
+            difference = paired_difference([shots], [other], alarm)
+        except InputError as error:
+            raise InputError(f"this run against {name}: {error}") from error
+        others[name] = {"curve": roc(other, alarm), "difference": difference}
+    results = outcomes(shots, threshold, alarm)
+    predictors = {"this run": shots, **report.others}
+    contents = {
+        "report": report,
+        "alarm": alarm,
+        "split": split,
+        "metrics": by_split[split],
+        "by_split": by_split,
+        "headline": headline(by_split[split], alarm),
+        "outcomes": list(Outcome),
+        "by_cause": _count_outcomes((r.label.cause, r) for r in results if r.label.disruptive),
+        "by_machine": _count_outcomes((r.id.machine, r) for r in results),
+        "goal": {"tpr": GOAL_TPR, "fpr": GOAL_FPR},
+        "rule": describe_rule(alarm, report.signals),
+        "others": others,
+        "comparison_figure": plots.comparison_figure(predictors, alarm) if others else None,
+        "warning_area_figure": plots.warning_area_figure(predictors),
+        "calibration": calibration(shots, horizon) if horizon else None,
+        "reliability_figure": plots.reliability_figure(shots, horizon) if horizon else None,
+        "roc_figure": plots.roc_figure(shots, threshold, alarm),
+        "warning_figure": plots.warning_figure(shots, threshold, alarm),
+        "learning_figures": {
+            name: draw(report.history, report.best_epoch)
+            for name, draw in (("Loss", plots.loss_figure), ("Areas", plots.area_figure))
+            if report.history
+        },
+        "examples": [
+            (result, shot_figure(report.read_shot(shot.id), shot, report.signals, threshold, alarm))
+            for shot, result in typical_shots(shots, threshold, alarm)
+        ],
+        "all_signals_shown": all_fit(report.signals),
+    }
+    write_text(path, render_page("frnn.evaluate", "report.html", **contents))
 
 
 def render_page(package: str, template: str, /, **values: Any) -> str:
@@ -87,68 +131,9 @@ def typical_shots(
     return [group[(len(group) - 1) // 2] for group in groups if group]
 
 
-def _contents(report: Report) -> dict[str, Any]:
-    by_split = {name: _split_metrics(report, name) for name in report.splits}
-    split = list(report.splits)[-1]
-    shots, threshold, alarm = report.splits[split], report.threshold, report.alarm
-    results, horizon = outcomes(shots, threshold, alarm), report.horizon
-    others = {name: _compare(report, shots, name) for name in report.others}
-    predictors = {"this run": shots, **report.others}
-    return {
-        "report": report,
-        "alarm": alarm,
-        "split": split,
-        "metrics": by_split[split],
-        "by_split": by_split,
-        "headline": headline(by_split[split], alarm),
-        "outcomes": list(Outcome),
-        "by_cause": _count_outcomes(
-            [r for r in results if r.label.disruptive], lambda r: r.label.cause
-        ),
-        "by_machine": _count_outcomes(results, lambda r: r.id.machine),
-        "goal": {"tpr": GOAL_TPR, "fpr": GOAL_FPR},
-        "rule": describe_rule(alarm, report.signals),
-        "others": others,
-        "comparison_figure": plots.comparison_figure(predictors, alarm) if others else None,
-        "warning_area_figure": plots.warning_area_figure(predictors),
-        "calibration": calibration(shots, horizon) if horizon else None,
-        "reliability_figure": plots.reliability_figure(shots, horizon) if horizon else None,
-        "roc_figure": plots.roc_figure(shots, threshold, alarm),
-        "warning_figure": plots.warning_figure(shots, threshold, alarm),
-        "learning_figures": {
-            name: draw(report.history, report.best_epoch)
-            for name, draw in (("Loss", plots.loss_figure), ("Areas", plots.area_figure))
-            if report.history
-        },
-        "examples": [
-            (result, shot_figure(report.read_shot(shot.id), shot, report.signals, threshold, alarm))
-            for shot, result in typical_shots(shots, threshold, alarm)
-        ],
-        "all_signals_shown": all_fit(report.signals),
-    }
-
-
-def _split_metrics(report: Report, name: str) -> dict[str, Any]:
-    try:
-        return shot_metrics(report.splits[name], report.threshold, report.alarm)
-    except InputError as error:
-        raise InputError(f"{name} shots: {error}") from error
-
-
-def _compare(report: Report, shots: Sequence[ScoredShot], name: str) -> dict[str, Any]:
-    other = report.others[name]
-    try:
-        difference = paired_difference([shots], [other], report.alarm)
-    except InputError as error:
-        raise InputError(f"this run against {name}: {error}") from error
-    return {"curve": roc(other, report.alarm), "difference": difference}
-
-
-def _count_outcomes(
-    results: Sequence[ShotOutcome], group: Callable[[ShotOutcome], str]
-) -> dict[str, Counter[Outcome]]:
-    """The outcomes in each group, largest group first."""
+def _count_outcomes(results: Iterable[tuple[str, ShotOutcome]]) -> dict[str, Counter[Outcome]]:
+    """Count (group, result) pairs by group and outcome, largest group first."""
     counts: dict[str, Counter[Outcome]] = defaultdict(Counter)
-    for result in results:
-        counts[group(result)][result.outcome] += 1
+    for group, result in results:
+        counts[group][result.outcome] += 1
     return dict(sorted(counts.items(), key=lambda item: (-item[1].total(), item[0])))

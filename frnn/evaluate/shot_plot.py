@@ -1,11 +1,12 @@
 """The figure of one shot: its score and alarm above its signals."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
@@ -31,19 +32,8 @@ _SHORT_ROW, _TALL_ROW = 0.53, 0.85
 _TITLE_STYLE: dict[str, Any] = {"y": 1, "pad": 3, "parse_math": False, "usetex": False}
 
 
-class _Trace(NamedTuple):
-    signal: Signal
-    values: np.ndarray
-    """(steps, channels) float64, NaN where there is no finite value."""
-    held: np.ndarray
-
-
 def shot_figure(
-    shot: Shot,
-    scored: ScoredShot,
-    signals: Sequence[Signal],
-    threshold: float,
-    alarm: AlarmSettings,
+    shot: Shot, scored: ScoredShot, layout: Sequence[Signal], threshold: float, alarm: AlarmSettings
 ) -> Figure:
     """Score, threshold, alarm, warning window and disruption, over signals in physical units.
 
@@ -53,20 +43,31 @@ def shot_figure(
     (result,) = outcomes([scored], threshold, alarm)
     moment = scored.time[scored.score.argmax()] if result.alarm_time is None else result.alarm_time
     recent = slice(*shot.time.searchsorted([moment - alarm.max_warning, moment], side="right"))
-    shown = _select_traces(_traces(shot, signals), recent)
+    values = np.array(shot.values, np.float64, order="F")
+    values[np.isinf(values)] = np.nan
+    shown = list(replace(shot, values=values).by_signal(layout))
+    rows = np.array([_rows(signal) for signal in layout], int)
+    if not all_fit(layout):
+        ranked = np.argsort([-_recent_change(own, recent) for _, own, _ in shown], kind="stable")
+        chosen = np.sort(ranked[rows[ranked].cumsum() <= MAX_ROWS])
+        shown, rows = [shown[index] for index in chosen], rows[chosen]
 
-    rows = [_rows(trace.signal) for trace in shown]
-    row_height = float(np.interp(sum(rows), [4, MAX_ROWS], [_TALL_ROW, _SHORT_ROW]))
-    figure, stack = _stack([_SCORE, *(count * row_height - _GAP for count in rows)])
+    row_height = np.interp(rows.sum(), [4, MAX_ROWS], [_TALL_ROW, _SHORT_ROW])
+    figure, stack = _stack([_SCORE, *(rows * row_height - _GAP).tolist()])
     _draw_score(stack[0], scored, threshold)
     for axes, trace in zip(stack[1:], shown, strict=True):
-        _draw_signal(axes, shot.time, trace)
+        _draw_signal(axes, shot.time, *trace)
     start, end = scored.time[0], max(scored.time[-1], result.label.disruption or -np.inf)
     margin = 0.015 * (end - start) or alarm.max_warning
     for axes in stack:
         _mark_events(axes, result, alarm)
         axes.set_xlim(start - margin, end + margin)
-    _add_legend(figure, stack[0], any(trace.held.any() for trace in shown))
+    handles = stack[0].get_legend_handles_labels()[0]
+    if any(held.any() for _, _, held in shown):
+        handles.append(Patch(facecolor=_HELD_COLOUR, alpha=_HELD_ALPHA, label="held or missing"))
+    figure.legend(
+        handles=handles, loc="upper right", ncols=3, labelcolor=style.MUTED, **style.LEGEND_STYLE
+    )
     return figure
 
 
@@ -76,24 +77,6 @@ def all_fit(signals: Sequence[Signal]) -> bool:
 
 def _rows(signal: Signal) -> int:
     return 1 if signal.channels == 1 else 2
-
-
-def _traces(shot: Shot, signals: Sequence[Signal]) -> list[_Trace]:
-    values = np.array(shot.values, np.float64, order="F")
-    values[np.isinf(values)] = np.nan
-    ends = np.cumsum([signal.channels for signal in signals])
-    return [
-        _Trace(signal, values[:, end - signal.channels : end], held)
-        for signal, end, held in zip(signals, ends, shot.missing.T, strict=True)
-    ]
-
-
-def _select_traces(traces: list[_Trace], recent: slice) -> list[_Trace]:
-    if all_fit([trace.signal for trace in traces]):
-        return traces
-    ranked = np.argsort([-_recent_change(trace.values, recent) for trace in traces], kind="stable")
-    fits = np.cumsum([_rows(traces[index].signal) for index in ranked]) <= MAX_ROWS
-    return [traces[index] for index in np.sort(ranked[fits])]
 
 
 def _stack(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
@@ -129,19 +112,24 @@ def _draw_score(axes: Axes, scored: ScoredShot, threshold: float) -> None:
     _caption(axes, "score")
 
 
-def _draw_signal(axes: Axes, time: np.ndarray, trace: _Trace) -> None:
-    name = shortened(trace.signal.name)
-    unit = " ".join(trace.signal.unit.split())
+def _draw_signal(
+    axes: Axes, time: np.ndarray, signal: Signal, values: np.ndarray, held: np.ndarray
+) -> None:
+    name, unit = shortened(signal.name), " ".join(signal.unit.split())
     _caption(axes, f"{name} ({unit})" if unit else name)
-    if np.isnan(trace.values).all():
+    if np.isnan(values).all():
         axes.set_yticks([])
         _note(axes, "no data")
-    elif trace.signal.channels == 1:
-        _draw_scalar(axes, time, trace.values[:, 0])
+    elif signal.channels == 1:
+        _draw_scalar(axes, time, values[:, 0])
     else:
-        _draw_profile(axes, time, trace.values)
-    if trace.held.any():
-        _shade_held(axes, time, trace.held)
+        _draw_profile(axes, time, values)
+    if held.any():
+        starts = _bin_starts(len(held), _TRACE_BINS)
+        share = np.add.reduceat(held, starts) / np.diff(starts, append=len(held))
+        shade = to_rgba_array(_HELD_COLOUR, _HELD_ALPHA * share)[None]
+        extent = (*_time_span(time), *axes.get_ylim())
+        axes.imshow(shade, extent=extent, aspect="auto", interpolation="none", zorder=1)
 
 
 def _draw_scalar(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
@@ -151,8 +139,11 @@ def _draw_scalar(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
     time, values = time[steps], values[steps]
     drawn = values.clip(low - margin, high + margin)
     axes.plot(time, drawn, color=style.INK, linewidth=0.9)
-    axes.set_ylim(low - margin, high + margin)
-    axes.set_yticks(_two_ticks(*axes.get_ylim()))
+    bottom, top = axes.set_ylim(low - margin, high + margin)
+    # Only the outermost round values are marked, so that labels do not touch in a short plot.
+    ticks = np.array(MaxNLocator(4, steps=[1, 2, 5], min_n_ticks=2).tick_values(bottom, top))
+    inside = ticks[(ticks >= bottom) & (ticks <= top)]
+    axes.set_yticks([*inside[:1], *inside[-1:]])
     outliers = (values < low) | (values > high)
     if outliers.any():
         axes.plot(time[outliers], drawn[outliers], "x", color=style.ORANGE, ms=4, clip_on=False)
@@ -163,27 +154,11 @@ def _draw_profile(axes: Axes, time: np.ndarray, values: np.ndarray) -> None:
     low, high = plausible_range(values)
     image = extreme_rows(extreme_rows(values, _IMAGE_STEPS).T, _IMAGE_CHANNELS)
     channels = values.shape[1]
-    axes.imshow(
-        image.clip(low, high),
-        extent=(*_time_span(time), 0.5, channels + 0.5),
-        origin="lower",
-        aspect="auto",
-        interpolation="none",
-        cmap="magma",
-        vmin=low,
-        vmax=high,
-    )
+    extent = (*_time_span(time), 0.5, channels + 0.5)
+    drawn = axes.imshow(image.clip(low, high), extent=extent, origin="lower", aspect="auto")
+    drawn.set(interpolation="none", cmap="magma", clim=(low, high))
     axes.set_yticks([1, channels], ["ch. 1", f"ch. {channels}"])
     _note(axes, f"dark {_number(low)}, light {_number(high)}")
-
-
-def _shade_held(axes: Axes, time: np.ndarray, held: np.ndarray) -> None:
-    share = _share_true(held, _TRACE_BINS)
-    shade = np.empty((1, len(share), 4))
-    shade[..., :3] = to_rgb(_HELD_COLOUR)
-    shade[..., 3] = _HELD_ALPHA * share
-    extent = (*_time_span(time), *axes.get_ylim())
-    axes.imshow(shade, extent=extent, aspect="auto", interpolation="none", zorder=1)
 
 
 def _mark_events(axes: Axes, result: ShotOutcome, alarm: AlarmSettings) -> None:
@@ -193,15 +168,6 @@ def _mark_events(axes: Axes, result: ShotOutcome, alarm: AlarmSettings) -> None:
         window = (disruption - alarm.max_warning, disruption - alarm.min_warning)
         axes.axvspan(*window, color=style.PALE_GREEN, zorder=-1, label="warning window")
         axes.axvline(disruption, color=style.INK, linewidth=1.1, linestyle=":", label="disruption")
-
-
-def _add_legend(figure: Figure, score_axes: Axes, any_held: bool) -> None:
-    handles = score_axes.get_legend_handles_labels()[0]
-    if any_held:
-        handles.append(Patch(facecolor=_HELD_COLOUR, alpha=_HELD_ALPHA, label="held or missing"))
-    figure.legend(
-        handles=handles, loc="upper right", ncols=3, labelcolor=style.MUTED, **style.LEGEND_STYLE
-    )
 
 
 def _caption(axes: Axes, text: str) -> None:
@@ -236,12 +202,6 @@ def extreme_rows(values: np.ndarray, bins: int) -> np.ndarray:
     return np.where(highest - mean >= mean - lowest, highest, lowest)
 
 
-def _share_true(flags: np.ndarray, bins: int) -> np.ndarray:
-    """The share of true flags in each of at most `bins` bins."""
-    starts = _bin_starts(len(flags), bins)
-    return np.add.reduceat(flags, starts) / np.diff(starts, append=len(flags))
-
-
 def plausible_range(values: np.ndarray) -> tuple[float, float]:
     """The range of the values without outliers. It never has zero width; one value must be known.
 
@@ -274,13 +234,6 @@ def _last_before_jump(outwards: np.ndarray, origin: float) -> float:
 
 def _bin_starts(length: int, bins: int) -> np.ndarray:
     return np.linspace(0, length, min(length, bins), endpoint=False).astype(int)
-
-
-def _two_ticks(low: float, high: float) -> list[float]:
-    """Round values far enough apart that their labels do not touch in a short plot."""
-    ticks = np.array(MaxNLocator(4, steps=[1, 2, 5], min_n_ticks=2).tick_values(low, high))
-    inside = ticks[(ticks >= low) & (ticks <= high)]
-    return [*inside[:1], *inside[-1:]]
 
 
 def _time_span(time: np.ndarray) -> tuple[float, float]:

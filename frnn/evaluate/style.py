@@ -66,14 +66,8 @@ def tidy(axes: Axes) -> None:
 
 def add_legend(axes: Axes, columns: int = 2) -> None:
     """Put the legend above the plot, where it hides no data. No name is read as a formula."""
-    legend = axes.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=columns,
-        labelcolor=INK,
-        borderpad=0,
-        **LEGEND_STYLE,
-    )
+    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderpad": 0}
+    legend = axes.legend(ncols=columns, labelcolor=INK, **place, **LEGEND_STYLE)
     for text in legend.get_texts():
         text.set(parse_math=False, usetex=False)
 
@@ -88,15 +82,12 @@ def mark_simulated(figure: Figure, simulated: bool) -> Figure:
 def inline_svg(figure: Figure, name: str) -> str:
     """An <svg> element with real text, whose ids are its own if `name` is unique in the page."""
     written = io.StringIO()
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name}),
-        warnings.catch_warnings(),
-    ):
+    settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name})
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with settings, warnings.catch_warnings():
         # The browser draws the text, with fonts that matplotlib need not have.
         warnings.filterwarnings("ignore", message=r"(?s)Glyph \d+ .* missing from")
-        figure.savefig(
-            written, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        )
+        figure.savefig(written, format="svg", metadata=no_metadata)
     svg = written.getvalue()
     svg = svg[svg.index("<svg") :]
     # Matplotlib's one style rule would apply to the whole page; the page's own CSS replaces it.

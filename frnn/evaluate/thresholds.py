@@ -23,7 +23,7 @@ def tune_threshold(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
 
     No other threshold does better on `tpr` or `fpr` without doing worse on the other.
     """
-    candidates = _candidates(peaks(shots, alarm))
+    candidates = Candidates(peaks(shots, alarm))
     chosen = TUNING_RULES[alarm.tune].choose(candidates, alarm)
     if not candidates.warned[chosen]:
         log.warning("the threshold warns of none of the disruptions that it was tuned on")
@@ -67,28 +67,23 @@ def clean_shots_needed(alarm: AlarmSettings) -> int:
     return math.ceil(math.log1p(-alarm.confidence) / math.log1p(-alarm.false_alarms))
 
 
-class Candidates(NamedTuple):
-    """The thresholds that no other beats on both counts, highest first."""
+class Candidates:
+    """The thresholds that no other beats on both counts, highest first.
 
-    thresholds: np.ndarray
-    warned: np.ndarray
-    """The number of disruptions warned of at each threshold. It rises strictly."""
-    false_alarms: np.ndarray
-    """The number of clean shots that alarm at each threshold. It rises strictly."""
-    disruptive: int
-    clean: int
+    `warned` counts the disruptions warned of at each, and `false_alarms` the clean shots that
+    alarm. Both rise strictly.
+    """
 
-
-def _candidates(peak: Peaks) -> Candidates:
-    thresholds = _midpoints(np.concatenate([peak.timely, peak.clean]))
-    warned = count_above(peak.timely, thresholds)
-    false_alarms = count_above(peak.clean, thresholds)
-    beats_the_higher = np.append(True, np.diff(warned) > 0)
-    beats_the_lower = np.append(np.diff(false_alarms) > 0, True)
-    keep = beats_the_higher & beats_the_lower
-    return Candidates(
-        thresholds[keep], warned[keep], false_alarms[keep], len(peak.timely), len(peak.clean)
-    )
+    def __init__(self, peak: Peaks) -> None:
+        self.disruptive, self.clean = len(peak.timely), len(peak.clean)
+        thresholds = _midpoints(np.concatenate([peak.timely, peak.clean]))
+        warned = count_above(peak.timely, thresholds)
+        false_alarms = count_above(peak.clean, thresholds)
+        beats_the_higher = np.append(True, np.diff(warned) > 0)
+        beats_the_lower = np.append(np.diff(false_alarms) > 0, True)
+        keep = beats_the_higher & beats_the_lower
+        self.thresholds = thresholds[keep]
+        self.warned, self.false_alarms = warned[keep], false_alarms[keep]
 
 
 def _midpoints(peak: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ def test_a_weight_counts_as_that_many_copies_of_a_shot(spiking, disruptive, clea
     shots[0] = replace(shots[0], time=shots[0].time[-500:], score=shots[0].score[-500:])
     counts = [count for _, count in disruptive + clean]
     curve = roc([s for s, n in zip(shots, counts, strict=True) for _ in range(n)], ALARM)
-    metrics = Ranking.of(shots, range(len(shots)), ALARM).metrics(np.float64(counts)[:, None])
+    metrics = Ranking(shots, range(len(shots)), ALARM).metrics(np.float64(counts)[:, None])
     assert metrics[:, 0] == pytest.approx([getattr(curve, name) for name in CURVE_METRICS])
 
 

@@ -7,18 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from frnn.evaluate import AlarmSettings
+from frnn.preprocess.audit import selection
 from frnn.preprocess.audit.encoding import check_encoding
 from frnn.preprocess.audit.findings import Audit, Finding
 from frnn.preprocess.audit.gaps import check_gaps
-from frnn.preprocess.audit.sample import CLASSES, Sample, Steps, read_sample
-from frnn.preprocess.audit.selection import (
-    check_campaigns,
-    check_duplicates,
-    check_exclusions,
-    check_machines,
-    count_exclusions,
-    disruptive_in,
-)
+from frnn.preprocess.audit.sample import CLASSES, Steps, coverage, read_sample
 from frnn.preprocess.audit.timing import check_clock, check_sampling, score_clock
 from frnn.preprocess.prepare import class_of
 from frnn.preprocess.store import Entry, Store
@@ -36,59 +29,54 @@ def audit_store(
     `limit` caps the values (steps times signals) that are held and examined. Exclusions are
     those of the whole store, since a shot that was left out belongs to no split.
     """
-    sample = read_sample(store, entries, limit)
+    sample, sample_dt = read_sample(store, entries, limit)
+    read = [shot for shot in sample if shot.entry.label]
     labelled = [entry for entry in entries if entry.label]
     machines = sorted({entry.id.machine for entry in labelled})
     findings = []
     # Machines differ in everything, so classes are compared within each.
     for machine in machines:
         own = [entry for entry in labelled if entry.id.machine == machine]
+        shots = [shot for shot in read if shot.entry.id.machine == machine]
+        steps = Steps(shots, store.recipe.kept, sample_dt, alarm.min_warning)
         prefix = f"On {machine}: " if len(machines) > 1 else ""
-        for finding in _check_machine(own, sample, store.recipe.dt, alarm):
+        for finding in _check_machine(own, steps, store.recipe.dt, alarm):
             findings.append(replace(finding, message=prefix + finding.message))
     if not labelled:
-        findings.append(_no_labels(store.provenance.notes))
-    findings += check_machines(labelled)
-    findings += check_duplicates(entries)
-    findings += check_exclusions(store.entries, store.excluded)
+        # The reader's note says what it looked for, and often what to set.
+        notes = (note for note in store.provenance.notes if note.startswith(UNLABELLED))
+        message = f"{next(notes, f'{UNLABELLED}.')} Without labels, no leak can be seen."
+        findings.append(Finding("few_shots", "warning", message))
+    findings += selection.check_machines(labelled)
+    findings += selection.check_duplicates(entries)
+    findings += selection.check_exclusions(store.entries, store.excluded)
 
     classes = Counter(class_of(entry.label) for entry in entries)
-    read = [shot for shot in sample.shots if shot.entry.label]
     has_both = classes["disruptive"] and classes["clean"]
     return Audit(
         findings=sorted(findings, key=lambda finding: finding.severity != "leak"),
         shots={kind: classes[kind] for kind in CLASSES if classes[kind]},
-        shots_read=len(sample.shots),
-        coverage=sample.coverage(),
-        exclusions=count_exclusions(store.excluded),
+        shots_read=len(sample),
+        coverage=coverage(sample, store.recipe.kept),
+        exclusions=selection.count_exclusions(store.excluded),
         elapsed_time=score_clock(read, alarm) if has_both else None,
     )
 
 
 def _check_machine(
-    entries: Sequence[Entry], sample: Sample, dt: float, alarm: AlarmSettings
+    entries: Sequence[Entry], steps: Steps, dt: float, alarm: AlarmSettings
 ) -> Iterator[Finding]:
-    machine = entries[0].id.machine
-    read = [s for s in sample.shots if s.entry.label and s.entry.id.machine == machine]
-    steps = Steps(read, sample.signals, sample.dt, alarm.min_warning)
-    disruptive = disruptive_in(entries)
+    disruptive = selection.disruptive_in(entries)
     if min(disruptive.sum(), (~disruptive).sum()) < ENOUGH_SHOTS:
-        yield Finding(
-            "few_shots",
-            "warning",
+        message = (
             f"With {disruptive.sum():,} disruptive and {(~disruptive).sum():,} clean shots, a leak "
-            f"could go unseen. Audit at least {ENOUGH_SHOTS} labelled shots of each class.",
+            f"could go unseen. Audit at least {ENOUGH_SHOTS} labelled shots of each class."
         )
+        yield Finding("few_shots", "warning", message)
     yield from check_encoding(steps)
     if steps.has_both:
         cadence = np.stack([entry.cadence for entry in entries])
-        yield from check_sampling(cadence, disruptive, sample.signals, dt, alarm.min_warning)
+        yield from check_sampling(cadence, disruptive, steps.signals, dt, alarm.min_warning)
         yield from check_gaps(steps)
-        yield from check_campaigns(entries)
-        yield from check_clock(steps, score_clock(read, alarm)["auc"])
-
-
-def _no_labels(notes: Sequence[str]) -> Finding:
-    """Quote the reader's note, which says what it looked for and often what to set."""
-    why = next((note for note in notes if note.startswith(UNLABELLED)), f"{UNLABELLED}.")
-    return Finding("few_shots", "warning", f"{why} Without labels, no leak can be seen.")
+        yield from selection.check_campaigns(entries)
+        yield from check_clock(steps, score_clock(steps.shots, alarm)["auc"])

@@ -25,7 +25,6 @@ FIXED_TIME_SPREAD = 0.25
 _FEWEST_SHOTS = 8
 _POINTS = 5_000
 _FIXED_TIME = "A real precursor does not come at a fixed time"
-_ADVICE = "Drop it from data.signals, or compute it from past measurements only"
 
 
 def check_encoding(steps: Steps) -> Iterator[Finding]:
@@ -36,7 +35,8 @@ def check_encoding(steps: Steps) -> Iterator[Finding]:
             leak, suspicion = _threshold(values, steps)
             leak = _class_flag(values, steps) or leak or _jump(values, steps)
         if leak:
-            yield Finding("encoded_label", "leak", f"{name!r} {leak}. {_ADVICE}.")
+            advice = "Drop it from data.signals, or compute it from past measurements only"
+            yield Finding("encoded_label", "leak", f"{name!r} {leak}. {advice}.")
         elif suspicion:
             advice = "Check that it is known in real time, and if not, drop it from data.signals"
             yield Finding("encoded_label", "warning", f"{name!r} {suspicion}. {advice}.")
@@ -65,9 +65,10 @@ def _class_flag(values: np.ndarray, steps: Steps) -> str | None:
     for window in 1, max(1, steps.long // 2):
         found = separate_either_way(steps.initial_mean(values, window), steps.disruptive)
         if found.is_significant(NEARLY_PERFECT, 2 * len(steps.signals)):
+            side = "above" if found.above else "below"
             return (
                 f"tells the class from the start: over the first {milliseconds(window * steps.dt)} "
-                f"it is {_side(found.above)} {found.threshold:.4g} in {found.shares()}"
+                f"it is {side} {found.threshold:.4g} in {found.shares()}"
             )
     return None
 
@@ -80,7 +81,7 @@ def _threshold(values: np.ndarray, steps: Steps) -> tuple[str | None, str | None
     suspicion = None
     for window in sorted({1, steps.short}):
         mean = steps.trailing_mean(values, window)
-        for sign in 1, -1:
+        for sign, side in (1, "above"), (-1, "below"):
             found = separate(steps.peak(sign * mean, steps.comparable), steps.disruptive)
             if not found.is_significant(NEARLY_PERFECT, 4 * len(steps.signals)):
                 continue
@@ -91,7 +92,7 @@ def _threshold(values: np.ndarray, steps: Steps) -> tuple[str | None, str | None
                 continue
             low, middle, high = np.quantile(steps.lead[alarms], [0.25, 0.5, 0.75])
             description = (
-                f"goes {_side(sign > 0)} {sign * found.threshold:.4g} in {found.shares()}, "
+                f"goes {side} {sign * found.threshold:.4g} in {found.shares()}, "
                 f"{milliseconds(low)} to {milliseconds(high)} ahead (quartiles)"
             )
             if middle >= QUENCH and high - low <= max(FIXED_TIME_SPREAD * middle, 1.01 * steps.dt):
@@ -116,7 +117,11 @@ def _jump(values: np.ndarray, steps: Steps) -> str | None:
 def _at_fixed_time(change: np.ndarray, window: int, steps: Steps) -> str | None:
     width = (2 + window / 2) * steps.dt
     events, leads = _sharpest(change, steps.lead, steps)
-    start = _commonest(leads[steps.disruptive], width)
+    known = np.sort(leads[steps.disruptive & ~np.isnan(leads)])
+    if not len(known):
+        return None
+    # The interval of this width that holds the most lead times begins here.
+    start = known[np.argmax(known.searchsorted(known + width) - np.arange(len(known)))]
 
     def near(leads: np.ndarray) -> np.ndarray:
         return (leads >= start) & (leads < start + width)
@@ -145,13 +150,6 @@ def _sharpest(change: np.ndarray, lead: np.ndarray, steps: Steps) -> tuple[np.nd
     return at, np.where(passed, lead[at], np.nan)
 
 
-def _commonest(leads: np.ndarray, width: float) -> float:
-    """The start of the interval that holds the most lead times."""
-    known = np.sort(leads[~np.isnan(leads)])
-    held = known.searchsorted(known + width) - np.arange(len(known))
-    return float(known[held.argmax()]) if len(known) else np.nan
-
-
 def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """The magnitude of Spearman's coefficient, or 0 if either array is constant or empty."""
     ranks = []
@@ -161,7 +159,3 @@ def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
             return 0.0
         ranks.append((counts.cumsum() - counts / 2)[index])
     return abs(float(np.corrcoef(ranks[0], ranks[1])[0, 1]))
-
-
-def _side(above: bool) -> str:
-    return "above" if above else "below"

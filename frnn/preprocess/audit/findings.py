@@ -11,27 +11,18 @@ import numpy as np
 
 from frnn.primitives.formatting import percent
 
-Severity = Literal["leak", "warning"]
+SIGNIFICANCE = 0.001
+"""The chance that a check reports a false finding, over all the statistics that it tries."""
 
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
     """The check that raised it, such as `sampling` or `gaps`."""
-    severity: Severity
+    severity: Literal["leak", "warning"]
     """A leak can lift a score with no physics behind it; a warning deserves a look."""
     message: str
     """What was measured, and what would remove the problem."""
-
-
-@dataclass(frozen=True)
-class Coverage:
-    """How much there is of one signal in one class of shots."""
-
-    present: float
-    """The share of shots that have any of it."""
-    missing: float
-    """The share of steps at which it is missing, counting the shots that have none."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +35,8 @@ class Audit:
     """The number of shots in each class."""
     shots_read: int
     """The number of shots whose signals were examined: all of them, or a seeded sample."""
-    coverage: dict[str, dict[str, Coverage]]
-    """The coverage of each signal in each class."""
+    coverage: dict[str, dict[str, dict[str, float]]]
+    """By signal and class: the share of shots with any of it `present`, and of steps `missing`."""
     exclusions: dict[str, dict[str, int]]
     """The number of shots left out, by class (`unknown` if unreadable) and then by reason."""
     elapsed_time: dict[str, float] | None
@@ -54,10 +45,6 @@ class Audit:
     def as_json(self) -> dict[str, Any]:
         """What `frnn audit --json` prints, so keys may be added but never changed."""
         return asdict(self)
-
-
-SIGNIFICANCE = 0.001
-"""The chance that a check reports a false finding, over all the statistics that it tries."""
 
 
 @dataclass(frozen=True)

@@ -47,13 +47,10 @@ def _check(
 ) -> Iterator[Finding]:
     contrasts = list(_all_contrasts(flags, steps))
     trials = len(contrasts)
-
-    def significant(margin: float) -> list[_Contrast]:
-        return [each for each in contrasts if each.separation.is_significant(margin, trials)]
-
-    leaks = [each for each in significant(LEAK_MARGIN) if each.timely]
-    leaking = {each.subject for each in leaks} | ({_ALL_SIGNALS} if leaks else set())
-    others = [each for each in significant(WARNING_MARGIN) if each.subject not in leaking]
+    found = [c for c in contrasts if c.separation.is_significant(WARNING_MARGIN, trials)]
+    leaks = [c for c in found if c.timely and c.separation.is_significant(LEAK_MARGIN, trials)]
+    leaking = {c.subject for c in leaks} | ({_ALL_SIGNALS} if leaks else set())
+    others = [c for c in found if c.subject not in leaking]
     ahead = f"{milliseconds(steps.min_warning)} ahead"
     if leaks:
         verdict = f"That alone tells the class at least {ahead}"
@@ -92,18 +89,16 @@ def _shares(
         extent = f"for over {_share(found.threshold)} of {stretch}"
         return _Contrast(subject, f"{extent} in {found.shares(of_high=True)}", found, timely)
 
-    def span(window: int) -> str:
-        return milliseconds(window * steps.dt)
-
     initial = steps.initial_mean(flagged, steps.long)
-    yield either_way(initial, f"the first {span(steps.long)}", timely=True)
+    yield either_way(initial, f"the first {milliseconds(steps.long * steps.dt)}", timely=True)
     for window in sorted({1, steps.short, steps.long}):
+        span = milliseconds(window * steps.dt)
         often, seldom = steps.trailing_mean(faults, window), -steps.trailing_mean(flagged, window)
         for score, side in (often, "over"), (seldom, "under"):
             found = separate(steps.peak(score, steps.comparable), steps.disruptive)
-            extent = f"for {side} {_share(found.threshold)} of a stretch of {span(window)}"
+            extent = f"for {side} {_share(found.threshold)} of a stretch of {span}"
             yield _Contrast(subject, f"{extent} in {found.shares()}", found, timely=True)
-        yield either_way(often[steps.last], f"the last {span(window)}", timely=False)
+        yield either_way(often[steps.last], f"the last {span}", timely=False)
 
     # Rare faults show in a long shot and not in a short one, so the rates must differ too.
     counts = np.add.reduceat(faults, steps.first, dtype=np.float64)

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from frnn.evaluate.rules import TIME_TOLERANCE
-from frnn.preprocess.audit.findings import Coverage
 from frnn.preprocess.prepare import class_of
 from frnn.preprocess.store import Entry, Store
 
@@ -16,6 +16,8 @@ CLASSES = ("disruptive", "clean", "unlabelled")
 
 _FEWEST, _MOST = 24, 500
 """The limits on the number of shots that are read of each machine and class."""
+_SHORT = 0.04
+"""The short window, in seconds. It averages noise away, and fits well inside a leak of 100 ms."""
 
 
 @dataclass(frozen=True)
@@ -36,31 +38,27 @@ class SampledShot:
     """
 
 
-@dataclass(frozen=True)
-class Sample:
-    shots: list[SampledShot]
-    signals: list[str]
-    dt: float
-    """Seconds between the steps that were kept."""
-
-    def coverage(self) -> dict[str, dict[str, Coverage]]:
-        by_signal: dict[str, dict[str, Coverage]] = {name: {} for name in self.signals}
-        for kind in CLASSES:
-            shots = [shot for shot in self.shots if class_of(shot.entry.label) == kind]
-            if not shots:
-                continue
-            weights = np.array([shot.weight for shot in shots])
-            steps = np.array([len(shot.time) for shot in shots])
-            shares = np.array([np.isnan(shot.values).mean(axis=1) for shot in shots])
-            present = np.average(shares < 1, axis=0, weights=weights).clip(0, 1)
-            missing = np.average(shares, axis=0, weights=weights * steps).clip(0, 1)
-            for name, some, lacking in zip(self.signals, present, missing, strict=True):
-                by_signal[name][kind] = Coverage(round(float(some), 6), round(float(lacking), 6))
-        return by_signal
+def coverage(shots: Sequence[SampledShot], signals: Sequence[str]) -> dict[str, Any]:
+    by_signal: dict[str, Any] = {name: {} for name in signals}
+    for kind in CLASSES:
+        if own := [shot for shot in shots if class_of(shot.entry.label) == kind]:
+            weights = np.array([shot.weight for shot in own])
+            steps = np.array([len(shot.time) for shot in own])
+            shares = np.array([np.isnan(shot.values).mean(axis=1) for shot in own])
+            present = np.average(shares < 1, axis=0, weights=weights).clip(0, 1).tolist()
+            missing = np.average(shares, axis=0, weights=weights * steps).clip(0, 1).tolist()
+            for name, some, lacking in zip(signals, present, missing, strict=True):
+                by_signal[name][kind] = {"present": round(some, 6), "missing": round(lacking, 6)}
+    return by_signal
 
 
-def read_sample(store: Store, entries: Sequence[Entry], limit: int) -> Sample:
-    """Read at most about `limit` values, by taking fewer shots and then by skipping time steps."""
+def read_sample(
+    store: Store, entries: Sequence[Entry], limit: int
+) -> tuple[list[SampledShot], float]:
+    """Read at most about `limit` values, by taking fewer shots and then by skipping time steps.
+
+    Returns the shots, and the seconds between the steps that were kept.
+    """
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.id):
         groups[entry.id.machine, class_of(entry.label)].append(entry)
@@ -80,7 +78,7 @@ def read_sample(store: Store, entries: Sequence[Entry], limit: int) -> Sample:
         for group in shuffled
         for entry in group[:count]
     ]
-    return Sample(shots, store.recipe.kept, stride * store.recipe.dt)
+    return shots, stride * store.recipe.dt
 
 
 def _read(
@@ -106,10 +104,6 @@ def _channel_means(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
     return means
 
 
-_SHORT = 0.04
-"""The short window, in seconds. It averages noise away, and fits well inside a leak of 100 ms."""
-
-
 class Steps:
     """One machine's sampled shots laid end to end, so that a check works on all of them at once.
 
@@ -120,10 +114,11 @@ class Steps:
     def __init__(
         self, shots: Sequence[SampledShot], signals: Sequence[str], dt: float, min_warning: float
     ) -> None:
-        self._shots, self.signals, self.dt, self.min_warning = shots, signals, dt, min_warning
+        self.shots, self.signals, self.dt, self.min_warning = shots, signals, dt, min_warning
         labels = [shot.entry.label for shot in shots]
         disruptions = np.array([label and label.disruption for label in labels], np.float64)
         self.disruptive = ~np.isnan(disruptions)
+        self.has_both = self.disruptive.any() and not self.disruptive.all()
         self.lengths = np.array([len(shot.time) for shot in shots])
         self.first = self.lengths.cumsum() - self.lengths
         self.last = self.first + self.lengths - 1
@@ -145,17 +140,13 @@ class Steps:
         self.short = _power_of_two(_SHORT / dt)
         self.long = _power_of_two(float(np.quantile(self.timely_lengths, 0.1)) / 2)
 
-    @property
-    def has_both(self) -> bool:
-        return bool(self.disruptive.any() and not self.disruptive.all())
-
     def values(self) -> Iterator[tuple[str, np.ndarray]]:
         for k, name in enumerate(self.signals):
-            yield name, np.concatenate([shot.values[k] for shot in self._shots])
+            yield name, np.concatenate([shot.values[k] for shot in self.shots])
 
     def frozen(self) -> Iterator[tuple[str, np.ndarray]]:
         for k, name in enumerate(self.signals):
-            yield name, np.concatenate([shot.frozen[k] for shot in self._shots])
+            yield name, np.concatenate([shot.frozen[k] for shot in self.shots])
 
     def explained_by_clock(self, events: np.ndarray) -> bool:
         """Whether these steps of disruptive shots share a clock time, after clean shots end."""

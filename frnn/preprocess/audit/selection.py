@@ -5,13 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from frnn.preprocess.audit.findings import (
-    SIGNIFICANCE,
-    Finding,
-    Severity,
-    log_choose,
-    separate_either_way,
-)
+from frnn.preprocess.audit.findings import SIGNIFICANCE, Finding, log_choose, separate_either_way
 from frnn.preprocess.prepare import Exclusion, class_of
 from frnn.preprocess.store import Entry
 from frnn.primitives.formatting import counted, listed, percent
@@ -38,13 +32,12 @@ def check_campaigns(entries: Sequence[Entry]) -> Iterator[Finding]:
         or _runs_test(disruptive_in(by_number))
     )
     if description:
-        yield Finding(
-            "campaigns",
-            "warning",
+        message = (
             f"The classes come from different campaigns: {description}. Any change of calibration "
             "or programme between them stands in for the label. Take both classes from each "
-            "campaign.",
+            "campaign."
         )
+        yield Finding("campaigns", "warning", message)
 
 
 def _split_in_time(entries: Sequence[Entry], names: Sequence[str]) -> str | None:
@@ -86,11 +79,10 @@ def check_machines(entries: Sequence[Entry]) -> Iterator[Finding]:
     rates = np.bincount(machine, disruptive) / np.bincount(machine)
     found = separate_either_way(rates[machine], disruptive)
     if found.is_significant(MACHINE_MARGIN, trials=2 ** min(len(names) - 2, 60)):
-        severity: Severity = "leak" if found.margin >= MACHINE_LEAK_MARGIN else "warning"
         shares = [f"{percent(rates[k])} on {names[k]}" for k in np.argsort(-rates)]
         yield Finding(
             "machines",
-            severity,
+            "leak" if found.margin >= MACHINE_LEAK_MARGIN else "warning",
             f"The machine predicts the class: the share of shots that disrupt is {listed(shares)}. "
             "Take both classes from each machine in like proportions, or evaluate each on its own.",
         )
@@ -107,16 +99,14 @@ def check_duplicates(entries: Sequence[Entry]) -> Iterator[Finding]:
     def named(groups: list[list[Entry]]) -> str:
         return listed([" = ".join(str(entry.id) for entry in group[:3]) for group in groups])
 
-    labels = [[entry.label for entry in group if entry.label] for group in copies]
-    conflicting = [
-        group
-        for group, known in zip(copies, labels, strict=True)
-        if len({label.disruption for label in known}) > 1
-    ]
+    def labels(group: list[Entry]) -> list[float | None]:
+        return [entry.label.disruption for entry in group if entry.label]
+
+    conflicting = [group for group in copies if len(set(labels(group))) > 1]
     conflict = f"The labels differ for {named(conflicting)}. " if conflicting else ""
     yield Finding(
         "duplicates",
-        "leak" if any(len(known) > 1 for known in labels) else "warning",
+        "leak" if any(len(labels(group)) > 1 for group in copies) else "warning",
         f"The data holds {counted(sum(len(group) - 1 for group in copies), 'shot')} with exactly "
         f"the times and values of another: {named(copies)}. {conflict}"
         "A copy of a training shot is no test. Keep one of each, with the right label.",
@@ -136,17 +126,14 @@ def check_exclusions(kept: Sequence[Entry], excluded: Sequence[Exclusion]) -> It
     for reason, left_out in groups.items():
         found = separate_either_way(left_out.astype(float), disruptive)
         if found.is_significant(0, len(groups), EXCLUSION_SIGNIFICANCE):
-            yield Finding(
-                "exclusions",
-                "warning",
+            message = (
                 f"{found.shares(of_high=True)} were left out ({reason}), so scores describe only "
                 "the shots that remain. Relax data.min_duration or data.max_missing, mend the "
-                "source, or quote these shares with the score.",
+                "source, or quote these shares with the score."
             )
+            yield Finding("exclusions", "warning", message)
 
 
 def count_exclusions(excluded: Sequence[Exclusion]) -> dict[str, dict[str, int]]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for shot in excluded:
-        counts[shot.kind][shot.reason] += 1
-    return {kind: dict(reasons) for kind, reasons in counts.items()}
+    kinds = dict.fromkeys(shot.kind for shot in excluded)
+    return {kind: dict(Counter(s.reason for s in excluded if s.kind == kind)) for kind in kinds}

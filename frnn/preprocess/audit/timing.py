@@ -28,12 +28,16 @@ def check_sampling(
 
     `cadence` is (shots, signals, 3), as in a store's entries. `warning` is `alarm.min_warning`.
     """
-    bases = _time_bases(cadence, signals)
+    # Signals that are sampled together count as one trial.
+    bases: dict[bytes, tuple[list[str], np.ndarray]] = {}
+    for name, base in zip(signals, cadence.swapaxes(0, 1).astype(np.float64), strict=True):
+        if not np.isnan(base[:, 0]).all():
+            bases.setdefault(base.tobytes(), ([], base))[0].append(name)
     trials = 3 * len(bases)
     for check in _whole_shot, _ending:
         significant = [
             (found.margin, names, description)
-            for names, base in bases
+            for names, base in bases.values()
             for found, description in check(base, disruptive, dt, warning)
             if found.is_significant(0, trials, SAMPLING_SIGNIFICANCE)
         ]
@@ -44,16 +48,7 @@ def check_sampling(
             if len(affected) == len(signals) > 1:
                 which = "every signal"
             message = f"The sampling of {which} depends on the label: {significant[0][2]}."
-            yield Finding("sampling", "leak", message)
-
-
-def _time_bases(cadence: np.ndarray, signals: Sequence[str]) -> list[tuple[list[str], np.ndarray]]:
-    """Group the signals that are sampled together, so that they count as one trial."""
-    bases: dict[bytes, tuple[list[str], np.ndarray]] = {}
-    for name, base in zip(signals, cadence.swapaxes(0, 1).astype(np.float64), strict=True):
-        if not np.isnan(base[:, 0]).all():
-            bases.setdefault(base.tobytes(), ([], base))[0].append(name)
-    return list(bases.values())
+            yield Finding("sampling", "leak", f"{message} {_ADVICE}.")
 
 
 def _whole_shot(
@@ -92,28 +87,23 @@ def _ending(
         usual, final, seconds = np.nanmedian(base[odd & (disruptive == found.above)], axis=0)
         seconds = seconds or 5 * final
         differs = abs(np.log(final / usual)) > _UNUSUAL
+        coarse = max(usual, final)
         description = (
             f"the step of {_ms(usual)} {f'becomes {_ms(final)}' if differs else 'is broken'} "
-            f"over the last {_ms(seconds)} in {found.shares(of_high=True)}"
+            f"over the last {_ms(seconds)} in {found.shares(of_high=True)}. A model can exploit "
+            f"that if dt is under {_ms(coarse)} and alarm.min_warning is under {_ms(seconds)}"
         )
-        yield found, f"{description}. {_tail_verdict(max(usual, final), seconds, dt, warning)}"
-
-
-def _tail_verdict(coarse: float, seconds: float, dt: float, warning: float) -> str:
-    condition = (
-        f"A model can exploit that if dt is under {_ms(coarse)} and alarm.min_warning is under "
-        f"{_ms(seconds)}"
-    )
-    if warning >= seconds:
-        now = f"dt is {_ms(dt)} and alarm.min_warning is {_ms(warning)}"
-        return f"{condition}; here {now}, so it cannot lift the score. Keep it so. {_ADVICE}"
-    return f"{condition}, {_verdict(dt, coarse)}"
+        if warning >= seconds:
+            now = f"here dt is {_ms(dt)} and alarm.min_warning is {_ms(warning)}"
+            yield found, f"{description}; {now}, so it cannot lift the score. Keep it so"
+        else:
+            yield found, f"{description}, {_verdict(dt, coarse)}"
 
 
 def _verdict(dt: float, coarse: float) -> str:
     if dt >= coarse * (1 - _RESOLUTION):
-        return f"so resampling at {_ms(dt)} has neutralised it. Keep it so. {_ADVICE}"
-    return f"as here, with a dt of {_ms(dt)}. Set data.dt={coarse:.3g}. {_ADVICE}"
+        return f"so resampling at {_ms(dt)} has neutralised it. Keep it so"
+    return f"as here, with a dt of {_ms(dt)}. Set data.dt={coarse:.3g}"
 
 
 def _ms(seconds: float) -> str:
@@ -139,20 +129,18 @@ def check_clock(steps: Steps, auc: float) -> Iterator[Finding]:
     longest = np.nan_to_num(steps.peak(steps.index, steps.timely), nan=-1)
     found = separate(longest, steps.disruptive)
     if found.is_significant(CLOCK_MARGIN, trials=2):
-        yield Finding(
-            "elapsed_time",
-            "warning",
+        message = (
             f"Elapsed time alone scores an auc of {auc:.2f}: an alarm "
             f"{max(found.threshold, 0) * steps.dt:.3g} s into every shot sounds in time in "
             f"{found.shares()}. Cut both classes by one rule, and compare any predictor's auc "
-            "with this one.",
+            "with this one."
         )
+        yield Finding("elapsed_time", "warning", message)
     found = separate_either_way(steps.time[steps.first], steps.disruptive)
     if found.is_significant(START_MARGIN, trials=2):
-        yield Finding(
-            "elapsed_time",
-            "warning",
+        message = (
             f"The record begins after {found.threshold:.3g} s in {found.shares(of_high=True)}, so "
             "its first values may tell the class. Start both classes by one rule that does not "
-            "use the time of the disruption.",
+            "use the time of the disruption."
         )
+        yield Finding("elapsed_time", "warning", message)

@@ -33,7 +33,7 @@ def test_many_noisy_signals_raise_nothing(shots, noise, audit):
 def test_simulated_shots_and_their_profiles_raise_no_leak(tmp_path):
     result = audit_of(frnn.simulate(100, tmp_path / "shots.h5"))
     assert not leaks(result)
-    assert result.coverage["etemp_profile"]["clean"].present == 1
+    assert result.coverage["etemp_profile"]["clean"]["present"] == 1
 
 
 def test_mast_has_no_leak_but_its_last_rows_differ(real_data, tmp_path, found):

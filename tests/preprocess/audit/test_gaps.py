@@ -38,7 +38,7 @@ def test_a_signal_that_one_class_lacks_is_a_leak(disruptive, noise, audit, found
     table["b"] = table.b.mask(np.isfinite(table.lead) == disruptive)
     result = audit(table)
     assert found(result, "gaps").severity == "leak"
-    assert result.coverage["b"]["disruptive" if disruptive else "clean"].present == 0
+    assert result.coverage["b"]["disruptive" if disruptive else "clean"]["present"] == 0
 
 
 def test_a_leak_is_seen_among_random_gaps_and_in_only_some_shots(noise, audit, found):

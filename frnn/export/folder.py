@@ -3,11 +3,12 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from frnn.export.c import c_files, check_name
+from frnn.export.c import c_files
 from frnn.export.onnx_file import onnx_files, require_onnx
 from frnn.export.reference import reference_episodes
 from frnn.models.model import make_model
@@ -19,6 +20,7 @@ from frnn.primitives.step import Episode, Step
 MANIFEST, VERSION = "export.json", 1
 
 _FORMATS = {"c": (c_files, ".h"), "onnx": (onnx_files, ".onnx")}
+_STANDARD_HEADERS = ("math", "float", "time", "stdio", "stdlib", "string", "stdint", "stdbool")
 _UNFINISHED = b'#error "This export was interrupted and is incomplete. Run frnn export again."\n'
 
 
@@ -37,7 +39,11 @@ def exporter(out: Path, format: str, name: str) -> Callable[[Step, Sequence[Epis
         raise InputError(f"format: should be {' or '.join(_FORMATS)}, not '{format}'")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: is a file, where a folder is to be written")
-    check_name(name)
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,39}", name) or name.lower() in _STANDARD_HEADERS:
+        raise InputError(
+            f"name: {name!r} should be a letter and up to 39 letters, digits or underscores, "
+            "and not the name of a standard header"
+        )
     if format == "onnx":
         require_onnx()
     files, suffix = _FORMATS[format]

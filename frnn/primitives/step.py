@@ -1,22 +1,7 @@
 """A JAX function with named inputs, outputs and state: all that the exporters need to know.
 
-The exporters in `frnn.export` know nothing of predictors. To export any function:
-
-    def function(state, inputs):
-        hidden = jnp.tanh(inputs["seen"] @ matrix + state["hidden"])
-        return {"hidden": hidden}, {"action": jnp.clip(hidden[:3], -1, 1)}
-
-    step = Step(
-        function,
-        state={"hidden": np.zeros(8, np.float32)},
-        inputs=(Port("seen", "the sensors", labels=("ip in A", "q95")),),
-        outputs=(Port("action", "rates of change", labels=("current", "gas", "heating")),),
-        about=("A paragraph for the header.",),
-    )
-    episodes = [Episode({"seen": seen}, {"action": expected})]  # by another route than `function`
-    frnn.export.folder.exporter(folder, "c", "policy")(step, episodes)
-
-The weights are whatever the function closes over.
+The exporters in `frnn.export` know nothing of predictors, and the weights are whatever the function
+closes over. `frnn/control/export.py` shows how to export another function.
 """
 
 from collections.abc import Callable, Mapping

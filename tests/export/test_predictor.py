@@ -11,7 +11,7 @@ from frnn.evaluate import AlarmSettings
 from frnn.export.c import c_files
 from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files
-from frnn.export.program import trace
+from frnn.export.program.trace import trace
 from frnn.export.reference import reference_episodes
 from frnn.models.model import make_model
 from frnn.models.settings import ModelSettings, TargetSettings

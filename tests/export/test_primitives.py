@@ -10,7 +10,7 @@ from frnn import InputError
 from frnn.export.c import c_files
 from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files
-from frnn.export.program import trace
+from frnn.export.program.trace import trace
 from frnn.primitives.step import Episode, Port, Step
 from tests.export.building import SANITISED, passes
 

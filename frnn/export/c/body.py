@@ -4,11 +4,10 @@ import math
 import re
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
-from frnn.export.program import Memory, Node, Program, Run, runs_of
+from frnn.export.program.builder import Memory, Node, Program, Run, runs_of
 from frnn.primitives.step import Step
 
 TYPES = {
@@ -18,7 +17,6 @@ TYPES = {
     "float32": "float",
     "float64": "double",
 }
-
 _IN_A_LINE = 6
 
 
@@ -157,10 +155,8 @@ class Body:
         for (source, length), group in alike.items():
             within = _index("i", length)
             to = _sum(self._series([run.to for run in group]), within)
-            if source.size == 1:
-                value = self._at(source, "")
-            else:
-                value = self._at(source, _sum(self._series([run.start for run in group]), within))
+            start = self._series([run.start for run in group])
+            value = self._at(source, _sum(start, within))
             self._emit(f"{target}[{to}] = {value};", j=len(group), i=length)
 
     def _series(self, numbers: list[int]) -> str:
@@ -267,12 +263,8 @@ class Body:
         if self._scope and self._scope != self._announced:
             self._announced = self._scope
             self.lines += ["", f"/* {comment(self._scope)} */"]
-        self.lines += _nested(statement, {name: n for name, n in loops.items() if n > 1})
-
-
-def _nested(statement: str, loops: dict[str, int]) -> Iterator[str]:
-    heads = [f"for (int {name} = 0; {name} < {count}; {name}++)" for name, count in loops.items()]
-    return ("    " * depth + line for depth, line in enumerate([*heads, statement]))
+        heads = [f"for (int {i} = 0; {i} < {n}; {i}++)" for i, n in loops.items() if n > 1]
+        self.lines += ["    " * depth + line for depth, line in enumerate([*heads, statement])]
 
 
 def _in_panels(matrices: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""JAX's primitives that compute, in terms of a program's few operations."""
+"""JAX's primitives that compute, on real or complex numbers, as a program's few operations."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -135,11 +136,10 @@ def _cumulative(op: str, b: Builder, x: Addresses, *, axis: int, reverse: bool) 
     return np.moveaxis(x[order], 0, axis)
 
 
-def _iota(b: Builder, *, dtype: Any, shape: Any, dimension: int, **_: Any) -> Addresses:
-    return b.constant(np.indices(shape)[dimension], dtype)
-
-
+_FOLDS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 ARITHMETIC: dict[str, Rule] = {op: partial(_same, op) for op in ELEMENTWISE} | {
+    **{f"cum{name}": partial(_cumulative, op) for name, op in _FOLDS.items()},
+    **{f"reduce_{name}": partial(_reduce, op) for name, op in _FOLDS.items()},
     "add_any": partial(_same, "add"),
     "argmax": partial(_first_best, "max"),
     "argmin": partial(_first_best, "min"),
@@ -147,25 +147,17 @@ ARITHMETIC: dict[str, Rule] = {op: partial(_same, op) for op in ELEMENTWISE} | {
     "conv_general_dilated": _convolve,
     "convert_element_type": lambda b, x, new_dtype, **_: b.apply("convert", x, dtype=new_dtype),
     "cosh": partial(_hyperbolic, "add"),
-    "cummax": partial(_cumulative, "max"),
-    "cummin": partial(_cumulative, "min"),
-    "cumprod": partial(_cumulative, "mul"),
-    "cumsum": partial(_cumulative, "add"),
     "dot_general": _dot,
     "erfc": lambda b, x, **_: b.apply("sub", b.like(x, 1), b.apply("erf", x)),
     "exp2": lambda b, x, **_: b.apply("pow", b.like(x, 2), x),
     "ge": lambda b, x, y: b.apply("le", y, x),
     "gt": lambda b, x, y: b.apply("lt", y, x),
     "integer_pow": _integer_pow,
-    "iota": _iota,
+    "iota": lambda b, dtype, shape, dimension, **_: b.constant(np.indices(shape)[dimension], dtype),
     "is_finite": lambda b, x: b.apply("lt", b.apply("abs", x), b.like(x, np.inf)),
     "ne": _unequal,
     "reduce_and": partial(_reduce, "min"),
-    "reduce_max": partial(_reduce, "max"),
-    "reduce_min": partial(_reduce, "min"),
     "reduce_or": partial(_reduce, "max"),
-    "reduce_prod": partial(_reduce, "mul"),
-    "reduce_sum": partial(_reduce, "add"),
     "reduce_window_max": partial(_pool, "max", -np.inf),
     "reduce_window_min": partial(_pool, "min", np.inf),
     "reduce_window_sum": partial(_pool, "add", 0),
@@ -178,3 +170,59 @@ ARITHMETIC: dict[str, Rule] = {op: partial(_same, op) for op in ELEMENTWISE} | {
     "tan": lambda b, x, **_: b.apply("div", b.apply("sin", x), b.apply("cos", x)),
     "xor": _unequal,
 }
+
+_LINEAR = ("add", "add_any", "sub", "neg", "select_n", "reduce_sum", "cumsum", "scatter")
+_LOOKUPS = ("gather", "dynamic_slice", "dynamic_update_slice")
+
+
+class Pair(NamedTuple):
+    """A complex array, since neither exporter has complex numbers."""
+
+    real: Addresses
+    imag: Addresses
+
+
+def on_parts(rule: Rule, operands: Sequence[Any], given: dict[str, Any]) -> Any:
+    """Apply a rule to the real and the imaginary part. Real operands, as indices, serve both."""
+    real, imag = (
+        rule(*(x[part] if isinstance(x, Pair) else x for x in operands), **given) for part in (0, 1)
+    )
+    return list(map(Pair, real, imag)) if isinstance(real, list) else Pair(real, imag)
+
+
+def with_complex(b: Builder, name: str, rule: Rule | None, operands: Any, given: Any) -> Any:
+    """Translate a primitive that takes or gives a complex array. `rule` is its real form."""
+    x, y = operands[0], operands[-1]
+    if rule and name in _LINEAR + _LOOKUPS:
+        return on_parts(rule, [b, *operands], given)
+    match name:
+        case "complex":
+            return Pair(*np.broadcast_arrays(x, y))
+        case "real" | "imag":
+            return getattr(x, name)
+        case "conj":
+            return Pair(x.real, b.apply("neg", x.imag))
+        case "convert_element_type":
+            dtype = np.zeros((), given["new_dtype"]).real.dtype
+            parts = x if isinstance(x, Pair) else (x, b.like(x, np.zeros(x.shape)))
+            pair = Pair(*(b.apply("convert", part, dtype=dtype) for part in parts))
+            return pair if np.dtype(given["new_dtype"]).kind == "c" else pair.real
+        case "mul" | "dot_general" if isinstance(x, Pair) and isinstance(y, Pair):
+            rr, ri, ir, ii = (ARITHMETIC[name](b, one, other, **given) for one in x for other in y)
+            return Pair(b.apply("sub", rr, ii), b.apply("add", ri, ir))
+        case "div":
+            above = with_complex(b, "mul", None, [x, with_complex(b, "conj", None, [y], {})], {})
+            return Pair(*(b.apply("div", part, _norm(b, y)) for part in above))
+        case "abs":
+            return b.apply("sqrt", _norm(b, x))
+        case "exp":
+            size = b.apply("exp", x.real)
+            return Pair(*(b.apply("mul", size, b.apply(turn, x.imag)) for turn in ("cos", "sin")))
+        case "eq" | "ne":
+            equal = b.apply("and", b.apply("eq", x.real, y.real), b.apply("eq", x.imag, y.imag))
+            return equal if name == "eq" else b.apply("not", equal)
+    raise Unsupported(f"the JAX primitive '{name}' of complex numbers")
+
+
+def _norm(b: Builder, x: Pair) -> Addresses:
+    return b.apply("add", b.apply("mul", x.real, x.real), b.apply("mul", x.imag, x.imag))

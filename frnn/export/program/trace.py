@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from frnn.export.program.arithmetic import ARITHMETIC, select
+from frnn.export.program.arithmetic import ARITHMETIC, Pair, on_parts, select, with_complex
 from frnn.export.program.builder import Addresses, Builder, Memory, Node, Program, Unsupported
-from frnn.export.program.complex_numbers import Pair, on_parts, with_complex
 from frnn.export.program.movement import INDEXING, REARRANGEMENTS
 from frnn.primitives.errors import InputError
 from frnn.primitives.step import Step

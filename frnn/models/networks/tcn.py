@@ -16,8 +16,11 @@ _TAPS = 3
 
 
 class TcnState(NamedTuple):
-    elapsed: jax.Array
-    """(batch,) int32 time steps since the shot began, counted up to the longest reach."""
+    played: jax.Array
+    """(batch,) int32 time steps since the shot began, counted up to the longest reach.
+
+    Checkpoints store this name.
+    """
     histories: list[jax.Array]
     """The last inputs of each block, as (batch, reach, width)."""
 
@@ -59,7 +62,7 @@ class Tcn(Network):
         self, state: TcnState, x: jax.Array, reset: jax.Array, key: jax.Array | None = None
     ) -> tuple[TcnState, jax.Array]:
         step = jnp.arange(len(x))[:, None]
-        age = step - jax.lax.cummax(jnp.where(reset, step, -state.elapsed[None]), axis=0)
+        age = step - jax.lax.cummax(jnp.where(reset, step, -state.played[None]), axis=0)
         x, histories = self.embed(x), []
         for depth, (block, before) in enumerate(zip(self.blocks, state.histories, strict=True)):
             after, change = block(before, x, age)

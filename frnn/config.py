@@ -9,8 +9,11 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from frnn.evaluate import AlarmSettings
-from frnn.models.settings import BASELINES, ModelSettings, TargetSettings
+from frnn.evaluate import AlarmSettings, thresholds
+from frnn.models.lookup import built_in_class
+from frnn.models.settings import BASELINES, NETWORKS, ModelSettings, TargetSettings
+from frnn.models.targets import TARGETS
+from frnn.preprocess import normalise
 from frnn.preprocess.layers import as_adjustments
 from frnn.preprocess.normalise import NormaliserSettings
 from frnn.preprocess.recipe import Recipe
@@ -53,10 +56,7 @@ class ParallelSettings(Settings):
     @model_validator(mode="after")
     def _nothing_ignored(self) -> Self:
         for key, modes in _USED_BY.items():
-            if (
-                self.sync not in modes
-                and getattr(self, key) != type(self).model_fields[key].default
-            ):
+            if self.sync not in modes and key in self.model_dump(exclude_defaults=True):
                 raise ValueError(f"{key} is for sync: {' or '.join(modes)}, not {self.sync}")
         return self
 
@@ -137,22 +137,51 @@ class Config(Settings):
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
-_READ_BY_BASELINES = ("training.device", "training.start_from")  # the second, to refuse it
+_SECTIONS_OF_A_MODEL = ("model", "target", "optimiser", "training", "parallel")
+# A baseline reads `start_from` to refuse it.
+_READ_BY_BASELINES = ("model.type", "target.warning", "training.device", "training.start_from")
 
 
 def unused_keys(config: Config) -> list[str]:
-    """List the keys of `optimiser`, `training` and `parallel` that are set and have no effect."""
-    sections = config.model_dump(
-        include={"optimiser", "training", "parallel"}, exclude_defaults=True
-    )
-    changed = [f"{name}.{key}" for name, section in sections.items() for key in section]
-    if config.model.type in BASELINES:
-        return [key for key in changed if key not in _READ_BY_BASELINES]
-    unread = {
-        "optimiser.scaling_cap": config.optimiser.scaling == "none",
-        "training.patience": config.training.monitor == "last" and config.training.patience,
-    }
-    return [key for key in changed if unread.get(key)]
+    """List the keys that differ from their defaults, and that nothing will read."""
+    changed = (key for name in _SECTIONS_OF_A_MODEL for key in _changed_keys(config, name))
+    return [
+        *normalise.unused_keys(config.data.normaliser),
+        *(key for key in changed if not _is_read(key, config)),
+        *thresholds.unused_keys(config.alarm),
+    ]
+
+
+def _changed_keys(parent: Settings, name: str) -> list[str]:
+    if not isinstance(section := getattr(parent, name), Settings):
+        return [name]
+    changed = section.model_dump(exclude_defaults=True)
+    return [f"{name}.{rest}" for key in changed for rest in _changed_keys(section, key)]
+
+
+def _is_read(key: str, config: Config) -> bool:
+    model, target, training = config.model, config.target, config.training
+    if model.type in BASELINES:
+        reads = built_in_class("baselines", model.type).reads
+        return key in _READ_BY_BASELINES or key in [f"model.baseline.{name}" for name in reads]
+    match key.split("."):
+        case ["model", "baseline", _]:
+            return False
+        case ["model", "encoder", "filters" | "width"]:
+            return model.encoder.blocks > 0
+        case ["model", name] if model.type in NETWORKS:
+            reads = built_in_class("networks", model.type).reads
+            return name in ("type", "width", "ensemble", *reads)
+        case ["target", "early_weight"]:
+            return target.ranking_weight > 0
+        case ["target", name]:
+            weights = ("positive_weight", "ranking_weight", "cause_weight")
+            return name in ("type", "warning", "ignore_last", *weights, *TARGETS[target.type].reads)
+        case ["optimiser", "scaling_cap"]:
+            return config.optimiser.scaling != "none"
+        case ["training", "patience"]:
+            return training.monitor != "last" or not training.patience
+    return True
 
 
 _FRNN_ONLY = {"fs_path", "paths", "callbacks", "num_gpus"}

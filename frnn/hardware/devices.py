@@ -95,6 +95,12 @@ def own_parts(tree: Any) -> Any:
     return jax.tree.map(collect, tree)
 
 
+def nvidia_architecture(device: jax.Device) -> int:
+    """The compute capability without its point: 90 for an H100, and 0 if it is no NVIDIA GPU."""
+    capability = str(getattr(device, "compute_capability", "")).replace(".", "")
+    return int(capability) if capability.isdecimal() else 0
+
+
 def _local(devices: Devices) -> list[jax.Device]:
     return [device for device in devices if device.process_index == jax.process_index()]
 

@@ -73,7 +73,7 @@ class Utilisation:
         self._devices = [device for device in devices if device.platform == "gpu"]
         self._nvml: ctypes.CDLL | None = None
         self._handles: list[ctypes.c_void_p] = []
-        self._total, self._samples = 0.0, 0
+        self._samples: list[float] = []
         self._lock, self._done = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._poll, name="frnn-utilisation", daemon=True)
 
@@ -98,9 +98,8 @@ class Utilisation:
         if not self._samples:
             self._sample()
         with self._lock:
-            mean = self._total / self._samples if self._samples else None
-            self._total, self._samples = 0.0, 0
-        return mean
+            samples, self._samples = self._samples, []
+        return fmean(samples) if samples else None
 
     def _open(self) -> None:
         uuids = {gpu.ordinal: gpu.uuid for gpu in visible_gpus()}
@@ -126,8 +125,7 @@ class Utilisation:
                 if self._nvml and not self._nvml.nvmlDeviceGetUtilizationRates(handle, percents)
             ]
             if shares:
-                self._total += fmean(shares)
-                self._samples += 1
+                self._samples.append(fmean(shares))
 
 
 def _driver() -> ctypes.CDLL:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.models.lookup import built_in_class
+from frnn.hardware.devices import Devices
 from frnn.models.model import Outputs, Weights
 from frnn.models.settings import BaselineSettings
 from frnn.primitives.errors import InputError
@@ -23,8 +23,11 @@ from frnn.primitives.step import Stage
 Arrays = dict[str, np.ndarray]
 """All that a baseline has learnt. Runs store these names, so renaming one needs a migration."""
 
+Inputs = Sequence[np.ndarray]
+"""Each shot's normalised inputs, (steps, features)."""
+
 Layout = dict[str, tuple[type[np.generic], str]]
-"""Each array's type and the names of its axes. Axes of one name have one length."""
+"""Each array's type and its axes, by name or by length. Axes of one name have one length."""
 
 
 @dataclass(frozen=True)
@@ -86,23 +89,16 @@ class Baseline(ABC):
         """Learn the weights, reading the examples once, a shot at a time."""
 
     @abstractmethod
-    def score_steps(
-        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-    ) -> np.ndarray:
+    def score_steps(self, weights: Arrays, inputs: Inputs, devices: Devices) -> np.ndarray:
         """One float32 for each time step of the shots, end to end."""
 
     @abstractmethod
     def step_stage(self, weights: Arrays) -> Stage:
         """The same in JAX, a time step at a time: (state, x, first) to (state, score as (1,))."""
 
-    @abstractmethod
-    def check(self, weights: Arrays) -> None:
-        """Refuse weights that `fit` cannot have made for this task, since they come from a file."""
-
     def score(
-        self, weights: Weights, inputs: Iterable[np.ndarray], devices: Sequence[jax.Device]
+        self, weights: Weights, inputs: Iterable[np.ndarray], devices: Devices
     ) -> list[np.ndarray]:
-        """From each shot's inputs (steps, features) to its scores (steps, 1)."""
         if not (shots := list(inputs)):
             return []
         scores = self.score_steps(self.checked(weights), shots, devices)
@@ -118,12 +114,13 @@ class Baseline(ABC):
         self.check(arrays)
         return arrays
 
-    def check_layout(self, weights: Arrays, **lengths: int) -> None:
-        """`lengths` are those of the axes that are known beforehand."""
+    def check(self, weights: Arrays, **lengths: int) -> None:
+        """Refuse stored weights that `fit` cannot have made, given the `lengths` of some axes."""
         odd = sorted(weights.keys() ^ self.layout.keys())
         self.require(not odd, f"it lacks or should not hold {', '.join(odd[:5])}")
         for name, (kind, axes) in self.layout.items():
             array, names = weights[name], axes.split()
+            lengths |= {axis: int(axis) for axis in names if axis.isdecimal()}
             fits = np.issubdtype(array.dtype, kind) and array.size > 0 and array.ndim == len(names)
             fits = fits and array.shape == tuple(map(lengths.setdefault, names, array.shape))
             self.require(fits, f"{name} is {array.dtype} of shape {array.shape}")
@@ -138,11 +135,3 @@ class Baseline(ABC):
         if not holds:
             kind = self.task.type
             raise InputError(f"the predictor is damaged, or is no {kind} baseline: {problem}")
-
-
-def baseline_class(name: str) -> type[Baseline]:
-    return built_in_class("baselines", name)
-
-
-def make_baseline(task: Task) -> Baseline:
-    return baseline_class(task.type)(task)

@@ -19,14 +19,10 @@ class Convolutions(nnx.Module):
     """Encodes the profiles that share a grid. Each block halves the points and the filters."""
 
     def __init__(
-        self,
-        points: int,
-        profiles: int,
-        settings: EncoderSettings,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
+        self, points: int, depth: int, settings: EncoderSettings, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
-        self.wide, self.narrow, depth = nnx.List[nnx.Linear](), nnx.List[nnx.Linear](), profiles
+        """`depth` is the number of profiles."""
+        self.wide, self.narrow = nnx.List[nnx.Linear](), nnx.List[nnx.Linear]()
         while len(self.wide) < settings.blocks and points >= _FEWEST_POINTS:
             filters = max(settings.filters >> len(self.wide), 1)
             self.wide.append(nnx.Linear(3 * depth, filters, dtype=dtype, rngs=rngs))

@@ -17,8 +17,8 @@ from jax.typing import DTypeLike
 from frnn.hardware.devices import Devices
 from frnn.models.encoder import ProfileEncoder
 from frnn.models.kernels import CELLS, RnnBackend, choose_backend
-from frnn.models.network import Network, NetworkSpec, State
-from frnn.models.networks import network_class
+from frnn.models.lookup import built_in_class
+from frnn.models.network import Network, NetworkSpec, State, network_class
 from frnn.models.objective import Objective
 from frnn.models.scorer import NetworkScorer
 from frnn.models.settings import BASELINES, ModelSettings
@@ -79,9 +79,7 @@ class Model(Protocol):
 
 def make_model(spec: "PredictorSpec") -> Model:
     if spec.model.type in BASELINES:
-        from frnn.models.baseline import make_baseline  # which imports this module
-
-        return make_baseline(spec.task)
+        return built_in_class("baselines", spec.model.type)(spec.task)
     return NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
 
 
@@ -118,13 +116,10 @@ class NetworkModel:
 
     @property
     def outputs(self) -> Outputs:
-        objective = self.objective
-        return Outputs(
-            score=objective.horizons.index(objective.warning),
-            horizons=objective.horizons if objective.reports_horizons else (),
-            causes=objective.causes,
-            is_probability=objective.is_probability,
-        )
+        target = self.objective.variant
+        score = target.horizons.index(target.warning)
+        horizons = target.horizons if target.reports_horizons else ()
+        return Outputs(score, horizons, self.objective.causes, target.is_probability)
 
     def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
         """Score in float32 whatever training used, so that a threshold holds on any device."""

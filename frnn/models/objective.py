@@ -21,24 +21,16 @@ class Objective:
     causes: tuple[str, ...] = ()
 
     @property
-    def _variant(self) -> Target:
+    def variant(self) -> Target:
         return TARGETS[self.target.type](self.target)
 
     @property
     def warning(self) -> float:
-        return self._variant.warning
+        return self.variant.warning
 
     @property
     def horizons(self) -> tuple[float, ...]:
-        return self._variant.horizons
-
-    @property
-    def is_probability(self) -> bool:
-        return self._variant.is_probability
-
-    @property
-    def reports_horizons(self) -> bool:
-        return self._variant.reports_horizons
+        return self.variant.horizons
 
     @property
     def outputs(self) -> int:
@@ -52,13 +44,13 @@ class Objective:
         """The score at each horizon, then each cause's probability. An ensemble averages these."""
         risk, causes = jnp.split(outputs, [len(self.horizons)], axis=-1)
         probabilities = jax.nn.softmax(causes) if self.causes else causes
-        return jnp.concatenate([self._variant.scores(risk), probabilities], axis=-1)
+        return jnp.concatenate([self.variant.scores(risk), probabilities], axis=-1)
 
     def loss(self, outputs: jax.Array, truth: Truth) -> jax.Array:
         """The weighted sum over the time steps of outputs (time, batch, outputs)."""
         risk, causes = jnp.split(outputs, [len(self.horizons)], axis=-1)
         positive = truth.lead < self.warning - TIME_TOLERANCE
-        losses = self._variant.losses(risk, positive, truth)
+        losses = self.variant.losses(risk, positive, truth)
         losses *= jnp.where(positive, self.target.positive_weight, 1.0)
         if self.causes:
             named = jax.nn.one_hot(truth.cause, len(self.causes))  # all zero where unknown

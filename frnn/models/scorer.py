@@ -35,9 +35,8 @@ class NetworkScorer:
 
     def __init__(self, model: "NetworkModel", inputs: ShotInputs, devices: Devices) -> None:
         batch = _batch_size(inputs.lengths, devices)
-        layout = BatchLayout.assign(
-            inputs.lengths, len(devices), batch, patch_length(model.backend)
-        )
+        length = patch_length(model.backend)
+        layout = BatchLayout.assign(inputs.lengths, len(devices), batch, length)
         self._model, self._layout, self._devices = model, layout, devices
         self._begin, self._score_patch = _compiled(model, batch, tuple(devices))
         self._schedules = [layout.schedule(worker) for worker in range(len(devices))]

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from frnn.config import TrainingSettings
-from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.models.targets import UNKNOWN_CAUSE
 from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.recipe import ResolvedRecipe
-from frnn.primitives.shot import Label, ScoredShot
+from frnn.primitives.shot import Label
 
 
 class SampleWeights(NamedTuple):
@@ -45,7 +44,7 @@ def draw_sample_weights(
     spec: PredictorSpec,
     seed: Sequence[int],
 ) -> SampleWeights:
-    """`peaks` are the shots' latest `timely_peak`s, where hard shots are to count for more."""
+    """`peaks` are those of `Validator.peaks`, where hard shots are to count for more."""
     disruptive = np.array([label.disruptive for label in labels])
     weight = np.ones(len(labels))
     for in_class, sign in (disruptive, 1), (~disruptive, -1):
@@ -57,27 +56,18 @@ def draw_sample_weights(
     numbers = {cause: number for number, cause in enumerate(spec.causes)}
     cause = [numbers.get(label.cause, UNKNOWN_CAUSE) for label in labels]
     rng = np.random.default_rng(seed)
-    dropped = _dropped_signals(
-        spec.recipe, (len(labels), spec.model.ensemble), settings.signal_dropout, rng
-    )
+    shape = len(labels), spec.model.ensemble
+    dropped = _dropped_signals(spec.recipe, shape, settings.signal_dropout, rng)
     offset = settings.offset * rng.standard_normal(dropped.shape, np.float32)
     return SampleWeights(weight.astype(np.float32), np.array(cause, np.int32), dropped, offset)
-
-
-def timely_peak(shot: ScoredShot, min_warning: float) -> float:
-    """Give the highest score among those that come at least `min_warning` before a disruption."""
-    return float(shot.score.max(where=shot.lead >= min_warning - TIME_TOLERANCE, initial=-np.inf))
 
 
 def _dropped_signals(
     recipe: ResolvedRecipe, shape: tuple[int, int], rate: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Drop measured signals at random, each with every signal that derives from it."""
-    measured = {
-        name: rng.random(shape) < rate
-        for name, signal in recipe.signals.items()
-        if not signal.derive
-    }
+    names = [name for name, signal in recipe.signals.items() if not signal.derive]
+    measured = {name: rng.random(shape) < rate for name in names}
     dropped = np.zeros((*shape, len(recipe.kept)), bool)
     for column, kept in enumerate(recipe.kept):
         for name in recipe.origins(kept):

@@ -10,19 +10,18 @@ from dataclasses import asdict, dataclass, replace
 import pandas as pd
 
 from frnn.config import Config, unused_keys
-from frnn.evaluate import roc, shot_metrics, thresholds, tune_threshold
+from frnn.evaluate import shot_metrics, tune_threshold
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
-from frnn.models import checks
 from frnn.models.baseline import Baseline, Example
 from frnn.models.kernels import RnnBackend
 from frnn.models.model import NetworkModel, Weights, backend_for, make_model
+from frnn.models.network import check_network
 from frnn.models.settings import NETWORKS
 from frnn.predictor import scoring
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.report import caution, write_run_report
-from frnn.preprocess import normalise
 from frnn.preprocess.audit import audit_store
 from frnn.preprocess.splits import Splits
 from frnn.preprocess.store import Entry, Store
@@ -37,12 +36,11 @@ from frnn.train.parallel.ranks import claim_devices
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over
+from frnn.train.validation import validation_areas
 
 log = logging.getLogger(__name__)
 
-_EMPTY_HISTORY = dict.fromkeys(
-    ["epoch", "train_loss", "validation_auc", "validation_strict_auc"], ()
-)
+_HISTORY_COLUMNS = ("epoch", "train_loss", "validation_auc", "validation_strict_auc")
 
 
 @dataclass(frozen=True)
@@ -84,8 +82,8 @@ def try_config(config: Config, world: World, watch: Watcher) -> History:
         if fit.history:
             return fit.history
         shots = map(store.read, job.splits["validation"])
-        curve = roc(scoring.score_shots(job.spec, fit.weights, shots, devices), config.alarm)
-    return [{"epoch": 1, "validation_auc": curve.auc, "validation_strict_auc": curve.strict_auc}]
+        scored = scoring.score_shots(job.spec, fit.weights, shots, devices)
+    return [{"epoch": 1, **validation_areas(scored, job)}]
 
 
 @contextmanager
@@ -106,7 +104,7 @@ def _open_job(
             model = replace(model, backend=RnnBackend(dtype=dtype, platform=devices[0].platform))
             require_memory(config, model, batch, devices, neighbours)
             if spec.model.type not in NETWORKS:
-                checks.check_network(spec.model, model.channels)
+                check_network(spec.model, model.channels)
 
     with ThreadPoolExecutor(1) as builder, folder.claim() if world.is_root else nullcontext():
         backend = builder.submit(backend_for, config.model, training.loop, dtype, devices[0])
@@ -114,13 +112,7 @@ def _open_job(
 
 
 def _warn_of_unused_keys(config: Config) -> None:
-    keys = [
-        *normalise.unused_keys(config.data.normaliser),
-        *checks.unused_keys(config.model, config.target),
-        *thresholds.unused_keys(config.alarm),
-        *unused_keys(config),
-    ]
-    if keys:
+    if keys := unused_keys(config):
         log.warning("set but not used, given the types that were chosen: %s", ", ".join(keys))
 
 
@@ -233,6 +225,6 @@ def _finalise(
         "findings": findings,
     }
     Predictor(job.spec, fit.weights, threshold).save(folder.predictor)
-    write_table(folder.history, pd.DataFrame(fit.history or _EMPTY_HISTORY))
+    write_table(folder.history, pd.DataFrame(fit.history or dict.fromkeys(_HISTORY_COLUMNS, ())))
     write_run_report(folder.report, folder, metrics, held_out, store, cautions=[])
     folder.write_metrics(metrics)

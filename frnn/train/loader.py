@@ -169,7 +169,6 @@ class Loader:
         self._on_disk = packed if inputs.scratch else []
         self._resident: PackedShots | None = None if inputs.scratch else shard(packed, group)
         self._threads, self._buffers = ThreadPoolExecutor(_TRANSFERS_AHEAD), threading.local()
-        self._current: int | None = None
         self._transfers: dict[int, Future[tuple[BatchIndices, list[int]]]] = {}
 
     def batch(self, update: int) -> tuple[BatchIndices, int]:
@@ -178,9 +177,8 @@ class Loader:
         `update` counts this rank's updates over the whole run, from zero.
         """
         offset = update % self._sampler.updates % self._patches_at_once
-        if update - offset != self._current:
-            self._current = update - offset
-            self._prefetch(self._current)
+        if update - offset != next(iter(self._transfers), None):
+            self._prefetch(update - offset)
         batch, time_steps = self._transfers[update - offset].result()
         return batch, time_steps[offset]
 
@@ -188,9 +186,8 @@ class Loader:
         """Have under way the transfer that begins with this update, and the next few."""
         earlier, self._transfers, updates = self._transfers, {}, self._sampler.updates
         for _ in range(1 + _TRANSFERS_AHEAD):
-            self._transfers[update] = earlier.get(update) or self._threads.submit(
-                self._send, update
-            )
+            transfer = earlier.get(update) or self._threads.submit(self._send, update)
+            self._transfers[update] = transfer
             update += min(self._patches_at_once, updates - update % updates)
 
     def _send(self, update: int) -> tuple[BatchIndices, list[int]]:
@@ -208,13 +205,11 @@ class Loader:
         # Buffers are reused, since fresh memory costs more than filling it. A CPU's cannot be,
         # because it trains from this very memory.
         if group[0].platform == "cpu" or not hasattr(self._buffers, "shots"):
-            self._buffers.shots = [_empty(packed, 1 + indices[0].size) for packed in self._on_disk]
+            self._buffers.shots = jax.tree.map(
+                lambda x: np.empty((1 + indices[0].size, *x.shape[1:]), x.dtype), self._on_disk
+            )
         shots, places = shard(list(map(_take, self._on_disk, indices, self._buffers.shots)), group)
         return jax.block_until_ready(BatchIndices(shots, places, seeds)), time_steps
-
-
-def _empty(like: PackedShots, steps: int) -> PackedShots:
-    return PackedShots(*(np.empty((steps, *column.shape[1:]), column.dtype) for column in like))
 
 
 def _take(

@@ -21,7 +21,7 @@ from frnn.train.monitor import Monitor, time_taken
 from frnn.train.parallel.ranks import make_sync
 from frnn.train.parallel.sync import Status, Sync, SyncSpec
 from frnn.train.setup import JobSpec
-from frnn.train.state import Arrays, RunState, resume
+from frnn.train.state import Arrays, Row, RunState, resume
 from frnn.train.step import Epoch, learning_rates, make_step
 from frnn.train.stopping import History, best_epoch, has_finished
 from frnn.train.validation import Validator, require_finite
@@ -136,9 +136,7 @@ def plan_epoch(
     )
 
 
-def _training_metrics(
-    job: JobSpec, sampler: Sampler, state: RunState, sync: Sync
-) -> dict[str, float]:
+def _training_metrics(job: JobSpec, sampler: Sampler, state: RunState, sync: Sync) -> Row:
     """Sum the epoch's loss and skipped updates over all ranks, for its row of the history."""
     world, progress = sync.spec.world, state.progress
     # Ranks that share gradients skip the same updates, which are to be counted once.

@@ -2,9 +2,8 @@
 
 import os
 import socket
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +15,7 @@ from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
 from frnn.models.kernels import CELLS
 from frnn.models.model import NetworkModel
-from frnn.models.settings import NETWORKS
+from frnn.models.settings import NETWORKS, ModelSettings
 from frnn.predictor import scoring
 from frnn.primitives.errors import InputError
 from frnn.train.setup import JobSpec
@@ -27,8 +26,7 @@ _TRANSFERS_HELD = 8  # one is in use, two are being read, and each of those has 
 _SCORER_PADDING = 2  # a scorer's batch rows may be half empty
 
 
-@dataclass(frozen=True)
-class MemoryBudget:
+class MemoryBudget(NamedTuple):
     scratch: Path | None = None
     """The folder for the shots, if they do not fit in memory."""
     steps_at_once: int = _MOST_STEPS_AT_ONCE
@@ -95,9 +93,8 @@ def training_bytes(config: Config, model: NetworkModel, batch: int) -> dict[str,
 
     settings, weights = config.model, size(model.weight_shapes)
     recurrent = jax.eval_shape(lambda own: model.init_state(own, batch), model.weight_shapes)
-    units = (
-        settings.ensemble * settings.width * (settings.layers if settings.type in NETWORKS else 1)
-    )
+    layers = settings.layers if settings.type in NETWORKS else 1
+    units = settings.ensemble * settings.width * layers
     unit_bytes = np.dtype(model.backend.dtype).itemsize * (4 if settings.type in CELLS else 1)
     return {
         "weights": weights,
@@ -119,21 +116,17 @@ def require_memory(
     if devices[0].platform == "cpu":
         on_host = {name: size * len(devices) for name, size in needs.items()} | on_host
     else:
-        _require(config, needs, _device_bytes(devices[0]), f"the {devices[0].device_kind}")
+        _require(config.model, needs, _device_bytes(devices[0]), f"the {devices[0].device_kind}")
         on_host["optimiser moments for checkpoints"] = needs["optimiser moments"]
     available = min([physical_memory() / neighbours, *memory_limits()])
-    _require(
-        config, on_host, available, "this host" if neighbours == 1 else "each rank on this host"
-    )
+    place = "this host" if neighbours == 1 else "each rank on this host"
+    _require(config.model, on_host, available, place)
 
 
-def _require(config: Config, needs: dict[str, int], available: float, place: str) -> None:
+def _require(model: ModelSettings, needs: dict[str, int], available: float, place: str) -> None:
     if sum(needs.values()) <= available:
         return
-    model, parts = (
-        config.model,
-        ", ".join(f"{name} {size / 1e9:,.1f}" for name, size in needs.items()),
-    )
+    parts = ", ".join(f"{name} {size / 1e9:,.1f}" for name, size in needs.items())
     keys = "model.width, model.layers" + (", model.ensemble" if model.ensemble > 1 else "")
     raise InputError(
         f"model: training this {model.layers} x {model.width:,} {model.type} needs at least "

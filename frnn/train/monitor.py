@@ -19,7 +19,7 @@ from frnn.hardware.world import World
 from frnn.predictor.folder import RunFolder
 from frnn.primitives.formatting import counted
 from frnn.primitives.tables import write_table
-from frnn.train.state import Rows, RunState
+from frnn.train.state import Row, Rows, RunState
 from frnn.train.stopping import best_epoch
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Monitor:
             task = bar.add_task(f"epoch {epoch}", total=updates)
             yield lambda done: bar.update(task, completed=done)
 
-    def timing(self, seconds: dict[str, float]) -> dict[str, float]:
+    def timing(self, seconds: Row) -> Row:
         """Make an epoch's row of timing.csv from the seconds of its phases."""
         row, utilisation = {"workers": self._workers, **seconds}, self._utilisation.take()
         return row if utilisation is None else row | {"gpu_utilisation": utilisation}
@@ -130,7 +130,7 @@ def _timing_table(timings: Rows) -> pd.DataFrame:
     return pd.DataFrame(timings, columns=columns).fillna(dict.fromkeys(PHASES, 0.0))
 
 
-def _tagged(row: dict[str, float], timing: dict[str, float]) -> dict[str, float]:
+def _tagged(row: Row, timing: Row) -> Row:
     tags = {f"time/{name}": value for name, value in timing.items() if name != "epoch"}
     for name in row.keys() - {"epoch", "seconds"}:
         group = "validation" if name.startswith("validation_") else "train"

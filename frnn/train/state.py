@@ -8,7 +8,7 @@ import json
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,25 +38,40 @@ _ARRAYS = ("weights", "best_weights", "peaks")
 _BY_RANK = ("optimisers", "positions")
 
 Arrays = dict[str, np.ndarray]
-Rows = list[dict[str, float]]
+Row = dict[str, float]
+Rows = list[Row]
+
+
+@dataclass(kw_only=True)
+class CommonState:
+    """What all ranks hold alike on the host, and a checkpoint stores as it is."""
+
+    weights: Weights
+    """The weights that all ranks last had in common."""
+    best_weights: Weights
+    history: Rows
+    """The metrics of each finished epoch."""
+    timings: Rows = field(default_factory=list)
+    peaks: Arrays = field(default_factory=dict)
+    """The scores by which the epoch under way weighs hard shots."""
+
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch under way, from 1."""
+        return len(self.history) + 1
+
+    def common(self) -> dict[str, Any]:
+        return {part.name: getattr(self, part.name) for part in fields(CommonState)}
 
 
 @dataclass
-class RunState:
+class RunState(CommonState):
     """All that the loop changes on one rank. Random numbers follow from it and the seed."""
 
     train: TrainState
     """The weights and the optimiser, on the devices."""
     progress: Progress
     """Each device's place in its shots, on the devices."""
-    weights: Weights
-    """The weights that all ranks last had in common, on the host."""
-    best_weights: Weights
-    history: Rows
-    """The metrics of each finished epoch."""
-    timings: Rows
-    peaks: Arrays
-    """The scores by which the epoch under way weighs hard shots."""
     updates: int
     """How many updates this rank has taken in the whole run."""
     time_steps: int = 0
@@ -64,14 +79,7 @@ class RunState:
     done: float = 0
     """How many of this epoch's updates are done. Under `async` it is a mean over the ranks."""
 
-    @property
-    def epoch(self) -> int:
-        """The number of the epoch under way, from 1."""
-        return len(self.history) + 1
-
-    def end_epoch(
-        self, metrics: dict[str, float], timing: dict[str, float], devices: Devices
-    ) -> None:
+    def end_epoch(self, metrics: Row, timing: Row, devices: Devices) -> None:
         self.timings.append({"epoch": self.epoch, **timing})
         self.history.append({"epoch": self.epoch, **metrics})
         self.progress = self.progress.for_next_epoch(devices)
@@ -90,15 +98,11 @@ class RunState:
             "done": self.done,
         }
         checkpoint = Checkpoint(
-            history=self.history,
-            weights=self.weights,
-            best_weights=self.best_weights,
+            **self.common(),
             optimisers=[own for own in world.gather(optimiser) if own],
             positions=world.gather(_by_name(position)),
             layout=_layout(sampler, world),
             step=math.ceil(self.done),
-            peaks=self.peaks,
-            timings=self.timings,
             spent=sync.spec.clock.read(),
         )
         world.on_root(lambda: checkpoint.save(folder))
@@ -112,22 +116,13 @@ class RunState:
         train, progress = initial_state(config, model, sampler, last.weights)
         if last.optimisers:
             train = train._replace(**_from_names(last.optimisers[0], _optimiser(train)))
-        state = cls(
-            train=replicate(train, sync.group),
-            progress=replicate(progress, sync.group),
-            weights=last.weights,
-            best_weights=last.best_weights,
-            history=last.history,
-            timings=last.timings,
-            peaks=last.peaks,
-            updates=len(last.history) * sampler.updates,
-        )
+        train, progress = replicate((train, progress), sync.group)
+        state = cls(train, progress, len(last.history) * sampler.updates, **last.common())
         if last.positions:
             position = last.positions[0]
             own = _from_names(_under("progress", position), _stored(state.progress))
-            whole = Progress(
-                Cursor(own["lanes"], own["patch"]), own["steps"], own["skipped"], own["loss"]
-            )
+            cursor = Cursor(own["lanes"], own["patch"])
+            whole = Progress(cursor, own["steps"], own["skipped"], own["loss"])
             parts = [jax.tree.map(lambda x, k=k: x[k], whole) for k in range(len(own["loss"]))]
             state.progress = shard(parts, sync.group)
             weights = sync.restore(state.train.weights, _under("sync", position))
@@ -151,10 +146,10 @@ def resume(job: JobSpec, model: NetworkModel, sampler: Sampler, world: World) ->
                 raise InputError(f"{folder.checkpoints}: holds no checkpoint to train further from")
             if (parent := config.training.start_from) and not job.start:
                 raise InputError(f"{config.out}: has no checkpoint, and {parent} is gone")
-            return [Checkpoint([], {}, {}, [])] * world.size
+            return [Checkpoint([], weights={}, best_weights={}, history=[])] * world.size
         if last.layout != _layout(sampler, world):
             if last.step:
-                log.info("on other ranks or devices, epoch %d starts again", len(last.history) + 1)
+                log.info("on other ranks or devices, epoch %d starts again", last.epoch)
             last = replace(last, positions=[], step=0)
         log.info("resuming %s", last.place)
         # On another number of ranks, each takes over some earlier rank's moments.
@@ -187,13 +182,10 @@ def _stored(progress: Progress) -> dict[str, Any]:
     return {"lanes": recurrent, "patch": patch, "steps": updates, "skipped": skipped, "loss": loss}
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """The content of a checkpoint file. Fields that `RunState` has too mean the same."""
+@dataclass
+class Checkpoint(CommonState):
+    """The content of a checkpoint file."""
 
-    history: Rows
-    weights: Weights
-    best_weights: Weights
     optimisers: list[Arrays]
     """Each rank's moments and loss scale, or just the root's where ranks share them."""
     positions: list[Arrays] = field(default_factory=list)
@@ -202,15 +194,13 @@ class Checkpoint:
     """Ranks, devices each, batch rows each and updates an epoch. Positions hold for these alone."""
     step: int = 0
     """How many updates of the epoch under way are done."""
-    peaks: Arrays = field(default_factory=dict)
-    timings: Rows = field(default_factory=list)
     spent: dict[str, float] = field(default_factory=dict)
     """The seconds that the epoch under way has spent in each phase."""
 
     @property
     def place(self) -> str:
         if self.step:
-            return f"at update {self.step:,} of epoch {len(self.history) + 1}"
+            return f"at update {self.step:,} of epoch {self.epoch}"
         return f"after epoch {len(self.history)}"
 
     def save(self, folder: Path) -> None:
@@ -224,11 +214,10 @@ class Checkpoint:
                 write_arrays(file.create_group(key), arrays)
             file.attrs["digest"] = _digest(texts, groups)
         # Any that look later belong to an epoch that has since been restarted.
+        kept = [old for old in _newest_first(folder) if old.stem <= name][:_KEPT]
         for old in _newest_first(folder):
-            if old.stem > name:
+            if old not in kept:
                 old.unlink()
-        for old in _newest_first(folder)[_KEPT:]:
-            old.unlink()
 
     def _groups(self) -> dict[str, Mapping[str, Any]]:
         groups = {key: getattr(self, key) for key in _ARRAYS}

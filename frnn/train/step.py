@@ -15,7 +15,7 @@ import numpy as np
 import optax
 
 from frnn.config import Config, OptimiserSettings
-from frnn.hardware.devices import Devices, replicate, spread, total
+from frnn.hardware.devices import Devices, nvidia_architecture, replicate, spread, total
 from frnn.models.model import NetworkModel, Weights
 from frnn.models.network import State
 from frnn.models.objective import Ranking
@@ -27,7 +27,7 @@ DTYPES = {"fp32": jnp.float32, "fp16": jnp.float16, "bf16": jnp.bfloat16}
 
 _FIRST_SCALE, _LARGEST_SCALE = 2.0**12, 2.0**24
 _UPDATES_TO_DOUBLE = 500
-_FIRST_WITH_TENSOR_CORES = 7.0
+_FIRST_WITH_TENSOR_CORES = 70
 
 
 def resolve_precision(wanted: str, device: jax.Device) -> str:
@@ -40,10 +40,7 @@ def resolve_precision(wanted: str, device: jax.Device) -> str:
         return wanted
     if device.platform == "tpu":
         return "bf16"
-    try:
-        return "fp16" if float(device.compute_capability) >= _FIRST_WITH_TENSOR_CORES else "fp32"
-    except (AttributeError, ValueError):  # not an NVIDIA GPU
-        return "fp32"
+    return "fp16" if nvidia_architecture(device) >= _FIRST_WITH_TENSOR_CORES else "fp32"
 
 
 class LossScale(NamedTuple):
@@ -109,10 +106,8 @@ def initial_state(
 
 def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: Devices) -> Step:
     """Make the pure step. Its arguments have a leading device axis; it consumes the first two."""
-    objective, direction = (
-        model.objective,
-        descent_direction(config.optimiser, config.model.ensemble),
-    )
+    objective = model.objective
+    direction = descent_direction(config.optimiser, config.model.ensemble)
     ranking = Ranking(config.target, config.alarm, sampler.layout.largest_group)
 
     def step(
@@ -170,18 +165,12 @@ def descent_direction(
     decoupled, as in AdamW, and spares all but matrices, which with the members' axis have three.
     """
     # The members of an ensemble share one norm, which grows as the root of their number.
-    return optax.chain(
-        optax.clip_by_global_norm(settings.clip * members**0.5)
-        if settings.clip
-        else optax.identity(),
-        optax.scale_by_adam(settings.momentum)
-        if settings.type == "adam"
-        else optax.trace(settings.momentum),
-        optax.add_decayed_weights(
-            settings.weight_decay,
-            mask=lambda weights: {name: value.ndim > 2 for name, value in weights.items()},
-        ),
+    clip = settings.clip and optax.clip_by_global_norm(settings.clip * members**0.5)
+    smooth = optax.scale_by_adam if settings.type == "adam" else optax.trace
+    decay = optax.add_decayed_weights(
+        settings.weight_decay, mask=lambda weights: jax.tree.map(lambda w: w.ndim > 2, weights)
     )
+    return optax.chain(clip or optax.identity(), smooth(settings.momentum), decay)
 
 
 def learning_rates(

@@ -6,8 +6,8 @@ import pytest
 from flax import nnx
 
 import frnn
-from frnn.config import load_config
-from frnn.models.checks import check_network, unused_keys
+from frnn.config import load_config, unused_keys
+from frnn.models.network import check_network
 from frnn.models.settings import ModelSettings
 
 
@@ -152,4 +152,4 @@ def test_a_faulty_network_is_refused_for_its_fault(network, cause):
 def test_the_keys_that_the_chosen_variants_do_not_read_are_named(read, unread):
     config = load_config(None, [*read.split(), *unread.split()])
     expected = [override.partition("=")[0] for override in unread.split()]
-    assert unused_keys(config.model, config.target) == expected
+    assert unused_keys(config) == expected

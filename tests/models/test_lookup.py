@@ -8,7 +8,7 @@ import pytest
 
 import frnn
 from frnn.models import lookup
-from frnn.models.networks import network_class
+from frnn.models.network import network_class
 from frnn.primitives.errors import InputError
 from tests import synthetic
 

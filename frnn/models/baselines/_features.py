@@ -5,16 +5,18 @@ Runs store what was learnt from these features, so changing them needs a migrati
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from frnn.models.baseline import Arrays, Baseline, Example
-from frnn.models.baselines._sample import Sample, draw
+from frnn.evaluate.alarms import TIME_TOLERANCE
+from frnn.hardware.devices import Devices
+from frnn.models.baseline import Arrays, Baseline, Example, Inputs
+from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ShotId
 from frnn.primitives.step import Stage, pushed
 
@@ -22,6 +24,19 @@ _BANDS = 6
 _STEPS_AT_ONCE = 4096
 _ROWS_ON_A_CPU, _ROWS = 256, 4096
 _SHARED, _SPLIT = PartitionSpec(), PartitionSpec("devices")
+
+
+class Sample(NamedTuple):
+    """Arrays with one entry for each time step drawn."""
+
+    rows: np.ndarray
+    positive: np.ndarray
+    shot: np.ndarray
+    """An index into the shots that were drawn from."""
+    time: np.ndarray
+    lead: np.ndarray
+    key: np.ndarray
+    """Uniformly random. In each class, the time steps with the lowest keys are kept."""
 
 
 class FeatureBaseline(Baseline):
@@ -70,18 +85,46 @@ class FeatureBaseline(Baseline):
         return self.features(self.task.blank_inputs(), np.arange(1)).shape[1]
 
     def sample(self, examples: Iterable[Example], seed: int) -> tuple[Sample, list[ShotId]]:
-        size = self.task.settings.samples or self.default_samples
-        return draw(self.task, examples, self.features, size, seed)
+        """Draw time steps by reservoir sampling, as evenly split as the two classes allow.
 
-    def check(self, weights: Arrays) -> None:
-        self.check_layout(weights, columns=self.columns)
+        Those too late for an alarm are left out: they are the easiest, and never count.
+        """
+        task, rng = self.task, np.random.default_rng(seed)
+        size = task.settings.samples or self.default_samples
+        shots: list[ShotId] = []
+        parts: list[Sample] = []
+        held, cutoffs = 0, np.ones(2)
+        for example in examples:
+            time, lead = example.time, example.lead
+            key, positive = rng.random(len(time)), lead < task.warning - TIME_TOLERANCE
+            steps = np.flatnonzero(task.in_time(lead) & (key <= cutoffs[positive.astype(int)]))
+            rows, shot = self.features(example.inputs, steps), np.full(len(steps), len(shots))
+            parts.append(Sample(rows, positive[steps], shot, time[steps], lead[steps], key[steps]))
+            shots.append(example.id)
+            if (held := held + len(steps)) > 2 * size:
+                kept, lowered = _lowest_keys(parts, size)
+                parts, held, cutoffs = [kept], size, np.minimum(cutoffs, lowered)
+        sample, _ = _lowest_keys(parts, size)
+        if not sample.positive.any():
+            raise InputError(
+                f"no training step lies between alarm.min_warning ({task.min_warning:g} s) and "
+                f"target.warning ({task.warning:g} s) before a disruption, "
+                "so there is nothing to learn"
+            )
+        if sample.positive.all():
+            raise InputError(
+                f"every training step lies within target.warning ({task.warning:g} s) of a "
+                "disruption, so there is nothing to tell them from"
+            )
+        return sample, shots
 
-    def score_steps(
-        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-    ) -> np.ndarray:
+    def check(self, weights: Arrays, **lengths: int) -> None:
+        super().check(weights, columns=self.columns, **lengths)
+
+    def score_steps(self, weights: Arrays, inputs: Inputs, devices: Devices) -> np.ndarray:
         return map_rows(type(self).decide, weights, self.feature_pieces(inputs), devices, self)
 
-    def feature_pieces(self, inputs: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    def feature_pieces(self, inputs: Inputs) -> Iterator[np.ndarray]:
         """The features of all the shots, in pieces that stay small however long a shot is."""
         for shot in inputs:
             for start in range(0, len(shot), _STEPS_AT_ONCE):
@@ -103,6 +146,18 @@ class FeatureBaseline(Baseline):
         return Stage((empty, empty[0], np.int32(0)), advance)
 
 
+def _lowest_keys(parts: list[Sample], size: int) -> tuple[Sample, np.ndarray]:
+    """The time steps to keep, and for each class the key above which no later one can be kept."""
+    joined = Sample(*map(np.concatenate, zip(*parts, strict=True)))
+    rank = np.empty(len(joined.key), int)
+    for members in (joined.positive, ~joined.positive):
+        rank[members] = joined.key[members].argsort().argsort()
+    kept = np.zeros(len(rank), bool)
+    kept[np.lexsort((joined.positive, rank))[:size]] = True
+    cutoffs = [joined.key[~kept & (joined.positive == kind)].min(initial=1) for kind in (0, 1)]
+    return Sample(*(column[kept] for column in joined)), np.array(cutoffs)
+
+
 def scaling(rows: np.ndarray) -> Arrays:
     """(x - centre) * gain has unit variance. A column that never varied is ignored."""
     spread = rows.std(axis=0, dtype=np.float64)
@@ -119,7 +174,7 @@ def map_rows(
     function: Callable[..., jax.Array],
     arrays: Any,
     pieces: Iterable[np.ndarray],
-    devices: Sequence[jax.Device],
+    devices: Devices,
     *constants: Hashable,
 ) -> np.ndarray:
     """Apply `function(*constants, arrays, rows)`, which gives one float32 a row, on the devices.
@@ -133,27 +188,17 @@ def map_rows(
     for rows in _in_blocks(pieces, size):
         block = np.pad(rows, ((0, size - len(rows)), (0, 0)))
         block = jax.device_put(block, NamedSharding(mesh, _SPLIT))
-        results.append(np.asarray(_on_each(function, constants, mesh, arrays, block))[: len(rows)])
+        with jax.default_matmul_precision("highest"):  # or a GPU rounds products to ten bits
+            scores = _compiled(function, mesh, *constants)(arrays, block)
+        results.append(np.asarray(scores)[: len(rows)])
     return np.concatenate(results)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _on_each(
-    function: Callable[..., jax.Array],
-    constants: tuple[Hashable, ...],
-    mesh: Mesh,
-    arrays: Any,
-    block: jax.Array,
-) -> jax.Array:
-    # A GPU would otherwise round float32 products to ten bits.
-    with jax.default_matmul_precision("highest"):
-        return jax.shard_map(
-            lambda arrays, rows: function(*constants, arrays, rows),
-            mesh=mesh,
-            in_specs=(_SHARED, _SPLIT),
-            out_specs=_SPLIT,
-            check_vma=False,
-        )(arrays, block)
+@functools.lru_cache(maxsize=16)
+def _compiled(function: Callable[..., jax.Array], mesh: Mesh, *constants: Hashable) -> Any:
+    bound, specs = functools.partial(function, *constants), (_SHARED, _SPLIT)
+    mapped = jax.shard_map(bound, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
+    return jax.jit(mapped)
 
 
 def _in_blocks(pieces: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from frnn.models.baseline import Arrays, Layout
+from frnn.hardware.devices import Devices
+from frnn.models.baseline import Arrays, Inputs, Layout
 from frnn.models.baselines._features import FeatureBaseline, map_rows
 
 
@@ -20,21 +21,19 @@ class Trees(FeatureBaseline):
         "roots": (np.int32, "trees"),
         "column": (np.int32, "nodes"),
         "split": (np.float32, "nodes"),
-        "children": (np.int32, "nodes sides"),
+        "children": (np.int32, "nodes 2"),
         "value": (np.float32, "nodes"),
     }
 
-    def check(self, weights: Arrays) -> None:
-        self.check_layout(weights, sides=2)
+    def check(self, weights: Arrays, **lengths: int) -> None:
+        super().check(weights, **lengths)
         nodes = np.arange(len(weights["value"]))
         self.check_indices(weights, "column", self.columns)
         self.check_indices(weights, "roots", len(nodes))
         self.check_indices(weights, "children", len(nodes))
         self.require((weights["children"] >= nodes[:, None]).all(), "a tree has a loop")
 
-    def score_steps(
-        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-    ) -> np.ndarray:
+    def score_steps(self, weights: Arrays, inputs: Inputs, devices: Devices) -> np.ndarray:
         return map_rows(_descend, weights, self.feature_pieces(inputs), devices)
 
     def decide(self, weights: Arrays, rows: Any) -> jax.Array:

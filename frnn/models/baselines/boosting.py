@@ -1,6 +1,6 @@
 """Gradient-boosted trees."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import expit
 from sklearn.ensemble import GradientBoostingClassifier
 
-from frnn.models.baseline import Arrays, Example
-from frnn.models.baselines._sample import Sample
+from frnn.hardware.devices import Devices
+from frnn.models.baseline import Arrays, Example, Inputs
+from frnn.models.baselines._features import Sample
 from frnn.models.baselines._trees import Trees, as_arrays
 
 
@@ -35,9 +36,7 @@ class Boosting(Trees):
         )
         return boosted.fit(sample.rows, sample.positive)
 
-    def score_steps(
-        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-    ) -> np.ndarray:
+    def score_steps(self, weights: Arrays, inputs: Inputs, devices: Devices) -> np.ndarray:
         return expit(super().score_steps(weights, inputs, devices))
 
     def decide(self, weights: Arrays, rows: Any) -> jax.Array:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sklearn.ensemble import RandomForestClassifier
 
 from frnn.models.baseline import Arrays, Example
-from frnn.models.baselines._sample import Sample
+from frnn.models.baselines._features import Sample
 from frnn.models.baselines._trees import Trees, as_arrays
 
 

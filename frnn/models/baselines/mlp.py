@@ -25,8 +25,8 @@ class Mlp(FeatureBaseline):
         "offset.0": (np.float32, "first"),
         "matrix.1": (np.float32, "first second"),
         "offset.1": (np.float32, "second"),
-        "matrix.2": (np.float32, "second outputs"),
-        "offset.2": (np.float32, "outputs"),
+        "matrix.2": (np.float32, "second 1"),
+        "offset.2": (np.float32, "1"),
     }
 
     def fit(self, examples: Iterable[Example], seed: int) -> Arrays:
@@ -36,9 +36,6 @@ class Mlp(FeatureBaseline):
         for k, (matrix, offset) in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
             weights |= {f"matrix.{k}": matrix, f"offset.{k}": offset}
         return weights
-
-    def check(self, weights: Arrays) -> None:
-        self.check_layout(weights, columns=self.columns, outputs=1)
 
     def decide(self, weights: Arrays, rows: Any) -> jax.Array:
         def layer(k: int, x: jax.Array) -> jax.Array:

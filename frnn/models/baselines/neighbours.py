@@ -3,7 +3,7 @@
 The weights call those time steps' scaled features `moments`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from frnn.models.baseline import Arrays, Example, Layout, Task
+from frnn.hardware.devices import Devices
+from frnn.models.baseline import Arrays, Example, Inputs, Layout, Task
 from frnn.models.baselines._features import FeatureBaseline, map_rows, scaled, scaling
+from frnn.models.model import Weights
 from frnn.primitives.errors import InputError
 
 _Found = tuple[jax.Array, jax.Array]
@@ -57,13 +59,11 @@ class Neighbours(FeatureBaseline):
             "numbers": np.array([shot.number for shot in shots], np.int64),
         }
 
-    def check(self, weights: Arrays) -> None:
-        super().check(weights)
+    def check(self, weights: Arrays, **lengths: int) -> None:
+        super().check(weights, **lengths)
         self.check_indices(weights, "shot", len(weights["numbers"]))
 
-    def score_steps(
-        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-    ) -> np.ndarray:
+    def score_steps(self, weights: Arrays, inputs: Inputs, devices: Devices) -> np.ndarray:
         """Scaled in NumPy, as in the fit, so that a stored time step is at distance 0 exactly."""
         rows = (scaled(piece, weights) for piece in self.feature_pieces(inputs))
         memory = weights["moments"], weights["positive"]
@@ -75,12 +75,7 @@ class Neighbours(FeatureBaseline):
 
 
 def similar_moments(
-    task: Task,
-    weights: Mapping[str, Any],
-    inputs: np.ndarray,
-    step: int,
-    count: int,
-    devices: Sequence[jax.Device],
+    task: Task, weights: Weights, inputs: np.ndarray, step: int, count: int, devices: Devices
 ) -> pd.DataFrame:
     """The `count` training shots that came closest to one time step of a shot, nearest first."""
     if task.type != "neighbours":
@@ -90,17 +85,17 @@ def similar_moments(
     if count < 1:
         raise InputError(f"count should be at least 1, not {count}")
     baseline = Neighbours(task)
-    weights = baseline.checked(weights)
-    row = scaled(baseline.features(inputs, np.array([step])), weights)
-    distance = map_rows(_distance, row, [weights["moments"]], devices)
+    stored = baseline.checked(weights)
+    row = scaled(baseline.features(inputs, np.array([step])), stored)
+    distance = map_rows(_distance, row, [stored["moments"]], devices)
     order = distance.argsort(kind="stable")
-    best = order[np.sort(np.unique(weights["shot"][order], return_index=True)[1])][:count]
-    shot, lead = weights["shot"][best], weights["lead"][best]
+    best = order[np.sort(np.unique(stored["shot"][order], return_index=True)[1])][:count]
+    shot, lead = stored["shot"][best], stored["lead"][best]
     return pd.DataFrame(
         {
-            "machine": [name.decode(errors="replace") for name in weights["machines"][shot]],
-            "shot": weights["numbers"][shot],
-            "time": weights["time"][best],
+            "machine": [name.decode(errors="replace") for name in stored["machines"][shot]],
+            "shot": stored["numbers"][shot],
+            "time": stored["time"][best],
             "time_until_disrupt": np.where(lead < 0, np.nan, lead),
             "distance": distance[best],
         }

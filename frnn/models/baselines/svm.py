@@ -14,8 +14,7 @@ from scipy.fft import rfft
 from sklearn.svm import SVC, LinearSVC
 
 from frnn.models.baseline import Arrays, Example, Layout
-from frnn.models.baselines._features import FeatureBaseline, scaled, scaling
-from frnn.models.baselines._sample import Sample
+from frnn.models.baselines._features import FeatureBaseline, Sample, scaled, scaling
 from frnn.primitives.errors import InputError
 
 _WINDOWS, _FOLDS = 3, 3
@@ -31,10 +30,10 @@ class Svm(FeatureBaseline):
         "centre": (np.float32, "columns"),
         "gain": (np.float32, "columns"),
         "vectors": (np.float32, "vectors columns"),
-        "duals": (np.float32, "windows vectors"),
-        "offsets": (np.float32, "windows"),
+        "duals": (np.float32, f"{_WINDOWS} vectors"),
+        "offsets": (np.float32, f"{_WINDOWS}"),
         "gamma": (np.float32, ""),
-        "mixture": (np.float32, "windows"),
+        "mixture": (np.float32, f"{_WINDOWS}"),
         "bias": (np.float32, ""),
     }
 
@@ -87,9 +86,6 @@ class Svm(FeatureBaseline):
             "bias": combiner.intercept_[0],
         }
         return weights | {name: np.asarray(array, np.float32) for name, array in fitted.items()}
-
-    def check(self, weights: Arrays) -> None:
-        self.check_layout(weights, columns=self.columns, windows=_WINDOWS)
 
     def decide(self, weights: Arrays, rows: Any) -> jax.Array:
         decisions = []

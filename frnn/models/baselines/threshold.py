@@ -1,14 +1,14 @@
 """One signal against a threshold, as in the locked-mode trips that protect most tokamaks."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from frnn.models.baseline import Arrays, Baseline, Example, Layout
+from frnn.hardware.devices import Devices
+from frnn.models.baseline import Arrays, Baseline, Example, Inputs, Layout
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.step import Stage
 
@@ -31,13 +31,11 @@ class Threshold(Baseline):
         log.info("watching for %s %s a threshold", self.task.signals[signal].name, direction)
         return {"signal": np.array(signal, np.int32), "sign": np.array(_SIGNS[direction], "f4")}
 
-    def check(self, weights: Arrays) -> None:
-        self.check_layout(weights)
+    def check(self, weights: Arrays, **lengths: int) -> None:
+        super().check(weights, **lengths)
         self.check_indices(weights, "signal", len(self.task.signals))
 
-    def score_steps(
-        self, weights: Arrays, inputs: Sequence[np.ndarray], devices: Sequence[jax.Device]
-    ) -> np.ndarray:
+    def score_steps(self, weights: Arrays, inputs: Inputs, devices: Devices) -> np.ndarray:
         return np.concatenate([self._watch(weights, shot) for shot in inputs])
 
     def step_stage(self, weights: Arrays) -> Stage:
@@ -48,16 +46,14 @@ class Threshold(Baseline):
 
     def _choices(self) -> list[_Choice]:
         names, given = [signal.name for signal in self.task.signals], self.task.settings
-        if given.signal is not None and given.signal not in names:
-            hint = suggest(given.signal, names) or f"; they are {', '.join(names)}"
-            raise InputError(
-                f"model.baseline.signal: '{given.signal}' is not among the signals{hint}"
-            )
+        if (wanted := given.signal) is not None and wanted not in names:
+            hint = suggest(wanted, names) or f"; they are {', '.join(names)}"
+            raise InputError(f"model.baseline.signal: '{wanted}' is not among the signals{hint}")
         return [
             (index, direction)
             for index, name in enumerate(names)
             for direction in _SIGNS
-            if given.signal in (None, name) and given.direction in (None, direction)
+            if wanted in (None, name) and given.direction in (None, direction)
         ]
 
     def _best(self, examples: Iterable[Example], choices: list[_Choice]) -> _Choice:

@@ -2,7 +2,6 @@
 
 from frnn.models.kernels.backend import RnnBackend, choose_backend, run_layer
 from frnn.models.kernels.cells import CELLS, GRU, LSTM, LayerState, LayerWeights, as_sums
-from frnn.models.kernels.dropout import drop
 
 __all__ = [
     "CELLS",
@@ -13,6 +12,5 @@ __all__ = [
     "RnnBackend",
     "as_sums",
     "choose_backend",
-    "drop",
     "run_layer",
 ]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from frnn.hardware.devices import nvidia_architecture
 from frnn.models.kernels import fused
 from frnn.models.kernels.build import BuildError
 from frnn.models.kernels.cells import LSTM, Cell, LayerState, LayerWeights, Result
@@ -71,9 +72,7 @@ def _prepare_fused(cell: Cell, width: int, dtype: DTypeLike, device: jax.Device)
     """Make the fused backend ready, or say what stands in its way."""
     if device.platform != "gpu":
         return f"the device is a {device.platform.upper()}"
-    try:
-        architecture = round(10 * float(device.compute_capability))
-    except (AttributeError, ValueError):
+    if not (architecture := nvidia_architecture(device)):
         return f"the {device.device_kind} is not an NVIDIA GPU"
     if architecture < fused.OLDEST_ARCHITECTURE:
         return f"the {device.device_kind} is older than the H100"

@@ -92,15 +92,6 @@ Result = tuple[LayerState, jax.Array]
 """The state after the last step, and the hidden states (time, batch, width)."""
 
 
-def add_up(bias: jax.Array, *products: tuple[jax.Array, tuple[int, ...]]) -> list[jax.Array]:
-    """Add the blocks of products (batch, gates * width) into the four sums, in float32."""
-    sums = list(jnp.split(bias[None], SUMS, axis=-1))
-    for product, places in products:
-        for place, block in zip(places, jnp.split(product, len(places), axis=-1), strict=True):
-            sums[place] += block.astype(jnp.float32)
-    return sums
-
-
 def as_sums(blocks: jax.Array, sums: tuple[int, ...]) -> jax.Array:
     """Widen the last axis from a block for each of `sums` to four, the others being zero."""
     if len(sums) == SUMS:
@@ -108,14 +99,6 @@ def as_sums(blocks: jax.Array, sums: tuple[int, ...]) -> jax.Array:
     parts = dict(zip(sums, jnp.split(blocks, len(sums), axis=-1), strict=True))
     zero = jnp.zeros_like(parts[sums[0]])
     return jnp.concatenate([parts.get(index, zero) for index in range(SUMS)], axis=-1)
-
-
-def of_sums(blocks: jax.Array, sums: tuple[int, ...]) -> jax.Array:
-    """Undo `as_sums`."""
-    if len(sums) == SUMS:
-        return blocks
-    parts = jnp.split(blocks, SUMS, axis=-1)
-    return jnp.concatenate([parts[index] for index in sums], axis=-1)
 
 
 def weight_gradient(inputs: jax.Array, gradient: jax.Array) -> jax.Array:

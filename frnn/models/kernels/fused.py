@@ -12,16 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from frnn.models.kernels import cells
 from frnn.models.kernels.build import BuildError, Variant, build
-from frnn.models.kernels.cells import (
-    SUMS,
-    Cell,
-    LayerState,
-    LayerWeights,
-    Result,
-    as_sums,
-    weight_gradient,
-)
+from frnn.models.kernels.cells import SUMS, Cell, LayerState, LayerWeights, Result, as_sums
 
 WIDEST = 256
 """Beyond this, the recurrent weights do not fit the registers of a cluster."""
@@ -94,13 +87,8 @@ def _layer_forward(
     output, hidden, memory, entering, slopes = _forward(
         "record", cell, weights, state, x @ input_weights, clear
     )
-    return (LayerState(hidden, memory), output), (
-        input_weights,
-        weights.hidden,
-        x,
-        entering,
-        slopes,
-    )
+    residuals = input_weights, weights.hidden, x, entering, slopes
+    return (LayerState(hidden, memory), output), residuals
 
 
 def _layer_backward(
@@ -119,8 +107,8 @@ def _layer_backward(
     )
     sums, bias, hidden, memory = call(output, *last, hidden_weights, slopes)
     weights = LayerWeights(
-        _separate(weight_gradient(x, sums)),
-        _separate(weight_gradient(entering, sums)),
+        _separate(cells.weight_gradient(x, sums)),
+        _separate(cells.weight_gradient(entering, sums)),
         # Left free, XLA fuses this sum into the gradient's norm, and does both in one block.
         jax.lax.optimization_barrier(bias.sum(axis=0)),
     )

@@ -10,18 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from frnn.models.kernels.cells import (
-    SUMS,
-    Cell,
-    LayerState,
-    LayerWeights,
-    Result,
-    Slopes,
-    add_up,
-    as_sums,
-    of_sums,
-    weight_gradient,
-)
+from frnn.models.kernels import cells
+from frnn.models.kernels.cells import SUMS, Cell, LayerState, LayerWeights, Result, Slopes, as_sums
 
 # Steps that XLA launches as one CUDA graph. More are slower to compile, and to stack their results.
 _UNROLL = 8
@@ -66,7 +56,7 @@ def _forward(
     def step(carried: tuple[LayerState, jax.Array], now: tuple[jax.Array, jax.Array]) -> Any:
         (state, entering), (fed, clear) = carried, now
         recalled = _together(entering @ weights.hidden)
-        sums = add_up(weights.bias, (fed, cell.fed), (recalled, cell.recalled))
+        sums = _add_up(weights.bias, (fed, cell.fed), (recalled, cell.recalled))
         state, slopes = cell.advance(sums, state.cell)
         kept = jax.tree.map(lambda slope: slope.astype(slope_type), slopes) if training else None
         output, state = state.hidden.astype(x.dtype), state.cleared(clear)
@@ -119,14 +109,31 @@ def _backward(
     first = LayerState(later.hidden.sum(axis=0), later.cell[0]).cleared(reset[:1].any(axis=0))
     entering = jnp.where(reset[..., None], 0, jnp.concatenate([kept.first[None], kept.output])[:-1])
     changes = LayerWeights(
-        of_sums(weight_gradient(x, sums), cell.fed),
-        of_sums(weight_gradient(entering, sums), cell.recalled),
+        _of_sums(cells.weight_gradient(x, sums), cell.fed),
+        _of_sums(cells.weight_gradient(entering, sums), cell.recalled),
         sums.sum(axis=(0, 1), dtype=jnp.float32),
     )
     return changes, first, sums @ as_sums(weights.input, cell.fed).T, None
 
 
 accelerator_layer.defvjp(_forward, _backward)
+
+
+def _add_up(bias: jax.Array, *products: tuple[jax.Array, tuple[int, ...]]) -> list[jax.Array]:
+    """Add the blocks of products (batch, gates * width) into the four sums, in float32."""
+    sums = list(jnp.split(bias[None], SUMS, axis=-1))
+    for product, places in products:
+        for place, block in zip(places, jnp.split(product, len(places), axis=-1), strict=True):
+            sums[place] += block.astype(jnp.float32)
+    return sums
+
+
+def _of_sums(blocks: jax.Array, sums: tuple[int, ...]) -> jax.Array:
+    """Undo `as_sums`."""
+    if len(sums) == SUMS:
+        return blocks
+    parts = jnp.split(blocks, SUMS, axis=-1)
+    return jnp.concatenate([parts[index] for index in sums], axis=-1)
 
 
 def _summed(shares: jax.Array) -> jax.Array:
@@ -156,7 +163,7 @@ def cpu_layer(
     # The backward pass computes the gates again, which is faster than storing them.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def advance(products: list[jax.Array], bias: jax.Array, memory: jax.Array) -> LayerState:
-        return cell.advance(add_up(bias, *zip(products, places, strict=True)), memory)[0]
+        return cell.advance(_add_up(bias, *zip(products, places, strict=True)), memory)[0]
 
     side_by_side = cell.fed == cell.recalled  # then one product serves for both
     if side_by_side:

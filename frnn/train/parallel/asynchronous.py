@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from frnn.hardware.devices import first_replica, replicate, spread
 from frnn.hardware.world import World
-from frnn.train.parallel.sync import Flat, Status, Sync, SyncSpec
+from frnn.train.parallel.sync import Status, Sync, SyncSpec, ravel
 
 log = logging.getLogger(__name__)
 
-
 _ROUNDING = 1e-6
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 1e-4, 2e-3  # seconds
 
 
 class Server:
@@ -79,9 +80,6 @@ class Server:
         return behind <= self._bound and self.done + self._promised < self._goal
 
 
-_SHORTEST_SLEEP, _LONGEST_SLEEP = 1e-4, 2e-3  # seconds
-
-
 class _Message(NamedTuple):
     change: np.ndarray
     updates: float
@@ -104,9 +102,9 @@ class Asynchronous(Sync):
     def __init__(self, spec: SyncSpec, weights: Any) -> None:
         super().__init__(spec, weights)
         spec.world.require_threads("parallel.sync=async")
-        flat = Flat(weights)
-        self._given = flat.ravel_on_host(weights)
-        self._ravel, self._unravel = (spread(f, self.group) for f in (flat.ravel, flat.unravel))
+        vector, unravel = ravel_pytree(weights)
+        self._given = np.asarray(vector)
+        self._ravel, self._unravel = spread(ravel, self.group), spread(unravel, self.group)
         self._unsent_updates, self._expected = 0, spec.world.gather(spec.share * spec.every)
         self._thread: _ServerThread | None = None
 
@@ -126,10 +124,8 @@ class Asynchronous(Sync):
         own = self._ravel(weights).block_until_ready()
         with spec.clock("synchronisation"):
             change = np.float32(spec.share) * (first_replica(own) - self._given)
-            message, self._unsent_updates = (
-                _Message(change, spec.share * self._unsent_updates, pause),
-                0,
-            )
+            message = _Message(change, spec.share * self._unsent_updates, pause)
+            self._unsent_updates = 0
             reply = self._thread.ask(message) if self._thread else spec.world.ask_root(message)
             if reply.status:  # changes may still be under way, and all ranks take up the last
                 reply = spec.world.on_root(lambda: self._thread.finish())  # type: ignore[union-attr]

@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from frnn.hardware.devices import first_replica, replicate, spread
-from frnn.train.parallel.sync import Flat, Status, Sync, SyncSpec
+from frnn.train.parallel.sync import Status, Sync, SyncSpec, ravel
 
 _LARGEST_HALF_SUM = 2.0**15
 
@@ -25,21 +26,22 @@ class Average(Sync):
 
     def __init__(self, spec: SyncSpec, weights: Any) -> None:
         super().__init__(spec, weights)
-        self._flat = flat = Flat(weights)
-        self._common = replicate(flat.ravel_on_host(weights), self.group)
+        vector, unravel = ravel_pytree(weights)
+        self._common = replicate(np.asarray(vector), self.group)
+        self._ravel, self._unravel = spread(ravel, self.group), spread(unravel, self.group)
         self._unsent: jax.Array | None = None
         self._apart = False  # whether this rank's weights differ from the common ones
 
         def apply(common: jax.Array, mean: jax.Array) -> tuple[jax.Array, Any]:
-            return common + mean, flat.unravel(common + mean)
+            return common + mean, unravel(common + mean)
 
         def apply_late(
             common: jax.Array, mean: jax.Array, sent: jax.Array, weights: Any
         ) -> tuple[jax.Array, jax.Array, Any]:
-            unsent = flat.ravel(weights) - common - sent
-            return common + mean, unsent, flat.unravel(common + mean + unsent)
+            unsent = ravel(weights) - common - sent
+            return common + mean, unsent, unravel(common + mean + unsent)
 
-        self._change = spread(lambda weights, common: flat.ravel(weights) - common, self.group)
+        self._change = spread(lambda weights, common: ravel(weights) - common, self.group)
         self._apply, self._apply_late = (spread(f, self.group) for f in (apply, apply_late))
 
     def after_update(self, weights: Any, done: float, pause: bool) -> tuple[Any, float, Status]:
@@ -59,19 +61,17 @@ class Average(Sync):
         return super().after_update(weights, done, pause)
 
     def common_weights(self, weights: Any) -> Any:
-        return self._flat.unravel(first_replica(self._common))
+        return first_replica(self._unravel(self._common))
 
     def local_state(self, weights: Any) -> dict[str, np.ndarray]:
-        own = {"weights": self._flat.ravel_on_host(first_replica(weights))} if self._apart else {}
+        own = {"weights": first_replica(self._ravel(weights))} if self._apart else {}
         return own if self._unsent is None else own | {"unsent": first_replica(self._unsent)}
 
     def restore(self, weights: Any, local: Mapping[str, np.ndarray]) -> Any:
         self._apart = "weights" in local
         if "unsent" in local:
             self._unsent = replicate(local["unsent"], self.group)
-        if self._apart:
-            return replicate(self._flat.unravel(local["weights"]), self.group)
-        return weights
+        return self._unravel(replicate(local["weights"], self.group)) if self._apart else weights
 
     def _mean(self, change: Any) -> jax.Array:
         world, share = self.spec.world, self.spec.share

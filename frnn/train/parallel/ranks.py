@@ -23,8 +23,11 @@ def claim_devices(
     start_jax(wanted)
     bind(world)
     if sync == "gradient" and world.size > 1:
-        if wanted != "cpu" and jax.config.values["jax_platforms"] != "cpu":
-            _require_own_gpus(world)
+        if "cpu" not in (wanted, jax.config.values["jax_platforms"]) and gpus_are_shared(world):
+            raise InputError(
+                "parallel.sync=gradient needs a GPU for each rank, since NCCL refuses ranks that "
+                "share one; launch fewer ranks, or use parallel.sync=average"
+            )
         link(world)
     devices = jax.local_devices(backend="cpu" if wanted == "cpu" else None)
     if wanted == "gpu" and devices[0].platform != "gpu":
@@ -40,11 +43,3 @@ def claim_devices(
 
 def make_sync(spec: SyncSpec, weights: Any) -> Sync:
     return (_SYNCS[spec.settings.sync] if spec.world.size > 1 else Sync)(spec, weights)
-
-
-def _require_own_gpus(world: World) -> None:
-    if gpus_are_shared(world):
-        raise InputError(
-            "parallel.sync=gradient needs a GPU for each rank, since NCCL refuses ranks that share "
-            "one; launch fewer ranks, or use parallel.sync=average"
-        )

@@ -4,7 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
-from frnn.models.baseline import Example, Task, make_baseline
+from frnn.models.baseline import Example, Task
+from frnn.models.lookup import built_in_class
 from frnn.models.settings import BaselineSettings
 from frnn.primitives.hdf5 import read_arrays, write_arrays
 from frnn.primitives.shot import ShotId, Signal
@@ -40,7 +41,8 @@ def unseen():
 def baseline_of():
     def make(kind, warning=0.12, signals=SIGNALS, dt=DT, **keys):
         settings = BaselineSettings(**{"trees": 20, "neighbours": 7} | keys)
-        return make_baseline(Task(kind, settings, signals, dt, warning, min_warning=0.03))
+        task = Task(kind, settings, signals, dt, warning, min_warning=0.03)
+        return built_in_class("baselines", kind)(task)
 
     return make
 

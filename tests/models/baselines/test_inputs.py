@@ -1,12 +1,12 @@
 import itertools
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from frnn.models.baselines._sample import draw
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Signal
 
@@ -39,7 +39,8 @@ def test_the_svm_sees_three_consecutive_windows(baseline_of):
 def test_streaming_draws_what_seeing_every_step_at_once_would(size, seed, baseline_of, training):
     baseline = baseline_of("forest")
     everything, _ = baseline.sample(training, seed)
-    sample, _ = draw(baseline.task, training, baseline.features, size, seed)
+    task = replace(baseline.task, settings=baseline.task.settings.but(samples=size))
+    sample, _ = replace(baseline, task=task).sample(training, seed)
     assert len(sample.rows) == min(size, len(everything.rows))
     assert sample.positive.sum() == min(size // 2, everything.positive.sum())
     for kind in (False, True):

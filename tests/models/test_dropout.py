@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from frnn.models.kernels import drop
+from frnn.models.network import drop
 
 SHAPE = (64, 64, 200)
 NOISE = 4 / np.sqrt(np.prod(SHAPE))  # four standard errors of a correlation

@@ -2,6 +2,7 @@
 
 Both are functions of the seed and of how many updates the rank has taken. They have no state of
 their own to put in a checkpoint, and so a resumed run sees what an uninterrupted one would.
+A worker is here one device of one rank. preprocess/batches.py lays out their batch rows.
 """
 
 import functools
@@ -42,6 +43,7 @@ class BatchIndices(NamedTuple):
     """
 
     shots: PackedShots
+    """The inputs and labels themselves, of all the worker's shots or of the chosen time steps."""
     indices: np.ndarray
     """(batch, patches, time) int32 indices into `shots`, or MASKED."""
     seed: np.ndarray
@@ -58,17 +60,23 @@ class Cursor(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """The sequences of one update of truncated backpropagation. Arrays begin (time, batch)."""
+    """The sequences of one update of truncated backpropagation. Arrays begin (time, batch).
+
+    The first four are the columns of `PackedShots`, at the chosen time steps.
+    """
 
     inputs: jax.Array
     lead: jax.Array
     first: jax.Array
     shot: jax.Array
     unmasked: jax.Array
+    """False in padding."""
     reset: jax.Array
+    """Where the network forgets its state."""
     recurrent: State
     """The network's state before the first time step."""
     key: jax.Array
+    """The random key of dropout and noise."""
 
 
 class Sampler:
@@ -107,7 +115,7 @@ class Sampler:
         number = cursor.patch % self.updates
         indices = jnp.transpose(batch.indices[:, number % batch.indices.shape[1]])
         inputs, lead, first, shot = jax.tree.map(lambda x: x[jnp.maximum(indices, 0)], batch.shots)
-        # A staggered row begins within a shot, and must forget the shot on which it last ended.
+        # A row may begin an epoch within a shot, and must forget the shot on which it last ended.
         reset = first | ((number == 0) & (jnp.arange(len(indices)) == 0))[:, None]
         key = jax.random.fold_in(jax.random.key(batch.seed), number)
         return Patch(inputs, lead, first, shot, indices >= 0, reset, cursor.recurrent, key)

@@ -1,6 +1,7 @@
 """The state of a run between two updates, and the checkpoints that hold it.
 
-docs/formats.md gives a checkpoint's layout. The names in it are stored, and keep their spelling.
+docs/formats.md gives a checkpoint's layout. The names in it are stored, and keep their spelling:
+there "step", "steps" and "played" count updates, and "seen" counts time steps.
 """
 
 import hashlib

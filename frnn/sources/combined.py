@@ -10,7 +10,7 @@ import numpy as np
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import RawShot, Series, ShotId
 from frnn.sources.files import in_order
-from frnn.sources.labels import agree, describe
+from frnn.sources.label_lists import agree, describe
 from frnn.sources.source import Source
 from frnn.sources.tables.bookkeeping import LABEL_ROUNDING
 from frnn.sources.tables.table import bare

@@ -17,6 +17,7 @@ from frnn.sources.files import (
     has_number,
     in_order,
     listing,
+    read_matrix,
     read_times,
     shot_numbers,
 )
@@ -25,7 +26,6 @@ from frnn.sources.source import ReadOptions, ShotIndex, Source, position
 from frnn.sources.tables.bookkeeping import PER_SECOND, header_unit, seconds
 from frnn.sources.tables.load import load_table
 from frnn.sources.tables.long_table import NEVER_SIGNALS, LongTable
-from frnn.sources.tables.matrix import read_matrix
 from frnn.sources.tables.table import Header, Table, bare, find_column
 
 _SUFFIXES = re.compile(r"(?i)(\.(txt|dat|csv|tsv|asc|out|parquet))?(\.gz)?$")

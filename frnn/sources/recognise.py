@@ -11,7 +11,7 @@ import pandas as pd
 from frnn.primitives.errors import InputError
 from frnn.sources.archives.recognise import open_archive
 from frnn.sources.folders import open_folder, open_lone_table
-from frnn.sources.labels import label_from_lists
+from frnn.sources.label_lists import label_from_lists
 from frnn.sources.memory import open_arrays, open_dataset
 from frnn.sources.quench import QuenchLabelled
 from frnn.sources.source import ReadOptions, Source

@@ -14,9 +14,8 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted, listed
 from frnn.primitives.settings import Settings, load_settings
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
-from frnn.sources.files import check_times, data_files, in_order, listing, read_times
+from frnn.sources.files import check_times, data_files, in_order, listing, read_matrix, read_times
 from frnn.sources.source import SHOT_DIGITS, ReadOptions, ShotIndex
-from frnn.sources.tables.matrix import read_matrix
 from frnn.sources.tables.table import bare
 
 

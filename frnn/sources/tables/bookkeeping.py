@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, ShotId
-from frnn.sources.tables.table import Header, Table, bare, first
-from frnn.sources.tables.values import floats, is_numeric, numbers
+from frnn.sources.tables.table import Header, Table, bare, first, floats, is_numeric, numbers
 
 DATE_FORMATS = (
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",

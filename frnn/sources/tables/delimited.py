@@ -26,8 +26,8 @@ from frnn.sources.tables.table import (
     Table,
     check_limit,
     first,
+    parse_cells,
 )
-from frnn.sources.tables.values import parse_cells
 
 CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
 BLOCK_BYTES = 2**24

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from frnn.sources.tables.bookkeeping import PER_SECOND
-from frnn.sources.tables.values import GAPS, number_pattern
+from frnn.sources.tables.table import GAPS, number_pattern
 
 WHITESPACE = " "
 DELIMITERS = ("\t", ";", ",", "|", WHITESPACE)

@@ -11,8 +11,7 @@ from frnn.primitives.errors import InputError
 from frnn.sources.tables.bookkeeping import merge_columns
 from frnn.sources.tables.delimited import Finder, read_delimited
 from frnn.sources.tables.layout import find_layout
-from frnn.sources.tables.table import MAX_COLUMNS, MAX_VALUES, Table, check_limit
-from frnn.sources.tables.values import parse_cells
+from frnn.sources.tables.table import MAX_COLUMNS, MAX_VALUES, Table, check_limit, parse_cells
 
 NOT_TABLES = {
     b"\x89HDF": "an HDF5 or netCDF file",

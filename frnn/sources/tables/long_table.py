@@ -31,8 +31,8 @@ from frnn.sources.tables.table import (
     check_limit,
     find_column,
     first,
+    signal,
 )
-from frnn.sources.tables.values import signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
 # each without its punctuation.

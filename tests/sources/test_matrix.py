@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from frnn.primitives.errors import InputError
-from frnn.sources.tables.matrix import plain_numbers, read_matrix
+from frnn.sources.files import plain_numbers, read_matrix
 
 CLEAN = "40.0 -1234.5\n40.001 nan\n40.002 1e20\n"
 VALUES = [[40.0, -1234.5], [40.001, np.nan], [40.002, 1e20]]

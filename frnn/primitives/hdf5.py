@@ -157,9 +157,8 @@ def damage_named(path: Path) -> Iterator[None]:
 
 def write_arrays(group: h5py.Group, arrays: Mapping[str, Any]) -> None:
     for name, array in arrays.items():
-        group.create_dataset(
-            name, data=np.asarray(array), fletcher32=bool(np.ndim(array) and np.size(array))
-        )
+        checksum = bool(np.ndim(array) and np.size(array))
+        group.create_dataset(name, data=np.asarray(array), fletcher32=checksum)
 
 
 def read_arrays(group: h5py.Group) -> dict[str, np.ndarray]:

@@ -14,7 +14,9 @@ _MOST_THREADS = 8
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
     """Like `map`, but works a few items ahead, by default with a thread for each core."""
-    threads = threads or _default_threads()
+    allotted = os.environ.get("PJRT_NPROC", "")  # this rank's share of a host; see binding.py
+    cores = int(allotted) if allotted.isdecimal() else len(own_cores())
+    threads = threads or max(1, min(cores, _MOST_THREADS))
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -47,8 +49,3 @@ def own_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):  # macOS lacks it
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
-
-
-def _default_threads() -> int:
-    allotted = os.environ.get("PJRT_NPROC", "")  # this rank's share of a host; see binding.py
-    return max(1, min(int(allotted) if allotted.isdecimal() else len(own_cores()), _MOST_THREADS))

@@ -3,16 +3,15 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import RawShot, Series, ShotId
 from frnn.sources.files import in_order
-from frnn.sources.label_lists import agree, describe
-from frnn.sources.source import Source
-from frnn.sources.tables.bookkeeping import LABEL_ROUNDING
+from frnn.sources.source import Source, Wanted
+from frnn.sources.tables.bookkeeping import check_agreement
 from frnn.sources.tables.table import bare
 
 _MAX_NOTES = 12
@@ -31,7 +30,7 @@ class Combined:
         self.shots: Sequence[ShotId] = sorted(self._parts_of)
         self.notes: Sequence[str] = [*notes, *_distinct_notes(parts), *self._overlaps()]
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         if shot not in self._parts_of:
             raise InputError(f"the {self.format} does not hold {shot}")
         holders = self._parts_of[shot].items()
@@ -67,12 +66,7 @@ def _overlap(pieces: Iterable[RawShot]) -> bool:
 def join(shot: ShotId, pieces: Mapping[str, RawShot]) -> RawShot:
     """Join the pieces of one shot. Their keys are the names that messages give them."""
     labels = [(name, piece.label) for name, piece in pieces.items() if piece.label]
-    for name, label in labels[1:]:
-        if not agree(labels[0][1], label, LABEL_ROUNDING):
-            raise InputError(
-                f"{labels[0][0]} says that {shot} {describe(labels[0][1])}, "
-                f"but {name} says that it {describe(label)}"
-            )
+    check_agreement(shot, labels)
     spelling: dict[str, str] = {}
     signals: dict[str, dict[str, Series]] = defaultdict(dict)
     for place, piece in pieces.items():

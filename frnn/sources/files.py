@@ -13,19 +13,15 @@ import pyarrow as pa
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Series
 from frnn.sources.source import SHOT_DIGITS
-from frnn.sources.tables.bookkeeping import (
-    PER_SECOND,
-    SUSPECT_STEP,
-    SUSPECT_TIME,
-    UNIT_JUMP,
-    merge_rows,
-)
+from frnn.sources.tables import bookkeeping
+from frnn.sources.tables.bookkeeping import PER_SECOND, SUSPECT_STEP, SUSPECT_TIME, UNIT_JUMP
 from frnn.sources.tables.delimited import read_bytes
 from frnn.sources.tables.layout import find_numeric_layout
 from frnn.sources.tables.load import load_table
-from frnn.sources.tables.table import MAX_COLUMNS, Table, first, is_text, numbers, signal
+from frnn.sources.tables.table import MAX_COLUMNS, first, is_text, signal
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
+_NOTES = ("readme", "licen", "notes.")
 _DOCUMENTS = (
     ".md", ".rst", ".pdf", ".html", ".png", ".jpg", ".jpeg", ".svg", ".log",
     ".yaml", ".yml", ".json", ".toml", ".py", ".ipynb", ".m", ".sh", ".bak", ".crc",
@@ -36,6 +32,12 @@ class Listing(NamedTuple):
     folders: list[str]
     files: list[str]
     """Sorted names. A broken link counts as a file, so that reading it reports it."""
+
+    @property
+    def data_files(self) -> list[str]:
+        """The files, without the notes, plots and scripts that people keep beside their data."""
+        files = (name for name in self.files if not name.casefold().endswith(_DOCUMENTS))
+        return [name for name in files if not name.casefold().startswith(_NOTES)]
 
 
 def listing(folder: Path) -> Listing:
@@ -50,16 +52,6 @@ def listing(folder: Path) -> Listing:
     except OSError as error:
         raise InputError(f"{folder}: cannot be read: {error.strerror}") from error
     return Listing(sorted(found.folders), sorted(found.files))
-
-
-def data_files(names: list[str]) -> list[str]:
-    """The names, without the notes, plots and scripts that people keep beside their data."""
-    return [
-        name
-        for name in names
-        if not name.casefold().endswith(_DOCUMENTS)
-        and not name.casefold().startswith(("readme", "licen", "notes."))
-    ]
 
 
 # Not the 3 of d3d, nor a version.
@@ -88,17 +80,15 @@ def shot_numbers(folder: Path, names: Sequence[str]) -> dict[str, int]:
     return numbers
 
 
+def number_in_name(path: Path) -> int:
+    """The shot of an archive's file: the longest run of digits, as in `d3d_175552_v2.nc`."""
+    if runs := re.findall(r"[0-9]{1,18}", path.stem or path.resolve().stem):
+        return int(max(runs, key=len))
+    raise InputError(f"{path}: holds no shot number, so its name must, as in 30421{path.suffix}")
+
+
 def _candidates(name: str) -> set[int]:
     return set(map(int, _AFTER_WORD.findall(name) or _NUMBER.findall(_DATE.sub("", name))))
-
-
-def read_times(path: Path, matrix: "Matrix", unit: str | None, column: int = 0) -> np.ndarray:
-    """The (rows,) times in a column, in seconds."""
-    time = matrix.values[:, column] / PER_SECOND[unit or "s"]
-    if not np.isfinite(time).all():
-        line = matrix.lines[first(~np.isfinite(time))]
-        raise InputError(f"{path}, line {line}: has no finite time")
-    return time
 
 
 def in_order(series: Series) -> Series:
@@ -109,8 +99,9 @@ def in_order(series: Series) -> Series:
     order = np.argsort(time, kind="stable")
     time, starts = np.unique(time[order], return_index=True)
     if coordinates is not None and coordinates.ndim == 2:
-        coordinates = merge_rows(coordinates[order], starts)[0]
-    return Series(time, merge_rows(series.values[order], starts)[0], series.unit, coordinates)
+        coordinates = bookkeeping.merge_rows(coordinates[order], starts)[0]
+    values, _ = bookkeeping.merge_rows(series.values[order], starts)
+    return Series(time, values, series.unit, coordinates)
 
 
 def check_times(times: Mapping[Path, np.ndarray], declared: str | None) -> None:
@@ -122,11 +113,10 @@ def check_times(times: Mapping[Path, np.ndarray], declared: str | None) -> None:
     times = {path: time for path, time in times.items() if len(time) > 2}
     if declared == "s" or not times:
         return
-    middle = {path: abs(float(time[len(time) // 2])) for path, time in times.items()}
-    step = {
-        path: float(time[len(time) // 2]) - float(time[len(time) // 2 - 1])
-        for path, time in times.items()
-    }
+    middle, step = {}, {}
+    for path, time in times.items():
+        before, at = float(time[len(time) // 2 - 1]), float(time[len(time) // 2])
+        middle[path], step[path] = abs(at), at - before
     fine, late = min(step, key=step.__getitem__), max(middle, key=middle.__getitem__)
 
     def describe(path: Path) -> str:
@@ -158,8 +148,17 @@ class Matrix(NamedTuple):
     lines: np.ndarray | range
     """The line that each row stands on."""
 
+    def times(self, path: Path, unit: str | None, column: int = 0) -> np.ndarray:
+        """The (rows,) times in a column, in seconds. `path` is for the message."""
+        time = self.values[:, column] / PER_SECOND[unit or "s"]
+        if not np.isfinite(time).all():
+            line = self.lines[first(~np.isfinite(time))]
+            raise InputError(f"{path}, line {line}: has no finite time")
+        return time
+
 
 def read_matrix(path: Path, decimal: str | None) -> Matrix:
+    """Plain files of numbers take a fast path, and others are read as tables."""
     try:
         data = read_bytes(path) if path.is_file() else b""
     except OSError as error:
@@ -174,21 +173,14 @@ def read_matrix(path: Path, decimal: str | None) -> Matrix:
     if not len(table.places):
         raise InputError(f"{path}: has no rows of numbers")
     headed = table.headers[0] != "1"
-    alone = (
-        replace(table, headers=[header], columns=[column])  # since headers may repeat
-        for header, column in zip(table.headers, table.columns, strict=True)
-    )
-    read = [(one.headers[0], _column(one, headed and at > 1)) for at, one in enumerate(alone)]
-    kept = [(header, column) for header, column in read if column is not None]
-    values = np.stack([column for _, column in kept], axis=1, dtype=np.float64)
-    return Matrix(values, [header for header, _ in kept if headed], table.places)
-
-
-def _column(table: Table, may_be_remarks: bool) -> np.ndarray | None:
-    (header,) = table.headers
-    if may_be_remarks and is_text(table[header]) and signal(table, header) is None:
-        return None
-    return numbers(table, header)
+    headers, columns = [], []
+    for at, (header, column) in enumerate(zip(table.headers, table.columns, strict=True)):
+        alone = replace(table, headers=[header], columns=[column])  # since headers may repeat
+        if not (headed and at > 1 and is_text(column) and signal(alone, header) is None):
+            headers.append(header)
+            columns.append(alone.numbers(header))
+    values = np.stack(columns, axis=1, dtype=np.float64)
+    return Matrix(values, headers if headed else [], table.places)
 
 
 def plain_numbers(data: bytes) -> np.ndarray | None:

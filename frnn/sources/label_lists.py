@@ -15,37 +15,15 @@ import numpy as np
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted, listed
 from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, Label, RawShot, ShotId
-from frnn.sources.source import Columns, ReadOptions, Source, position
-from frnn.sources.tables.bookkeeping import (
-    LABEL_ROUNDING,
-    PER_SECOND,
-    SUSPECT_TIME,
-    machine_names,
-    merge_columns,
-    seconds,
-    shot_numbers,
-    stated_unit,
-)
+from frnn.sources.source import Columns, ReadOptions, Source, Wanted, position
+from frnn.sources.tables import bookkeeping
+from frnn.sources.tables.bookkeeping import PER_SECOND, SUSPECT_TIME, TIME_NAMES, check_agreement
 from frnn.sources.tables.layout import COMMENT, Layout, find_layout, find_numeric_layout
 from frnn.sources.tables.load import load_table
-from frnn.sources.tables.table import (
-    MAX_SHOTS,
-    Header,
-    Table,
-    bare,
-    check_limit,
-    find_column,
-    first,
-    is_text,
-    numbers,
-)
+from frnn.sources.tables.table import MAX_SHOTS, Table, bare, check_limit, find_column, is_text
 from frnn.sources.tree import catalogue
 
 SHOT_NAMES = ("shot", "shot_id", "shot_number", "shot_no", "pulse", "discharge")
-TIME_NAMES = (
-    "t_disrupt", "t_disruption", "t_dis", "t_d", "time_disrupt", "time_of_disruption",
-    "disrupt_time", "disruption_time", "down_time",
-)  # fmt: skip
 FLAG_NAMES = ("disruptive", "disrupted", "is_disrupt", "is_disruptive", "is_disrupted")
 FLAG_WORDS = {
     **dict.fromkeys(("yes", "y", "true", "1", "disruptive"), 1.0),
@@ -80,21 +58,19 @@ def read_list(path: Path, options: ReadOptions) -> ShotList:
     if not len(table.places):
         return ShotList(path, [], [])
     check_limit(str(path), len(table.places), MAX_SHOTS, "shots")
-    shots = shot_numbers(table, shot)
+    shots = bookkeeping.shot_numbers(table, shot)
     time, flags = _times(table, options), _flags(table)
     if time is None:
-        _require_clean(path, table, flags, headed, options)
+        _require_clean(table, flags, headed, options)
     clean, disruptive, notes = _classes(table, time, flags, headed, options)
-    machines = _machines(table, options)
-    rows = [
-        Row(
-            machines[row],
-            int(shots[row]),
-            Label(float(time[row])) if time is not None and disruptive[row] else Label(),
-            f"{path}, {table.place(row)}",
-        )
-        for row in np.flatnonzero(clean | disruptive).tolist()
-    ]
+    machines: Sequence[str | None] = [None] * len(shots)
+    if (header := table.find(options.columns.machine)) and table[header].null_count < len(shots):
+        codes, names = bookkeeping.machine_names(table, options)
+        machines = [names[code] for code in codes]
+    rows = []
+    for row in np.flatnonzero(clean | disruptive).tolist():
+        label = Label(float(time[row])) if time is not None and disruptive[row] else Label()
+        rows.append(Row(machines[row], int(shots[row]), label, f"{path}, {table.place(row)}"))
     return ShotList(path, rows, notes)
 
 
@@ -103,7 +79,7 @@ def _load(path: Path, options: ReadOptions) -> tuple[Table, bool]:
     table = load_table(path, options.decimal, lambda lines: _layout(lines, options.columns))
     if table.headers[0] != "1":
         named = replace(table, headers=[_with_unit(header) for header in table.headers])
-        return merge_columns(named)[0], True
+        return bookkeeping.merge_columns(named)[0], True
     if len(table.headers) > 2:
         raise InputError(
             f"{path}: has {len(table.headers)} columns and no header; a list has a shot and its "
@@ -145,17 +121,17 @@ def _times(table: Table, options: ReadOptions) -> np.ndarray | None:
     header = _any_column(table.headers, _time_names(options.columns))
     if header is None:
         return None
-    unit = stated_unit(table, header, None) or options.time_unit
-    time = seconds(table, header, unit)
+    unit = bookkeeping.stated_unit(table, header, None) or options.time_unit
+    time = bookkeeping.seconds(table, header, unit)
     given = time[np.isfinite(time) & (time > 0)]
     if len(given) > 1 and set(np.unique(time)) == {0, 1 / PER_SECOND[unit or "s"]}:
         raise InputError(f"{table.name}: holds only 0 and 1, where disruption times are expected")
     if unit is None and (given >= SUSPECT_TIME).any():
-        row = first(np.isfinite(time) & (time >= SUSPECT_TIME))
-        raise table.error(
-            row,
-            f"a disruption at {time[row]:g} s may be in milliseconds; head the column "
-            "'t_disrupt [ms]' or 't_disrupt [s]', or set time_unit for lists and signals alike",
+        table.refuse(
+            np.isfinite(time) & (time >= SUSPECT_TIME),
+            f"a disruption at {given[given >= SUSPECT_TIME][0]:g} s may be in milliseconds; head "
+            "the column 't_disrupt [ms]' or 't_disrupt [s]', or set time_unit for lists and "
+            "signals alike",
         )
     return time
 
@@ -169,23 +145,20 @@ def _flags(table: Table) -> np.ndarray:
         words = table[header].to_pylist()
         flags = np.array([FLAG_WORDS.get(w.casefold(), -1) if w else np.nan for w in words])
     else:
-        flags = numbers(table, header)
+        flags = table.numbers(header)
     unclear = ~np.isin(flags, (0, 1)) & ~np.isnan(flags)
-    if unclear.any():
-        raise table.error(first(unclear), f"column {header!r} should be 1 or 0, or yes or no")
+    table.refuse(unclear, f"column {header!r} should be 1 or 0, or yes or no")
     return flags
 
 
-def _require_clean(
-    path: Path, table: Table, flags: np.ndarray, headed: bool, options: ReadOptions
-) -> None:
+def _require_clean(table: Table, flags: np.ndarray, headed: bool, options: ReadOptions) -> None:
     """A list without times can only be of clean shots, as FRNN's lists of one column are."""
+    path = Path(table.name)
     if (flags == 0).all() or (options.no_disruption_time and len(table.headers) == 1):
         return
     if len(table.headers) > 1:
-        names = [Header.parse(header).name for header in table.headers]
         raise InputError(
-            f"{path}: has no column of disruption times among [{listed(names, 8):.200}]; "
+            f"{path}: has no column of disruption times among [{listed(table.names, 8):.200}]; "
             "name it t_disrupt, or begin the line with # if it is a title"
         )
     if headed or _NAMED_DISRUPTIVE.search(bare(path.stem)):
@@ -203,11 +176,10 @@ def _classes(
     time = np.full(len(flags), np.nan) if time is None else time
     timed = np.isfinite(time) & (time >= 0) & (flags != 0)
     marked = np.isfinite(time) & (time < 0) & (flags != 1)
-    down_time = find_column(table.headers, "down_time")
-    against = (flags == 0) & np.isfinite(time) & (time > 0)
     # JDDB's DownTime is also the end of a clean shot.
-    if against.any() and _any_column(table.headers, _time_names(options.columns)) != down_time:
-        raise table.error(first(against), "the shot is marked clean, and has a disruption time")
+    if _any_column(table.headers, _time_names(options.columns)) != table.find("down_time"):
+        against = (flags == 0) & np.isfinite(time) & (time > 0)
+        table.refuse(against, "the shot is marked clean, and has a disruption time")
     clean = marked | (flags == 0)
     blank = ~np.isfinite(time) & np.isnan(flags)
     # In FRNN's lists, and in any that marks clean shots in another way, a blank is not clean.
@@ -216,26 +188,14 @@ def _classes(
 
     notes = []
     if blank.any() and not no_times:
-        notes.append(
-            f"{table.name} gives no disruption time for {counted(int(blank.sum()), 'shot')}, "
-            f"taken as {meaning}; no_disruption_time decides."
-        )
+        cause = f"gives no disruption time for {counted(int(blank.sum()), 'shot')}"
+        notes.append(f"{table.name} {cause}, taken as {meaning}; no_disruption_time decides.")
     if untimed := int(np.count_nonzero((flags == 1) & ~timed)):
-        notes.append(
-            f"{table.name} marks {counted(untimed, 'shot')} disruptive without a time, "
-            "taken as unlabelled."
-        )
+        cause = f"marks {counted(untimed, 'shot')} disruptive without a time"
+        notes.append(f"{table.name} {cause}, taken as unlabelled.")
     if at_zero := int(np.count_nonzero(timed & (time == 0))):
         notes.append(f"{table.name} has {counted(at_zero, 'disruption')} at 0 s; clean is -1.")
     return clean | (blank & (meaning == "clean")), timed, notes
-
-
-def _machines(table: Table, options: ReadOptions) -> Sequence[str | None]:
-    header = find_column(table.headers, options.columns.machine)
-    if header is None or table[header].null_count == len(table.places):
-        return [None] * len(table.places)
-    codes, names = machine_names(table, header, options.machine)
-    return [names[code] for code in codes]
 
 
 class MachineMatcher:
@@ -256,18 +216,15 @@ class MachineMatcher:
         """The rows that are of the source's machines, whether or not it has those shots."""
         written = {row.machine for row in listed.rows}
         if len(written) > 1 and list(self._numbers) == [UNNAMED_MACHINE]:
-            raise InputError(
-                f"{listed.path}: lists several machines; say which the shots are from "
-                "with machine=NAME"
-            )
-        machines = {name: self._machine(name, listed) for name in written}
+            cure = "say which the shots are from with machine=NAME"
+            raise InputError(f"{listed.path}: lists several machines; {cure}")
+        machines = {}
+        for name in written:
+            named = name or self._named_in(listed.path)
+            machines[name] = self._ours(named) if named else self._sole_holder(listed)
         for row in listed.rows:
             if machine := machines[row.machine]:
                 yield ShotId(machine, row.number), row
-
-    def _machine(self, written: str | None, listed: ShotList) -> str | None:
-        named = written or self._named_in(listed.path)
-        return self._ours(named) if named else self._sole_holder(listed)
 
     def _ours(self, machine: str) -> str | None:
         if list(self._numbers) == [UNNAMED_MACHINE]:
@@ -318,18 +275,15 @@ class ListLabelled:
         self._disruption = np.array([label.disruption for label, _ in found], np.float64)
         self._list = np.array([origin for _, origin in found], np.int32)
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         raw, at = self._source.read(shot, wanted), position(self.shots, shot)
         if at is None or self._list[at] < 0:
             return raw
         label = Label() if np.isnan(self._disruption[at]) else Label(float(self._disruption[at]))
         if raw.label is None:
             return replace(raw, label=label)
-        if not agree(label, raw.label, LABEL_ROUNDING):
-            raise InputError(
-                f"{self._lists[self._list[at]]}: says that {shot} {describe(label)}, "
-                f"but the {self.format} says that it {describe(raw.label)}"
-            )
+        place = f"{self._lists[self._list[at]]}:"
+        check_agreement(shot, [(place, label), (f"the {self.format}", raw.label)])
         return raw
 
 
@@ -376,19 +330,7 @@ def _gather(
                 absent[shot] = row.label
                 continue
             earlier, _ = rows.setdefault(shot, (row, origin))
-            if not agree(earlier.label, row.label, _SAME_TIME):
-                raise InputError(
-                    f"{earlier.place} says that {shot} {describe(earlier.label)}, "
-                    f"but {row.place} says that it {describe(row.label)}"
-                )
+            if earlier is not row:
+                labels = [(earlier.place, earlier.label), (row.place, row.label)]
+                check_agreement(shot, labels, _SAME_TIME)
     return {shot: (row.label, origin) for shot, (row, origin) in rows.items()}, absent
-
-
-def agree(one: Label, other: Label, tolerance: float) -> bool:
-    if one.disruption is None or other.disruption is None:
-        return one.disruptive == other.disruptive
-    return abs(one.disruption - other.disruption) <= tolerance
-
-
-def describe(label: Label) -> str:
-    return f"disrupts at {label.disruption:.7g} s" if label.disruptive else "is clean"

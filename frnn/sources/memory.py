@@ -8,23 +8,15 @@ import pandas as pd
 import pyarrow as pa
 
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.formatting import counted, listed
 from frnn.sources.combined import Combined
-from frnn.sources.label_lists import TIME_NAMES
-from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables.bookkeeping import PER_SECOND
+from frnn.sources.source import ReadOptions, Source, passed_over
+from frnn.sources.tables.bookkeeping import PER_SECOND, is_disruption_time
 from frnn.sources.tables.load import to_arrow, typed_table
 from frnn.sources.tables.long_table import LongTable
-from frnn.sources.tables.table import (
-    MAX_COLUMNS,
-    MAX_VALUES,
-    Header,
-    bare,
-    check_limit,
-    find_column,
-)
+from frnn.sources.tables.table import MAX_COLUMNS, MAX_VALUES, Header, check_limit, find_column
 
 FORMAT = "arrays"
+DATASET = "the dataset"
 
 
 def open_arrays(data: Mapping[Any, Any] | np.ndarray, options: ReadOptions) -> Source:
@@ -57,18 +49,12 @@ def open_columns(
         raise InputError(f"{name}: has no array {options.columns.time!r}; set columns.time")
     for header, length in lengths.items():
         if length != lengths[time]:
-            raise InputError(
-                f"{name}: {header!r} has {length:,} rows, where {time!r} has {lengths[time]:,}"
-            )
+            cause = f"{header!r} has {length:,} rows, where {time!r} has {lengths[time]:,}"
+            raise InputError(f"{name}: {cause}")
     arrays = _with_countdown(name, arrays, time, options)
     cells = [_to_arrow(array, lengths[time]) for array in arrays.values()]
-    return LongTable(
-        typed_table(name, format, list(arrays), cells, options.decimal), options, coordinates
-    )
-
-
-def is_disruption_time(header: str) -> bool:
-    return bare(Header.parse(header).name) in map(bare, TIME_NAMES)
+    table = typed_table(name, format, list(arrays), cells, options.decimal)
+    return LongTable(table, options, coordinates)
 
 
 def _is_table(data: Any) -> bool:
@@ -128,9 +114,6 @@ def _to_arrow(array: np.ndarray, rows: int) -> pa.ChunkedArray:
     return to_arrow(pd.Series(array if array.ndim else array.repeat(rows)))
 
 
-NAME = "the dataset"
-
-
 def open_dataset(dataset: Any, options: ReadOptions) -> Source:
     """Shot and time are two dimensions, or lie along one. A further dimension makes a profile."""
     variables = {str(name): variable for name, variable in dataset.variables.items()}
@@ -142,7 +125,9 @@ def open_dataset(dataset: Any, options: ReadOptions) -> Source:
 
     columns, coordinates, signals, others = {}, {}, [], []
     for name, variable in variables.items():
-        header, extra = _header(name, variable), [dim for dim in variable.dims if dim not in sizes]
+        unit = variable.attrs.get("units")
+        header = f"{name} [{unit}]" if unit and not name.endswith(("]", ")")) else name
+        extra = [dim for dim in variable.dims if dim not in sizes]
         if (name in bookkeeping or is_disruption_time(name)) and not extra:
             columns[header] = _rows(name, variable, sizes, extra)
         elif name in dataset.coords:
@@ -158,12 +143,9 @@ def open_dataset(dataset: Any, options: ReadOptions) -> Source:
     if len(sizes) > 1 and signals:  # shots of unequal length are padded, and padding is no gap
         real = np.any([~np.isnan(s).reshape(len(s), -1).all(axis=1) for s in signals], axis=0)
         columns = {header: column[real] for header, column in columns.items()}
-    source = open_columns(columns, options, NAME, "xarray dataset", coordinates)
-    if others:
-        note = (
-            f"Passed over {counted(len(others), 'variable')}, neither signals in time nor profiles"
-        )
-        source.notes = [*source.notes, f"{note}: {listed(others, 8)}."]
+    source = open_columns(columns, options, DATASET, "xarray dataset", coordinates)
+    why = ", neither signals in time nor profiles"
+    source.notes = [*source.notes, *passed_over(others, "variable", why, most=8)]
     return source
 
 
@@ -172,19 +154,14 @@ def _required(variables: dict[str, Any], role: str, options: ReadOptions) -> str
     if found := find_column(variables, name):
         return found
     raise InputError(
-        f"{NAME}: has no variable or coordinate {name!r}{suggest(name, variables) or '.'} "
+        f"{DATASET}: has no variable or coordinate {name!r}{suggest(name, variables) or '.'} "
         f"Set columns.{role} to its name"
     )
-
-
-def _header(name: str, variable: Any) -> str:
-    unit = variable.attrs.get("units")
-    return f"{name} [{unit}]" if unit and not name.endswith(("]", ")")) else name
 
 
 def _rows(name: str, variable: Any, sizes: dict[Any, int], extra: list[Any]) -> np.ndarray:
     """(rows,) or (rows, channels), repeated along the dimensions that the variable lacks."""
     spread = variable.set_dims(sizes | {dim: variable.sizes[dim] for dim in extra})
-    check_limit(f"{NAME}, {name!r}", spread.size, MAX_VALUES, "values")
+    check_limit(f"{DATASET}, {name!r}", spread.size, MAX_VALUES, "values")
     values = spread.transpose(*sizes, *extra).values
     return values.reshape(int(np.prod(list(sizes.values()))), *values.shape[len(sizes) :])

@@ -1,20 +1,15 @@
 """Labels from the plasma current, for archives that have none."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.settings import Settings
 from frnn.primitives.shot import UNLABELLED, Label, RawShot, Series, ShotId
-
-if TYPE_CHECKING:  # source.py imports the rule from here
-    from frnn.sources.source import Source
+from frnn.sources.source import QuenchRule, Source, Wanted, is_wanted
 
 CURRENTS = (
     "ip", "summary/ip", "summary/plasma_current", "magnetics/ip",
@@ -27,28 +22,6 @@ NO_QUENCH = "no hard quench, by rule"
 _LEVEL_QUANTILE = 0.75
 _ROUNDING = 1.001
 """Times in float32 put a sample that is one span away slightly beyond it."""
-
-
-class QuenchRule(Settings):
-    signal: str | None = None
-    """The plasma current, by the source's name for it; None tries the usual names."""
-    flat: float = Field(0.9, gt=0, lt=1)
-    """The flat top lasts while the current holds this share of its flat level."""
-    lost: float = Field(0.2, gt=0, lt=1)
-    """The plasma is gone once the current is under this share."""
-    within: float = Field(0.02, gt=0)
-    """A fall from one to the other within so many seconds is a quench."""
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _accept_true_or_false(cls, given: Any, validate: ModelWrapValidatorHandler[Any]) -> Any:
-        word = str(given).casefold()
-        if word == "false":
-            return None
-        rule = validate({} if word == "true" else given)
-        if rule.lost >= rule.flat:
-            raise ValueError("`lost` should be under `flat`")
-        return rule
 
 
 class Ending(NamedTuple):
@@ -120,9 +93,8 @@ def until(end: float, series: Mapping[str, Series]) -> dict[str, Series]:
         if coordinates is not None and coordinates.ndim == 2:
             coordinates = coordinates[rows]
         if rows.stop:
-            cut[name] = replace(
-                whole, time=whole.time[rows], values=whole.values[rows], coordinates=coordinates
-            )
+            time, values = whole.time[rows], whole.values[rows]
+            cut[name] = replace(whole, time=time, values=values, coordinates=coordinates)
     return cut
 
 
@@ -153,23 +125,17 @@ class QuenchLabelled:
         ]
         self._require_a_current()
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         raw = self._source.read(shot, None if wanted is None else _Either(wanted, self._names))
-        series = {
-            name: one
-            for name, one in raw.series.items()
-            if wanted is None or name.casefold() in wanted
-        }
+        series = {name: one for name, one in raw.series.items() if is_wanted(name, wanted)}
         if raw.label is not None:
             return replace(raw, series=series)
         # Some readers leave out a fast signal unless it is asked for by name.
         current = self._current(self._source.read(shot, self._names) if wanted is None else raw)
         ending = classify(current, self._rule) if current else None
-        if ending is None:
-            return replace(raw, series=series)
-        if not ending.label.disruptive:
+        if ending and not ending.label.disruptive:
             series = until(ending.end, series)
-        return replace(raw, label=ending.label, series=series)
+        return replace(raw, label=ending.label if ending else None, series=series)
 
     def _current(self, raw: RawShot) -> Series | None:
         held = {name.casefold(): one for name, one in raw.series.items() if len(one.time)}
@@ -178,12 +144,10 @@ class QuenchLabelled:
     def _require_a_current(self) -> None:
         readable = False
         for shot in self.shots:
-            try:
+            with suppress(InputError):  # reported when the shot's own turn comes
                 if self._current(self._source.read(shot, self._names)):
                     return
                 readable = True
-            except InputError:  # reported when the shot's own turn comes
-                continue
         if readable:
             raise InputError(
                 f"quench: no shot has a plasma current named {' or '.join(self._names)}; "

@@ -1,15 +1,16 @@
 """What a reader offers, and what a user may tell it."""
 
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
+from frnn.primitives.formatting import counted, listed
 from frnn.primitives.settings import InputPaths, Settings
 from frnn.primitives.shot import RawShot, ShotId
-from frnn.sources.quench import QuenchRule
 
 
 class Columns(Settings):
@@ -20,6 +21,28 @@ class Columns(Settings):
     label: str = "time_until_disrupt"
     machine: str = "machine"
     date: str = "date"
+
+
+class QuenchRule(Settings):
+    signal: str | None = None
+    """The plasma current, by the source's name for it; None tries the usual names."""
+    flat: float = Field(0.9, gt=0, lt=1)
+    """The flat top lasts while the current holds this share of its flat level."""
+    lost: float = Field(0.2, gt=0, lt=1)
+    """The plasma is gone once the current is under this share."""
+    within: float = Field(0.02, gt=0)
+    """A fall from one to the other within so many seconds is a quench."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _accept_true_or_false(cls, given: Any, validate: ModelWrapValidatorHandler[Any]) -> Any:
+        word = str(given).casefold()
+        if word == "false":
+            return None
+        rule = validate({} if word == "true" else given)
+        if rule.lost >= rule.flat:
+            raise ValueError("`lost` should be under `flat`")
+        return rule
 
 
 class ReadOptions(Settings):
@@ -42,6 +65,14 @@ class ReadOptions(Settings):
     """What becomes of a file that cannot be read, among others that can."""
 
 
+Wanted = Container[str] | None
+"""The casefolded names of the signals to read. None means all."""
+
+
+def is_wanted(name: str, wanted: Wanted) -> bool:
+    return wanted is None or name.casefold() in wanted
+
+
 class Source(Protocol):
     """Shots in some format, read one at a time and never written to.
 
@@ -56,12 +87,14 @@ class Source(Protocol):
     notes: Sequence[str]
     """What the reader set right or passed over, with counts, as sentences for the summary."""
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
-        """One shot, with the signals whose casefolded names are `wanted` (None: all).
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
+        """Raises InputError when this shot alone is unreadable."""
 
-        Raises InputError when this shot alone is unreadable.
-        """
-        ...
+
+def passed_over(names: Sequence[str], noun: str, why: str = "", most: int = 4) -> list[str]:
+    """A note on what a reader did not take, if there is any. `why` follows the noun."""
+    note = f"Passed over {counted(len(names), noun)}{why}: {listed(names, most)}."
+    return [note] if names else []
 
 
 class MemorySource:
@@ -71,9 +104,9 @@ class MemorySource:
         self.shots: Sequence[ShotId] = sorted(self._shots)
         self.notes: Sequence[str] = ()
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         raw = self._shots[shot]
-        chosen = [name for name in raw.series if wanted is None or name.casefold() in wanted]
+        chosen = [name for name in raw.series if is_wanted(name, wanted)]
         return replace(raw, series={name: raw.series[name] for name in chosen})
 
 
@@ -98,9 +131,6 @@ class ShotIndex(Sequence[ShotId]):
         if isinstance(at, slice):
             return [self[i] for i in range(len(self))[at]]
         return ShotId(self._machines[self._codes[at]], int(self._numbers[at]))
-
-    def __iter__(self) -> Iterator[ShotId]:
-        return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, shot: Any) -> bool:
         return position(self, shot) is not None

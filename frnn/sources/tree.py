@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,10 @@ import numpy as np
 from pydantic import Field
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import counted, listed
 from frnn.primitives.settings import Settings, load_settings
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
-from frnn.sources.files import check_times, data_files, in_order, listing, read_matrix, read_times
-from frnn.sources.source import SHOT_DIGITS, ReadOptions, ShotIndex
+from frnn.sources.files import check_times, in_order, listing, read_matrix
+from frnn.sources.source import SHOT_DIGITS, ReadOptions, ShotIndex, Wanted, is_wanted, passed_over
 from frnn.sources.tables.table import bare
 
 
@@ -99,7 +98,7 @@ def shot_lists(machine: Path) -> list[Path]:
     for folder in (machines.parent / SHOT_LISTS, machines / SHOT_LISTS, machine / SHOT_LISTS):
         if folder.is_dir():
             places = [folder, *(folder / name for name in listing(folder).folders)]
-            return [place / name for place in places for name in data_files(listing(place).files)]
+            return [place / name for place in places for name in listing(place).data_files]
     return []
 
 
@@ -140,13 +139,14 @@ class SignalTree:
         self.lists = shot_lists(next(iter(machines.values()))) if shots else []
         """The shot lists that label the shots, unless the user names others."""
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         if shot not in self.shots:
             raise InputError(f"the signal tree does not hold {shot}")
         found: dict[str, Series] = {}
         times = {}
         for signal in self._signals[shot.machine]:
-            names = [name for name in _asked_for(signal, wanted) if name not in found]
+            offered = [signal.name] if wanted is None else [signal.name, signal.path]
+            names = [name for name in offered if is_wanted(name, wanted) and name not in found]
             if not names or not (path := signal.folder / f"{shot.number}.txt").exists():
                 continue
             if series := self._read_file(path, signal.unit):
@@ -163,7 +163,7 @@ class SignalTree:
             return None
         if columns < 2:
             raise InputError(f"{path}: has one column, where a time and a value are expected")
-        time = read_times(path, matrix, self._time_unit)
+        time = matrix.times(path, self._time_unit)
         if columns == 2:
             return in_order(Series(time, matrix.values[:, 1].copy(), unit))
         if not np.array_equal(time[: rows // 2], time[rows // 2 :]):
@@ -182,9 +182,8 @@ class SignalTree:
         dropped = sorted({signal.name for signal in everywhere if signal.unit} & doubtful)
         for signals in self._signals.values():
             signals[:] = [s._replace(unit="") if s.name in dropped else s for s in signals]
-        if not dropped:
-            return []
-        return [f"No one unit is known for {', '.join(dropped)}; values are as each was recorded."]
+        note = f"No one unit is known for {', '.join(dropped)}; values are as each was recorded."
+        return [note] if dropped else []
 
 
 def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
@@ -192,9 +191,8 @@ def open_tree(path: Path, options: ReadOptions) -> SignalTree | None:
     machines, key = machine_folders(path, options.machine), catalogue().key
     chosen = {name: at for name, at in machines.items() if key(name) == key(options.machine or "")}
     tree = SignalTree(chosen or machines, options)
-    if chosen and (others := [name for name in machines if name not in chosen]):
-        note = f"Passed over {counted(len(others), 'other machine')}: {listed(others)}."
-        tree.notes = [*tree.notes, note]
+    others = [name for name in machines if chosen and name not in chosen]
+    tree.notes = [*tree.notes, *passed_over(others, "other machine")]
     return tree if tree.shots else None
 
 
@@ -210,9 +208,3 @@ def _name_signals(machine: str, folder: Path, paths: Iterable[str]) -> list[Sign
         signals.append(SignalFolder(name or short, short, unit, folder / path))
     rank = {name: place for place, name in enumerate(known)}
     return sorted(signals, key=lambda signal: (rank.get(signal.name, len(rank)), signal.name))
-
-
-def _asked_for(signal: SignalFolder, wanted: Container[str] | None) -> list[str]:
-    if wanted is None:
-        return [signal.name]
-    return [name for name in (signal.name, signal.path) if name.casefold() in wanted]

@@ -13,11 +13,10 @@ from frnn.sources.quench import (
     NO_QUENCH,
     RAMP_DOWN_QUENCH,
     QuenchLabelled,
-    QuenchRule,
     classify,
 )
 from frnn.sources.recognise import open_source
-from frnn.sources.source import MemorySource, ReadOptions
+from frnn.sources.source import MemorySource, QuenchRule, ReadOptions
 
 RULE, SHOT = QuenchRule(), ShotId("m", 1)
 # Corners of the current after a flat top that lasts from 0.1 s to 0.5 s.

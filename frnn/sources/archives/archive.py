@@ -1,7 +1,7 @@
 """Shots in files that are opened one at a time."""
 
-import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed
 from frnn.primitives.shot import RawShot, Series, ShotId
 from frnn.sources.archives.containers import Group, Variable, open_root
-from frnn.sources.source import ReadOptions
-from frnn.sources.tables.bookkeeping import PER_SECOND
+from frnn.sources.source import ReadOptions, Wanted
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class ArchiveFormat:
     name: str
     recognises: Callable[[Group], bool]
     shots: Callable[[Group, ReadOptions], list[ShotId]]
-    read: Callable[[Group, ShotId, Container[str] | None, ReadOptions], RawShot]
+    read: Callable[[Group, ShotId, Wanted, ReadOptions], RawShot]
     notes: Callable[[Group, ShotId, ReadOptions], list[str]]
     """The notes of the first readable shot stand for all shots."""
 
@@ -45,7 +44,7 @@ class Archive:
         self.shots: Sequence[ShotId] = sorted(files)
         self.notes: Sequence[str] = [*self._notes_of_first_shot(), *notes]
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         if shot not in self._files:
             raise InputError(f"no {self.format} file holds {shot}")
         with open_root(Path(self._files[shot])) as root:
@@ -55,23 +54,11 @@ class Archive:
 
     def _notes_of_first_shot(self) -> list[str]:
         for shot in self.shots:
-            try:
-                with open_root(Path(self._files[shot])) as root:
-                    if self._format.recognises(root):
-                        return self._format.notes(root, shot, self._options)
-            except InputError:  # reported when the shot's own turn comes
-                continue
+            # Damage is reported when the shot's own turn comes.
+            with suppress(InputError), open_root(Path(self._files[shot])) as root:
+                if self._format.recognises(root):
+                    return self._format.notes(root, shot, self._options)
         return []
-
-
-def number_in_name(path: Path) -> int:
-    """The longest run of digits, as in `30421.zarr` or `d3d_175552_v2.nc`."""
-    runs = re.findall(r"[0-9]{1,18}", path.stem or path.resolve().stem)
-    if not runs:
-        raise InputError(
-            f"{path}: holds no shot number, so its name must, as in 30421{path.suffix}"
-        )
-    return int(max(runs, key=len))
 
 
 MAX_RATE = 25e3
@@ -107,11 +94,7 @@ class StoredSignal:
         return Series(self.time[rows], values[rows], self.variable.unit, coordinates)
 
 
-def is_wanted(name: str, wanted: Container[str] | None) -> bool:
-    return wanted is None or name.casefold() in wanted
-
-
-def load(signals: Iterable[StoredSignal], wanted: Container[str] | None) -> dict[str, Series]:
+def load(signals: Iterable[StoredSignal], wanted: Wanted) -> dict[str, Series]:
     """Load all the signals if they were asked for by name, or else all but the fast and wide."""
     chosen = list(signals)
     if wanted is None and chosen:
@@ -122,7 +105,7 @@ def load(signals: Iterable[StoredSignal], wanted: Container[str] | None) -> dict
     return {name: series for name, series in loaded.items() if len(series.time)}
 
 
-def passed_over(signals: Iterable[StoredSignal]) -> list[str]:
+def notes_on_unread(signals: Iterable[StoredSignal]) -> list[str]:
     """Notes on what `load` takes only by name."""
     fast, wide = [], []
     for one in signals:
@@ -130,20 +113,8 @@ def passed_over(signals: Iterable[StoredSignal]) -> list[str]:
             fast.append(one.name)
         elif one.only_if_named:
             wide.append(one.name)
-    kinds = {f"Signals faster than {MAX_RATE / 1e3:g} kHz": fast, "Arrays of channels": wide}
-    return [
-        f"{kind} are read only when named: {listed(names, 8)}."
-        for kind, names in kinds.items()
-        if names
-    ]
-
-
-def seconds(time: Variable, declared: str | None) -> np.ndarray:
-    """Times in seconds, converted from the variable's own unit or else from the declared one."""
-    unit = time.unit.casefold() or declared or "s"
-    if unit not in PER_SECOND and not declared:
-        raise ValueError(f"'{time.name}' is in '{time.unit}'; declare time_unit=s, ms or us")
-    return time.values().astype(np.float64) / PER_SECOND.get(unit, PER_SECOND[declared or "s"])
+    kinds = [(f"Signals faster than {MAX_RATE / 1e3:g} kHz", fast), ("Arrays of channels", wide)]
+    return [f"{kind} are read only when named: {listed(own, 8)}." for kind, own in kinds if own]
 
 
 def _in_order(time: np.ndarray) -> np.ndarray | slice:

@@ -8,15 +8,16 @@ import base64
 import math
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import h5py
 import numpy as np
 
 from frnn.primitives.errors import InputError
+from frnn.sources.tables.bookkeeping import PER_SECOND
 
 MAX_VALUES = 250_000_000
 """The limit for one variable: four minutes at 1 MHz. A small file can declare far more."""
@@ -74,6 +75,13 @@ class Variable:
             values *= np.asarray(self.attrs.get("scale_factor", 1)).item()
             values += np.asarray(self.attrs.get("add_offset", 0)).item()
         return values
+
+    def seconds(self, declared: str | None) -> np.ndarray:
+        """The values as times, converted from their own unit or else from the declared one."""
+        unit = self.unit.casefold() or declared or "s"
+        if unit not in PER_SECOND and not declared:
+            raise ValueError(f"'{self.name}' is in '{self.unit}'; declare time_unit=s, ms or us")
+        return self.values().astype(np.float64) / PER_SECOND.get(unit, PER_SECOND[declared or "s"])
 
     def _fills(self) -> list[Any]:
         return [self.attrs[key] for key in ("_FillValue", "missing_value") if key in self.attrs]
@@ -148,10 +156,16 @@ class ZarrGroup:
 
     def variable(self, name: str) -> Variable | None:
         folder = self.path / name
-        version = 2 if (folder / _ZARR_ARRAY).is_file() else 3
+        version: Literal[2, 3] = 2 if (folder / _ZARR_ARRAY).is_file() else 3
         if version == 3 and not (folder / _ZARR_NODE).is_file():
             return None
-        zarr = _zarr(self.path)
+        try:
+            import zarr
+        except ImportError:
+            project = Path(__file__).parents[3]
+            place = project if (project / "pyproject.toml").is_file() else "PATH/TO/frnn"
+            cure = f'needs the formats extra: pip install "{place}[formats]"'
+            raise InputError(f"{self.path}: reading Zarr {cure}") from None
         found = zarr.open(folder, mode="r", zarr_format=version)
         return ZarrVariable(name, found) if isinstance(found, zarr.Array) else None
 
@@ -163,14 +177,13 @@ def is_zarr(path: Path) -> bool:
     return (path / _ZARR_GROUP).is_file() or (path / _ZARR_NODE).is_file()
 
 
-def is_hdf5(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
-    except OSError:
-        return False
+def is_container(path: Path) -> bool:
+    """Whether the path is an HDF5 file, as those of netCDF-4 are too, or a Zarr store."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
+    return is_zarr(path)
 
 
 @contextmanager
@@ -186,15 +199,3 @@ def open_root(path: Path) -> Iterator[Group]:
         raise
     except _DAMAGE as error:
         raise InputError(f"{path}: cannot be read: {error}") from error
-
-
-def _zarr(path: Path) -> Any:
-    try:
-        import zarr
-    except ImportError:
-        project = Path(__file__).parents[3]
-        place = project if (project / "pyproject.toml").is_file() else "PATH/TO/frnn"
-        raise InputError(
-            f'{path}: reading Zarr needs the formats extra: pip install "{place}[formats]"'
-        ) from None
-    return zarr

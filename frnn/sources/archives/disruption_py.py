@@ -3,7 +3,6 @@
 The table reader does the work, so the result is that of the same data saved as CSV, with units.
 """
 
-from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +12,9 @@ import pyarrow as pa
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, ShotId
-from frnn.sources.archives.archive import ArchiveFormat, is_wanted
+from frnn.sources.archives.archive import ArchiveFormat
 from frnn.sources.archives.containers import Group, Hdf5Group, Variable, text
-from frnn.sources.source import ReadOptions, Source
+from frnn.sources.source import ReadOptions, Source, Wanted, is_wanted
 from frnn.sources.tables.load import read_frame
 from frnn.sources.tables.long_table import LongTable
 
@@ -40,9 +39,7 @@ def is_table(group: Group) -> bool:
     return shot.dimensions in ((), time.dimensions)
 
 
-def open_dataset(
-    group: Group, options: ReadOptions, wanted: Container[str] | None = None
-) -> Source:
+def open_dataset(group: Group, options: ReadOptions, wanted: Wanted = None) -> Source:
     """Open a group that is a long table. Of its signals only the `wanted` ones are read."""
     clock = group.variable("time")
     assert clock is not None
@@ -58,10 +55,11 @@ def open_dataset(
         columns[f"{name} [{variable.unit}]" if timed else name] = column
         units[name] = variable.unit
         if len(variable.shape) == 2:
-            axis = group.variable(variable.dimensions[1 - _row_axis(variable, clock)])
+            across = 1 - variable.dimensions.index(clock.dimensions[0])
+            axis = group.variable(variable.dimensions[across])
             if axis and axis.numeric:
                 positions[name] = axis.values()
-    named = options.model_copy(update={"machine": _machine(group, options)})
+    named = options.but(machine=_machine(group, options))
     table = read_frame(pd.DataFrame(columns), str(group.path), options.decimal)
     return LongTable(replace(table, format=NAME), named, positions, units)
 
@@ -80,7 +78,7 @@ def shots(root: Group, options: ReadOptions) -> list[ShotId]:
     return [ShotId(_machine(group, options), int(name)) for name, group in groups.items() if group]
 
 
-def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
+def read(root: Group, shot: ShotId, wanted: Wanted, options: ReadOptions) -> RawShot:
     return open_dataset(_table_of(root, shot), options, wanted).read(shot, wanted)
 
 
@@ -99,10 +97,6 @@ def _machine(group: Group, options: ReadOptions) -> str:
     return text(group.attrs.get("tokamak")).lower() or options.machine or UNNAMED_MACHINE
 
 
-def _row_axis(variable: Variable, clock: Variable) -> int:
-    return variable.dimensions.index(clock.dimensions[0])
-
-
 def _column(variable: Variable, clock: Variable, bookkeeping: bool) -> Any:
     """Numbers, text or a list for each row, or None for a variable that is not along the rows."""
     if variable.shape == () and bookkeeping:
@@ -113,7 +107,7 @@ def _column(variable: Variable, clock: Variable, bookkeeping: bool) -> Any:
             return list(map(text, variable.stored())) if bookkeeping else None
         return variable.values()
     if len(variable.shape) == 2 and variable.numeric and clock.dimensions[0] in variable.dimensions:
-        rows = np.moveaxis(variable.values(), _row_axis(variable, clock), 0)
+        rows = np.moveaxis(variable.values(), variable.dimensions.index(clock.dimensions[0]), 0)
         lists = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
         return pd.arrays.ArrowExtensionArray(lists)
     return None

@@ -4,22 +4,15 @@ Signals are named `group/variable`, as the file has them. The 2024 schema and to
 in those names and in units, which is a recipe's business.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from frnn.primitives.shot import RawShot, ShotId
-from frnn.sources.archives.archive import (
-    ArchiveFormat,
-    StoredSignal,
-    is_wanted,
-    load,
-    number_in_name,
-    passed_over,
-    seconds,
-)
+from frnn.sources.archives.archive import ArchiveFormat, StoredSignal, load, notes_on_unread
 from frnn.sources.archives.containers import Group
-from frnn.sources.source import ReadOptions
+from frnn.sources.files import number_in_name
+from frnn.sources.source import ReadOptions, Wanted, is_wanted
 
 GROUPS = (
     "summary", "equilibrium", "magnetics", "pulse_schedule", "thomson_scattering",
@@ -40,12 +33,12 @@ def shots(root: Group, options: ReadOptions) -> list[ShotId]:
     return [ShotId(options.machine or "mast", number_in_name(root.path))]
 
 
-def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
+def read(root: Group, shot: ShotId, wanted: Wanted, options: ReadOptions) -> RawShot:
     return RawShot(shot, None, load(_signals(root, wanted, options), wanted))
 
 
 def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
-    found = passed_over(_signals(root, None, options))
+    found = notes_on_unread(_signals(root, None, options))
     if options.labels or options.quench:
         return found
     return ["FAIR-MAST has no disruption labels: give `labels`, or set quench=true.", *found]
@@ -55,16 +48,14 @@ def _is_time(dimension: str) -> bool:
     return dimension == "time" or dimension.startswith("time_")
 
 
-def _signals(
-    root: Group, wanted: Container[str] | None, options: ReadOptions
-) -> Iterator[StoredSignal]:
+def _signals(root: Group, wanted: Wanted, options: ReadOptions) -> Iterator[StoredSignal]:
     for prefix in root.names():
         if group := root.group(prefix):
             yield from _of_group(group, prefix, wanted, options)
 
 
 def _of_group(
-    group: Group, prefix: str, wanted: Container[str] | None, options: ReadOptions
+    group: Group, prefix: str, wanted: Wanted, options: ReadOptions
 ) -> Iterator[StoredSignal]:
     """Variables with a time axis, wherever it lies, and at most one other."""
     clocks: dict[str, np.ndarray] = {}
@@ -80,17 +71,12 @@ def _of_group(
             time = group.variable(clock)
             if time is None:
                 raise ValueError(f"'{prefix}/{name}' lacks its times, '{prefix}/{clock}'")
-            clocks[clock] = seconds(time, options.time_unit)
+            clocks[clock] = time.seconds(options.time_unit)
         across = next((other for other in dimensions if other != clock), None)
         positions = group.variable(across) if across else None
-        yield StoredSignal(
-            f"{prefix}/{name}",
-            variable,
-            clocks[clock],
-            dimensions.index(clock),
-            positions if positions and positions.numeric else None,
-            only_if_named=across not in (None, *RADIAL),
-        )
+        positions = positions if positions and positions.numeric else None
+        wide, axis = across not in (None, *RADIAL), dimensions.index(clock)
+        yield StoredSignal(f"{prefix}/{name}", variable, clocks[clock], axis, positions, wide)
 
 
 FORMAT = ArchiveFormat("FAIR-MAST level 2", recognises, shots, read, notes)

@@ -5,22 +5,15 @@ A signal is named by its path in the data dictionary, without a last `value`:
 """
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
-from frnn.sources.archives.archive import (
-    ArchiveFormat,
-    StoredSignal,
-    is_wanted,
-    load,
-    number_in_name,
-    passed_over,
-    seconds,
-)
+from frnn.sources.archives.archive import ArchiveFormat, StoredSignal, load, notes_on_unread
 from frnn.sources.archives.containers import Group, Variable, text
-from frnn.sources.source import ReadOptions
+from frnn.sources.files import number_in_name
+from frnn.sources.source import ReadOptions, Wanted, is_wanted
 
 STRUCTURES = ("summary", "core_profiles")
 # Bookkeeping, error bars, axes, and the description of the disruption, which would leak the label.
@@ -36,18 +29,14 @@ def recognises(root: Group) -> bool:
 
 
 def shots(root: Group, options: ReadOptions) -> list[ShotId]:
-    machine, pulse = _identity(root, "machine"), _identity(root, "pulse")
+    machine, recorded = _identity(root, "machine"), _identity(root, "pulse")
     name = text(machine.stored()).lower() if machine else ""
-    number = pulse.values().item() if pulse else np.nan
-    return [
-        ShotId(
-            name or options.machine or UNNAMED_MACHINE,
-            int(number) if np.isfinite(number) else number_in_name(root.path),
-        )
-    ]
+    pulse = recorded.values().item() if recorded else np.nan
+    number = int(pulse) if np.isfinite(pulse) else number_in_name(root.path)
+    return [ShotId(name or options.machine or UNNAMED_MACHINE, number)]
 
 
-def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
+def read(root: Group, shot: ShotId, wanted: Wanted, options: ReadOptions) -> RawShot:
     series = load(_signals(root, wanted, options), wanted)
     for one in series.values():
         one.values[one.values <= np.float64(_EMPTY)] = np.nan
@@ -71,7 +60,7 @@ def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
     return [
         f"Disruptions are at summary/disruption/time, which data dictionary {version} {event}.",
         f"Shots without a disruption time are {absent[options.no_disruption_time]}.",
-        *passed_over(_signals(root, None, options)),
+        *notes_on_unread(_signals(root, None, options)),
     ]
 
 
@@ -105,15 +94,13 @@ def _label(root: Group, options: ReadOptions) -> Label | None:
     if summary is None:
         return None
     recorded = summary.variable("disruption.time.value")
-    time = seconds(recorded, options.time_unit).item() if recorded else np.nan
+    time = recorded.seconds(options.time_unit).item() if recorded else np.nan
     if _EMPTY < time < np.inf:
         return Label(time)
     return Label() if options.no_disruption_time == "clean" else None
 
 
-def _signals(
-    root: Group, wanted: Container[str] | None, options: ReadOptions
-) -> Iterator[StoredSignal]:
+def _signals(root: Group, wanted: Wanted, options: ReadOptions) -> Iterator[StoredSignal]:
     for structure in STRUCTURES:
         group = _structure(root, structure)
         if group is None:
@@ -137,15 +124,11 @@ def _timed(
         across = next((axis for axis in dimensions if axis != clock), "")
         positions = group.variable(across.removesuffix(":i"))
         radial = positions is not None and positions.numeric and positions.shape != ()
-        times = seconds(time, options.time_unit)
-        yield StoredSignal(
-            name,
-            variable,
-            np.where(times > _EMPTY, times, np.nan),
-            dimensions.index(clock),
-            positions if radial else None,
-            only_if_named=bool(across) and not radial and not across.startswith("profiles_1d.grid"),
-        )
+        times = time.seconds(options.time_unit)
+        times = np.where(times > _EMPTY, times, np.nan)
+        wide = bool(across) and not radial and not across.startswith("profiles_1d.grid")
+        axis = dimensions.index(clock)
+        yield StoredSignal(name, variable, times, axis, positions if radial else None, wide)
 
 
 FORMAT = ArchiveFormat("IMAS netCDF", recognises, shots, read, notes)

@@ -1,21 +1,15 @@
 """JDDB, the J-TEXT disruption database: `<shot>.hdf5`, with `/data/<tag>` and `/meta/<label>`."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, RawShot, ShotId
-from frnn.sources.archives.archive import (
-    ArchiveFormat,
-    StoredSignal,
-    is_wanted,
-    load,
-    number_in_name,
-    passed_over,
-)
+from frnn.sources.archives.archive import ArchiveFormat, StoredSignal, load, notes_on_unread
 from frnn.sources.archives.containers import MAX_VALUES, Group, Variable, text
+from frnn.sources.files import number_in_name
 from frnn.sources.quench import until
-from frnn.sources.source import ReadOptions
+from frnn.sources.source import ReadOptions, Wanted, is_wanted
 from frnn.sources.tables.bookkeeping import PER_SECOND, SUSPECT_TIME
 
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -34,7 +28,7 @@ def shots(root: Group, options: ReadOptions) -> list[ShotId]:
     return [ShotId(options.machine or UNNAMED_MACHINE, number_in_name(root.path))]
 
 
-def read(root: Group, shot: ShotId, wanted: Container[str] | None, options: ReadOptions) -> RawShot:
+def read(root: Group, shot: ShotId, wanted: Wanted, options: ReadOptions) -> RawShot:
     per_second = PER_SECOND[options.time_unit or "s"]
     disrupts, down = _meta(root, "IsDisrupt"), _meta(root, "DownTime") / per_second
     series = load(_signals(root, wanted, per_second), wanted)
@@ -58,7 +52,7 @@ def notes(root: Group, shot: ShotId, options: ReadOptions) -> list[str]:
     return [
         "A shot disrupts at DownTime if IsDisrupt is true, ends there if it is false, "
         "and is unlabelled without it.",
-        *passed_over(_signals(root, None, PER_SECOND[options.time_unit or "s"])),
+        *notes_on_unread(_signals(root, None, PER_SECOND[options.time_unit or "s"])),
     ]
 
 
@@ -78,9 +72,7 @@ def _meta(root: Group, name: str) -> float:
         raise ValueError(f"{name} is {word!r:.40}, not a number") from None
 
 
-def _signals(
-    root: Group, wanted: Container[str] | None, per_second: float
-) -> Iterator[StoredSignal]:
+def _signals(root: Group, wanted: Wanted, per_second: float) -> Iterator[StoredSignal]:
     r"""The tag `\ip` is offered as `ip`, unless there is an `ip` too, and answers to both."""
     data = root.group("data")
     assert data is not None

@@ -10,9 +10,10 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed
 from frnn.primitives.shot import UNNAMED_MACHINE, ShotId
 from frnn.sources.archives import disruption_py, fair_mast, imas, jddb
-from frnn.sources.archives.archive import Archive, ArchiveFormat, number_in_name
-from frnn.sources.archives.containers import Group, is_hdf5, is_zarr, open_root
+from frnn.sources.archives.archive import Archive, ArchiveFormat
+from frnn.sources.archives.containers import Group, is_container, is_zarr, open_root
 from frnn.sources.combined import Combined
+from frnn.sources.files import number_in_name
 from frnn.sources.source import ReadOptions, Source
 
 FORMATS = (imas.FORMAT, jddb.FORMAT, fair_mast.FORMAT, disruption_py.FORMAT)
@@ -23,15 +24,14 @@ _MAX_DEPTH = 6
 
 def open_archive(path: Path, options: ReadOptions) -> Source | None:
     """The shots in a file, a Zarr store or a folder of either; None if it is in another format."""
-    found = format_of(path)
-    if found is None:
-        return open_folder(path, options) if path.is_dir() else None
-    return open_file(found, path, options)
+    if found := format_of(path):
+        return open_file(found, path, options)
+    return open_folder(path, options) if path.is_dir() else None
 
 
 def format_of(path: Path) -> ArchiveFormat | None:
     """The format of a file or Zarr store. An HDF5 file too damaged to tell raises InputError."""
-    if not _is_container(path):
+    if not is_container(path):
         return None
     with open_root(path) as root:
         disruption_py.refuse_pickles(root)
@@ -89,10 +89,6 @@ def _long_tables(
     return tables
 
 
-def _is_container(path: Path) -> bool:
-    return is_hdf5(path) or is_zarr(path)
-
-
 def _recognise(root: Group) -> ArchiveFormat | None:
     return next((format for format in FORMATS if format.recognises(root)), None)
 
@@ -127,7 +123,7 @@ def _first_recognised(folder: Path) -> tuple[Path, ArchiveFormat] | None:
 
 def _shots_in(path: Path, format: ArchiveFormat, options: ReadOptions) -> list[ShotId]:
     """A file's shots. A file that is damaged or in none of the formats has none."""
-    if not _is_container(path):
+    if not is_container(path):
         return []
     try:
         with open_root(path) as root:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,13 @@ import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, ShotId
-from frnn.sources.tables.table import Header, Table, bare, first, floats, is_numeric, numbers
+from frnn.sources.source import ReadOptions
+from frnn.sources.tables.table import Header, Table, bare, first, floats, is_numeric
 
+TIME_NAMES = (
+    "t_disrupt", "t_disruption", "t_dis", "t_d", "time_disrupt", "time_of_disruption",
+    "disrupt_time", "disruption_time", "down_time",
+)  # fmt: skip
 DATE_FORMATS = (
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d",
     "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y",
@@ -25,40 +31,30 @@ def shot_numbers(table: Table, header: str) -> np.ndarray:
     column = table[header]
     if pa.types.is_signed_integer(column.type) and not column.null_count:
         return column.to_numpy().astype(np.int64, copy=False)
-    values = numbers(table, header)
-    if np.isnan(values).any():
-        raise table.error(first(np.isnan(values)), f"column {header!r} is empty")
+    values = table.numbers(header)
+    table.refuse(np.isnan(values), f"column {header!r} is empty")
     broken = values != np.floor(values)
     if broken.any():
         raise table.error(first(broken), f"shot {values[first(broken)]} is not a whole number")
     inexact = np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
     if inexact.any():
-        raise table.error(
-            first(inexact),
-            f"shot {values[first(inexact)]:.0f} has more digits than {values.dtype} holds; "
-            "save shot numbers as integers",
-        )
+        cause = f"shot {values[first(inexact)]:.0f} has more digits than {values.dtype} holds"
+        raise table.error(first(inexact), f"{cause}; save shot numbers as integers")
     if pa.types.is_floating(column.type) and values.min() > 1e9 and not (values % 1e4).any():
-        raise table.error(
-            0,
-            f"shot numbers such as {values[0]:.5E} seem to have been rounded, as spreadsheets do; "
-            "save them with all their digits",
-        )
+        cause = f"shot numbers such as {values[0]:.5E} seem to have been rounded"
+        raise table.error(0, f"{cause}, as spreadsheets do; save them with all their digits")
     return values.astype(np.int64)
 
 
-def machine_names(
-    table: Table, header: str | None, default: str | None
-) -> tuple[np.ndarray, list[str]]:
+def machine_names(table: Table, options: ReadOptions) -> tuple[np.ndarray, list[str]]:
     """Each row's index into the machines' names, and those names: sorted, in one spelling each."""
+    header, default = table.find(options.columns.machine), options.machine
     if header is None or table[header].null_count == len(table.places):
         return np.zeros(len(table.places), np.int32), [default or UNNAMED_MACHINE]
     text = _text(table, header)
     if text.null_count and not default:
-        raise table.error(
-            first(text.is_null().to_numpy()),
-            f"column {header!r} is empty; fill it, or set machine=NAME for such rows",
-        )
+        cause = f"column {header!r} is empty; fill it, or set machine=NAME for such rows"
+        table.refuse(text.is_null().to_numpy(), cause)
     codes, written = _encode(text.fill_null(default or ""))
     spelling = {bare(name): name for name in sorted(written, reverse=True)}
     names = sorted(spelling.values())
@@ -82,10 +78,8 @@ def dates(table: Table, header: str) -> tuple[np.ndarray | None, list[str]]:
     if not doubtful.any():
         return best[codes], []
     row = first(doubtful[codes])
-    return None, [
-        f"Passed over the dates: {written[codes[row]]!r:.60} on {table.place(row)} {cause}; "
-        "write them as 2024-12-31."
-    ]
+    example = f"{written[codes[row]]!r:.60} on {table.place(row)}"
+    return None, [f"Passed over the dates: {example} {cause}; write them as 2024-12-31."]
 
 
 def _read_dates(text: pd.Series, format: str) -> np.ndarray:
@@ -147,7 +141,7 @@ def seconds(table: Table, header: str, unit: str | None) -> np.ndarray:
     column = table[header]
     if pa.types.is_duration(column.type):
         return column.to_numpy() / np.timedelta64(1, "s")
-    return numbers(table, header).astype(np.float64) / PER_SECOND[unit or "s"]
+    return table.numbers(header).astype(np.float64) / PER_SECOND[unit or "s"]
 
 
 def check_unit(
@@ -188,6 +182,10 @@ def check_unit(
     return []
 
 
+def is_disruption_time(header: str) -> bool:
+    return bare(Header.parse(header).name) in map(bare, TIME_NAMES)
+
+
 def label_from_countdown(time: np.ndarray, countdown: np.ndarray, where: str) -> Label:
     """A shot that never counts down is clean; otherwise every row must imply the same time."""
     counting = np.isfinite(countdown)
@@ -205,6 +203,23 @@ def label_from_countdown(time: np.ndarray, countdown: np.ndarray, where: str) ->
             "it must count down to one time, in the unit of the times, and be empty in clean shots"
         )
     return Label(disruption)
+
+
+def check_agreement(
+    shot: ShotId, labels: Sequence[tuple[str, Label]], tolerance: float = LABEL_ROUNDING
+) -> None:
+    """Refuse labels that differ from the first. Each comes after the place that gives it."""
+
+    def describe(label: Label) -> str:
+        return f"disrupts at {label.disruption:.7g} s" if label.disruptive else "is clean"
+
+    for (place, one), (other_place, other) in product(labels[:1], labels[1:]):
+        apart = abs((one.disruption or 0) - (other.disruption or 0))
+        if one.disruptive != other.disruptive or apart > tolerance:
+            raise InputError(
+                f"{place} says that {shot} {describe(one)}, "
+                f"but {other_place} says that it {describe(other)}"
+            )
 
 
 def merge_columns(table: Table) -> tuple[Table, list[str]]:
@@ -236,12 +251,11 @@ def merge_columns(table: Table) -> tuple[Table, list[str]]:
 def _merge(table: Table, both: str, a: pa.ChunkedArray, b: pa.ChunkedArray) -> pa.ChunkedArray:
     if a.equals(b):
         return a
+    cause = f"{both} have one name and differ; rename or remove one"
     if not (is_numeric(a.type) and is_numeric(b.type)):
-        raise InputError(f"{table.name}: {both} have one name and differ; rename or remove one")
+        raise InputError(f"{table.name}: {cause}")
     x, y = floats(a), floats(b)
-    differ = (x != y) & ~np.isnan(x) & ~np.isnan(y)
-    if differ.any():
-        raise table.error(first(differ), f"{both} have one name and differ; rename or remove one")
+    table.refuse((x != y) & ~np.isnan(x) & ~np.isnan(y), cause)
     return pa.chunked_array([np.fmax(x, y)])
 
 

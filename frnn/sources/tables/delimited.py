@@ -18,17 +18,12 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.files import decode
 from frnn.primitives.formatting import counted
 from frnn.sources.tables.layout import COMMENT, SPREADSHEET_ERROR, WHITESPACE, Layout, find_layout
-from frnn.sources.tables.table import (
-    MAX_COLUMNS,
-    MAX_GZIP_EXPANSION,
-    MAX_LINE_BYTES,
-    MAX_TEXT_BYTES,
-    Table,
-    check_limit,
-    first,
-    parse_cells,
-)
+from frnn.sources.tables.table import MAX_COLUMNS, Table, check_limit, first, matches, parse_cells
 
+MAX_TEXT_BYTES = 4 * 2**30
+MAX_LINE_BYTES = 2**20
+MAX_GZIP_EXPANSION = 200
+"""Tables of measurements shrink some three to ten times."""
 CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
 BLOCK_BYTES = 2**24
 BLANK = r'^[\s,;|"]*$'
@@ -59,16 +54,10 @@ def read_delimited(path: Path, decimal: str | None, find: Finder = find_layout) 
 
     named = len(layout.headers)
     table = Table(str(path), "CSV table", layout.headers, columns[:named], numbers, "line")
+    too_wide = f"has more cells than the header's {counted(named, 'name')}"
     for column in columns[named:]:
-        filled = _matches(column, r"\S")
-        if filled.any():
-            cause = f"has more cells than the header's {counted(named, 'name')}"
-            raise table.error(first(filled), cause)
+        table.refuse(matches(column, r"\S"), too_wide)
     return parse_cells(table, decimal)
-
-
-def _matches(lines: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(lines, pattern).fill_null(False))
 
 
 def _classify(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -78,8 +67,8 @@ def _classify(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     unsure = (initial < ord("0")) | (initial > ord("9"))
     some = lines.filter(unsure)
     filled, comment = np.ones(len(lines), bool), np.zeros(len(lines), bool)
-    filled[unsure] = ~_matches(some, BLANK)
-    comment[unsure] = _matches(some, COMMENT) & ~_matches(some, SPREADSHEET_ERROR)
+    filled[unsure] = ~matches(some, BLANK)
+    comment[unsure] = matches(some, COMMENT) & ~matches(some, SPREADSHEET_ERROR)
     return filled, comment
 
 
@@ -95,8 +84,7 @@ def _split_lines(path: Path, text: bytes) -> tuple[pa.Array, np.ndarray]:
     offsets, numbers = offsets[starts_row], np.flatnonzero(starts_row)[:-1] + 1
     lengths = np.diff(offsets)
     longest = lengths.argmax()
-    place = f"{path}, line {numbers[longest]}"
-    check_limit(place, lengths[longest], MAX_LINE_BYTES, "bytes")
+    check_limit(f"{path}, line {numbers[longest]}", lengths[longest], MAX_LINE_BYTES, "bytes")
     buffers = pa.py_buffer(offsets), pa.py_buffer(text)
     return pa.LargeStringArray.from_buffers(len(numbers), *buffers), numbers
 
@@ -149,7 +137,7 @@ def _unpadded(rows: pa.Array, delimiter: str) -> pa.Array:
         words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(rows))
         return pc.binary_join_element_wise(pc.binary_join(words, space), end, nothing)
     padded_quote = f'(^|[{delimiter}]) +"([^"])'
-    if _matches(rows[:SAMPLE_LINES], padded_quote).any():
+    if matches(rows[:SAMPLE_LINES], padded_quote).any():
         return pc.replace_substring_regex(rows, padded_quote, r'\1"\2')
     return rows
 
@@ -236,9 +224,8 @@ def _decompress(path: Path, data: bytes) -> bytes:
             while block := file.read(BLOCK_BYTES):
                 text.write(block)
                 if text.tell() > limit:
-                    raise InputError(
-                        f"{path}: expands past the limit of {limit:,} bytes for a file of its size"
-                    )
+                    cause = f"expands past the limit of {limit:,} bytes for a file of its size"
+                    raise InputError(f"{path}: {cause}")
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: is a truncated or damaged gzip file: {error}") from error
     return text.getvalue()

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from frnn.sources.tables.bookkeeping import PER_SECOND
@@ -117,11 +118,9 @@ def holds_units(line: Line) -> bool:
 
 
 def with_units(headers: list[str], cells: list[str]) -> list[str]:
-    units = [cell.strip("[]()-") and cell.strip("[]()") for cell in cells] + [""] * len(headers)
-    return [
-        f"{name} [{unit}]" if name and unit else name
-        for name, unit in zip(headers, units, strict=False)
-    ]
+    units = [cell.strip("[]()-") and cell.strip("[]()") for cell in cells[: len(headers)]]
+    pairs = zip_longest(headers, units)
+    return [f"{name} [{unit}]" if name and unit else name for name, unit in pairs]
 
 
 def find_numeric_layout(texts: list[str]) -> Layout:
@@ -137,9 +136,8 @@ def find_numeric_layout(texts: list[str]) -> Layout:
     width = max(1, usual_width(rows))
     while first_row and _is_mistyped(lines[first_row - 1], width):
         first_row -= 1
-    filled = (
-        max((_filled(row.cells) for row in rows if len(row.cells) == width), default=0) or width
-    )
+    filled = max((_filled(row.cells) for row in rows if len(row.cells) == width), default=0)
+    filled = filled or width
 
     at = first_row - 1
     has_units = at > 0 and holds_units(lines[at]) and _names_columns(lines[at - 1], filled, width)

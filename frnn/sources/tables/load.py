@@ -1,5 +1,6 @@
 """Loading a table from a data frame or a file. A file's first bytes decide its format."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +38,20 @@ def read_table(path: Path, decimal: str | None = None) -> pd.DataFrame:
     say `f"{frame.index.name} {label}"`. Headers keep their case and unit; see `find_column`.
     """
     table, _ = merge_columns(load_table(path, decimal))
-    return table.to_frame()
+    frame = pa.table(table.columns, names=table.headers).to_pandas()
+    return frame.set_axis(pd.Index(table.places, name=table.place_word))
 
 
 def load_table(path: Path, decimal: str | None, find: Finder = find_layout) -> Table:
     """`find` decides the delimiter and the header, if the file is text."""
     try:
-        start = _first_bytes(path)
+        if not path.exists():
+            raise InputError(f"{path}: no such file")
+        if not path.is_file():
+            folder = "a folder, " if path.is_dir() else ""
+            raise InputError(f"{path}: is {folder}not a regular file")
+        with path.open("rb") as file:
+            start = file.read(64)
         for signature, kind in NOT_TABLES.items():
             if start.startswith(signature):
                 raise InputError(f"{path}: is {kind}; tables are read from CSV or Parquet")
@@ -52,15 +60,6 @@ def load_table(path: Path, decimal: str | None, find: Finder = find_layout) -> T
         return read_delimited(path, decimal, find)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
-
-
-def _first_bytes(path: Path) -> bytes:
-    if not path.exists():
-        raise InputError(f"{path}: no such file")
-    if not path.is_file():
-        raise InputError(f"{path}: is {'a folder, ' if path.is_dir() else ''}not a regular file")
-    with path.open("rb") as file:
-        return file.read(64)
 
 
 def read_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:
@@ -88,9 +87,8 @@ def typed_table(
         raise InputError(f"{name}: has no columns")
     headers = [header.strip() for header in headers]
     columns = [_plain(column) for column in columns]
-    return parse_cells(
-        Table(name, format, headers, columns, np.arange(len(columns[0])), "row"), decimal
-    )
+    table = Table(name, format, headers, columns, np.arange(len(columns[0])), "row")
+    return parse_cells(table, decimal)
 
 
 def to_arrow(column: pd.Series | pd.Index) -> pa.ChunkedArray:
@@ -114,10 +112,8 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_decimal(column.type) or pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
-        try:
+        with suppress(pa.ArrowInvalid):
             return column.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            return column
     return column
 
 
@@ -127,16 +123,13 @@ def read_parquet(path: Path, decimal: str | None) -> Table:
         try:
             file = pq.ParquetFile(stream)
             check_limit(name, file.metadata.num_columns, MAX_COLUMNS, "columns")
-            check_limit(name, _values(file.metadata), MAX_VALUES, "values")
+            # The footer's count is checked, since a small file can unpack beyond the memory.
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+            check_limit(name, sum(chunk.num_values for chunk in chunks), MAX_VALUES, "values")
             table = file.read()
             table.validate(full=True)
             headers = table.column_names
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise InputError(f"{path}: is a truncated or damaged Parquet file: {error}") from error
     return typed_table(name, "Parquet table", headers, table.columns, decimal)
-
-
-def _values(metadata: pq.FileMetaData) -> int:
-    """Count the values from the footer, so that a small file cannot unpack beyond the memory."""
-    groups = (metadata.row_group(i) for i in range(metadata.num_row_groups))
-    return sum(group.column(i).num_values for group in groups for i in range(group.num_columns))

@@ -1,6 +1,6 @@
 """Shots from a long table, which has one row for each shot and time."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,29 +10,10 @@ import pandas as pd
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
-from frnn.sources.source import Columns, ReadOptions
-from frnn.sources.tables.bookkeeping import (
-    check_unit,
-    dates,
-    label_from_countdown,
-    machine_names,
-    merge_columns,
-    merge_rows,
-    seconds,
-    shot_numbers,
-    stated_unit,
-)
+from frnn.sources.source import Columns, ReadOptions, Wanted, is_wanted
+from frnn.sources.tables import bookkeeping
 from frnn.sources.tables.load import read_frame
-from frnn.sources.tables.table import (
-    MAX_SHOTS,
-    Header,
-    Table,
-    bare,
-    check_limit,
-    find_column,
-    first,
-    signal,
-)
+from frnn.sources.tables.table import MAX_SHOTS, Header, Table, bare, check_limit, first, signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
 # each without its punctuation.
@@ -46,14 +27,33 @@ class Span(NamedTuple):
     merged: slice
 
 
-class SortedRows(NamedTuple):
-    order: np.ndarray
-    """(rows,) positions in the table, by machine, shot and time."""
-    time: np.ndarray
-    """(rows,) seconds, in that order."""
-    time_starts: np.ndarray
-    """The first of the sorted rows for each shot and time."""
-    spans: dict[ShotId, Span]
+class SortedRows:
+    """A table's rows by machine, shot and time.
+
+    `order` is their (rows,) positions in the table, and `time` their times in seconds.
+    `time_starts` is the first of the sorted rows for each shot and time.
+    """
+
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        shot_header = _required(table, "shot", options.columns.shot)
+        time_header = _required(table, "time", options.columns.time)
+        if not len(table.places):
+            raise InputError(f"{table.name}: has a header and no rows")
+        self.unit = bookkeeping.stated_unit(table, time_header, options.time_unit)
+        number = bookkeeping.shot_numbers(table, shot_header)
+        machine, names = bookkeeping.machine_names(table, options)
+        time = bookkeeping.seconds(table, time_header, self.unit)
+        table.refuse(~np.isfinite(time), f"column {time_header!r} has no finite time")
+
+        self.order = np.lexsort((time, number, machine))
+        machine, number, self.time = machine[self.order], number[self.order], time[self.order]
+        new_shot = _changes(machine) | _changes(number)
+        new_time = new_shot | _changes(self.time)
+        self.time_starts = np.flatnonzero(new_time)
+        check_limit(table.name, int(new_shot.sum()), MAX_SHOTS, "shots")
+        shots = [ShotId(names[machine[row]], int(number[row])) for row in np.flatnonzero(new_shot)]
+        spans = map(Span, _runs(new_shot), _runs(new_shot[new_time]))
+        self.spans = dict(zip(shots, spans, strict=True))
 
 
 class LongTable:
@@ -68,36 +68,29 @@ class LongTable:
     ) -> None:
         """By name, `coordinates` are profiles' radial positions, and `units` overrule headers."""
         self._coordinates, self._units = coordinates or {}, units or {}
-        table, notes = merge_columns(table)
-        self.format = table.format
+        table, notes = bookkeeping.merge_columns(table)
+        self.format, self._name = table.format, table.name
         self.notes: Sequence[str] = notes
-        self._name = table.name
         columns = options.columns
-        shot_header = _required(table, "shot", columns.shot)
-        time_header = _required(table, "time", columns.time)
-        if not len(table.places):
-            raise InputError(f"{table.name}: has a header and no rows")
-
-        unit = stated_unit(table, time_header, options.time_unit)
-        rows = self._rows = _sort(table, shot_header, time_header, unit, options)
+        rows = self._rows = SortedRows(table, options)
         self.shots: Sequence[ShotId] = list(rows.spans)
         self._time = rows.time[rows.time_starts]
         times = [self._time[span.merged] for span in rows.spans.values()]
-        notes += check_unit(table.name, self.shots, times, unit)
+        notes += bookkeeping.check_unit(table.name, self.shots, times, rows.unit)
 
-        self._label_header = find_column(table.headers, columns.label)
+        self._label_header = table.find(columns.label)
         self._countdown = None
         if self._label_header is None:
             notes.append(_unlabelled(table, columns))
         else:
-            unit = stated_unit(table, self._label_header, None) or unit
-            self._countdown = seconds(table, self._label_header, unit)[rows.order]
+            unit = bookkeeping.stated_unit(table, self._label_header, None) or rows.unit
+            self._countdown = bookkeeping.seconds(table, self._label_header, unit)[rows.order]
 
         self._dates, date_notes = _dates(table, columns, rows)
         self._signals, signal_notes = _signals(table, columns, rows)
         notes += date_notes + signal_notes
 
-    def read(self, shot: ShotId, wanted: Container[str] | None = None) -> RawShot:
+    def read(self, shot: ShotId, wanted: Wanted = None) -> RawShot:
         if shot not in self._rows.spans:
             raise InputError(f"{self._name}: does not hold {shot}")
         written, merged = self._rows.spans[shot]
@@ -105,41 +98,19 @@ class LongTable:
         if self._countdown is not None:
             where = f"{self._name}, {shot}: column {self._label_header!r}"
             time, countdown = self._rows.time[written], self._countdown[written]
-            label = label_from_countdown(time, countdown, where)
+            label = bookkeeping.label_from_countdown(time, countdown, where)
         time = self._time[merged].copy()
         series = {}
         for (name, unit), values in self._signals.items():
-            if wanted is None or name.casefold() in wanted:
+            if is_wanted(name, wanted):
                 unit, coordinates = self._units.get(name, unit), self._coordinates.get(name)
                 series[name] = Series(time, values[merged].copy(), unit, coordinates)
         return RawShot(shot, label, series, self._dates.get(shot, ""))
 
 
-def open_frame(
-    frame: pd.DataFrame, options: ReadOptions, name: str = "the data frame"
-) -> LongTable:
+def open_frame(frame: pd.DataFrame, options: ReadOptions) -> LongTable:
     """The shots in a long table in memory, which is neither changed nor referred to again."""
-    return LongTable(read_frame(frame, name, options.decimal), options)
-
-
-def _sort(
-    table: Table, shot_header: str, time_header: str, unit: str | None, options: ReadOptions
-) -> SortedRows:
-    number = shot_numbers(table, shot_header)
-    machine_header = find_column(table.headers, options.columns.machine)
-    machine, names = machine_names(table, machine_header, options.machine)
-    time = seconds(table, time_header, unit)
-    if not np.isfinite(time).all():
-        raise table.error(first(~np.isfinite(time)), f"column {time_header!r} has no finite time")
-
-    order = np.lexsort((time, number, machine))
-    machine, number, time = machine[order], number[order], time[order]
-    new_shot = _changes(machine) | _changes(number)
-    new_time = new_shot | _changes(time)
-    check_limit(table.name, int(new_shot.sum()), MAX_SHOTS, "shots")
-    shots = [ShotId(names[machine[row]], int(number[row])) for row in np.flatnonzero(new_shot)]
-    spans = map(Span, _runs(new_shot), _runs(new_shot[new_time]))
-    return SortedRows(order, time, np.flatnonzero(new_time), dict(zip(shots, spans, strict=True)))
+    return LongTable(read_frame(frame, "the data frame", options.decimal), options)
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
@@ -151,30 +122,28 @@ def _runs(begins: np.ndarray) -> list[slice]:
 
 
 def _required(table: Table, role: str, name: str) -> str:
-    if header := find_column(table.headers, name):
+    if header := table.find(name):
         return header
-    names = [Header.parse(header).name for header in table.headers]
+    names = table.names
     shown = ", ".join(f"{name!r:.40}" for name in names[:8]) + (", ..." if len(names) > 8 else "")
-    hint = suggest(name, names) or "."
     raise InputError(
-        f"{table.name}: has no column {name!r} among [{shown}]{hint} "
+        f"{table.name}: has no column {name!r} among [{shown}]{suggest(name, names) or '.'} "
         f"Set columns.{role} to the name of the {role} column"
     )
 
 
 def _unlabelled(table: Table, columns: Columns) -> str:
-    names = [Header.parse(header).name for header in table.headers]
-    hint = suggest(columns.label, names)
+    hint = suggest(columns.label, table.names)
     cure = f"{hint} Set columns.label to name it." if hint else "."
-    if moment := find_column(table.headers, "t_disrupt"):  # columns.label takes only a countdown
+    if moment := table.find("t_disrupt"):  # columns.label takes only a countdown
         cure = f"; replace {moment!r} by that countdown, or move it to a list named in labels."
     return f"{UNLABELLED}, as there is no column {columns.label!r}{cure}"
 
 
 def _dates(table: Table, columns: Columns, rows: SortedRows) -> tuple[dict[ShotId, str], list[str]]:
     """Each shot's earliest date, since a shot may run past midnight, and any notes."""
-    header = find_column(table.headers, columns.date)
-    days, notes = dates(table, header) if header else (None, [])
+    header = table.find(columns.date)
+    days, notes = bookkeeping.dates(table, header) if header else (None, [])
     if days is None:
         return {}, notes
     starts = [span.written.start for span in rows.spans.values()]
@@ -186,20 +155,20 @@ def _signals(
     table: Table, columns: Columns, rows: SortedRows
 ) -> tuple[dict[Header, np.ndarray], list[str]]:
     """Every signal, sorted and with one row for each shot and time, and notes on the rest."""
-    bookkeeping = {find_column(table.headers, name) for name in columns.model_dump().values()}
+    roles = {table.find(name) for name in columns.model_dump().values()}
     order, starts = rows.order, rows.time_starts
     repeats = len(order) - len(starts)
     disagreed = np.zeros(len(starts), bool)
     signals, passed_over = {}, []
     for text in table.headers:
         header = Header.parse(text)
-        if text in bookkeeping or bare(header.name) in NEVER_SIGNALS:
+        if text in roles or bare(header.name) in NEVER_SIGNALS:
             continue
         values = signal(table, text)
         if values is None:
             passed_over.append(repr(text))
         elif repeats:
-            signals[header], differ = merge_rows(values[order], starts)
+            signals[header], differ = bookkeeping.merge_rows(values[order], starts)
             disagreed |= differ
         else:
             signals[header] = values[order]

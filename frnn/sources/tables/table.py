@@ -7,12 +7,12 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,10 +20,6 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
 
 # Sizes far above real use, past which a table is refused before it can exhaust memory.
-MAX_TEXT_BYTES = 4 * 2**30
-MAX_LINE_BYTES = 2**20
-MAX_GZIP_EXPANSION = 200
-"""Tables of measurements shrink some three to ten times."""
 MAX_COLUMNS = 10_000
 MAX_SHOTS = 1_000_000
 MAX_VALUES = 2_000_000_000
@@ -54,6 +50,14 @@ class Table:
         """Where columns share a header, the first is kept."""
         return dict(zip(reversed(self.headers), reversed(self.columns), strict=True))
 
+    def find(self, name: str) -> str | None:
+        return find_column(self.headers, name)
+
+    @property
+    def names(self) -> list[str]:
+        """The headers without their units."""
+        return [Header.parse(header).name for header in self.headers]
+
     def with_column(self, header: str, value: int) -> "Table":
         """The table with one more column, which holds the same value in every row."""
         column = pa.chunked_array([np.full(len(self.places), value)])
@@ -65,6 +69,22 @@ class Table:
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.name}, {self.place(row)}: {cause}")
 
+    def refuse(self, rows: np.ndarray, cause: str) -> None:
+        """Raise an error that names the first row where the mask `rows` holds, if there is one."""
+        if rows.any():
+            raise self.error(first(rows), cause)
+
+    def numbers(self, header: str) -> np.ndarray:
+        """The (rows,) values of a column that must hold numbers."""
+        column = self[header]
+        if is_text(column):
+            row = first(_numbers_and_words(column)[1])
+            word = column[row].as_py()
+            raise self.error(row, f"column {header!r} holds {word!r:.60}, which is not a number")
+        if not is_numeric(column.type):
+            raise InputError(f"{self.name}: column {header!r} holds {column.type}, not numbers")
+        return floats(column)
+
     def without_blank_rows(self) -> "Table":
         if any(column.null_count == 0 for column in self.columns):
             return self
@@ -73,11 +93,6 @@ class Table:
             filled |= column.is_valid().to_numpy()
         columns = [column.filter(filled) for column in self.columns]
         return replace(self, columns=columns, places=self.places[filled])
-
-    def to_frame(self) -> pd.DataFrame:
-        frame = pa.table(self.columns, names=self.headers).to_pandas()
-        frame.index = pd.Index(self.places, name=self.place_word)
-        return frame
 
 
 def first(mask: np.ndarray) -> int:
@@ -160,21 +175,21 @@ def parse_cells(table: Table, decimal: str | None) -> Table:
     mark = decimal or _decimal_mark(table, list(irregular.values()))
     columns = list(table.columns)
     for i, text in texts.items():
-        if mark == "." and i not in irregular:
-            columns[i] = plain[i]
+        if i in irregular:
+            columns[i] = _parse(irregular[i], mark)
         else:
-            columns[i] = _parse(irregular[i] if i in irregular else _tidy(text), mark)
+            columns[i] = plain[i] if mark == "." else _parse(_tidy(text), mark)
     return replace(table, columns=columns).without_blank_rows()
 
 
-def numbers_and_words(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+def _numbers_and_words(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Which cells are numbers, under the decimal mark that suits most, and which are words."""
-    numbers = max((_matches(text, number_pattern(mark)) for mark in ".,"), key=np.count_nonzero)
+    numbers = max((matches(text, number_pattern(mark)) for mark in ".,"), key=np.count_nonzero)
     return numbers, text.is_valid().to_numpy() & ~numbers
 
 
-def _matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy()
+def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def _tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -186,12 +201,9 @@ def _tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
 def _cast(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The column as plainly written numbers, if that is what it holds."""
     for kind in (pa.int64(), pa.float64()):
-        try:
-            # Arrow fails only after trying every cell, so a few cells go first.
-            text[:TRIAL_ROWS].cast(kind)
+        with suppress(pa.ArrowInvalid):
+            text[:TRIAL_ROWS].cast(kind)  # Arrow fails only after every cell, so a few go first
             return text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
     return None
 
 
@@ -219,17 +231,18 @@ def _parse(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
 
 def _decimal_mark(table: Table, irregular: list[pa.ChunkedArray]) -> str:
     """The decimal mark that some number proves, as 0,5 does. Alone, 1,234 could have either."""
-    if not any(_matches(text, ",").any() and _mostly_numbers(text) for text in irregular):
+    with_commas = (text for text in irregular if matches(text, ",").any())
+    if not any(_mostly_numbers(text[: 100 * TRIAL_ROWS]) for text in with_commas):
         return "."
     needed, doubtful = set(), []
     for text in map(_tidy, filter(is_text, table.columns)):
-        by_point, by_comma = (_matches(text, number_pattern(mark)) for mark in ".,")
+        by_point, by_comma = (matches(text, number_pattern(mark)) for mark in ".,")
         if np.count_nonzero(by_point | by_comma) * 2 < len(text) - text.null_count:
             continue
         fits_only = {".": by_point & ~by_comma, ",": by_comma & ~by_point}
         own = {mark for mark, cells in fits_only.items() if cells.any()}
         needed |= own
-        either = by_point & by_comma & _matches(text, "[.,]")
+        either = by_point & by_comma & matches(text, "[.,]")
         if either.any() and not own:
             doubtful.append((first(either), text[first(either)].as_py()))
     if len(needed) != 1 and doubtful:
@@ -243,7 +256,7 @@ def _decimal_mark(table: Table, irregular: list[pa.ChunkedArray]) -> str:
 
 
 def _mostly_numbers(text: pa.ChunkedArray) -> bool:
-    is_number, is_word = numbers_and_words(text[: 100 * TRIAL_ROWS])
+    is_number, is_word = _numbers_and_words(text)
     return bool(is_number.sum() >= is_word.sum())
 
 
@@ -257,36 +270,15 @@ def floats(column: pa.ChunkedArray) -> np.ndarray:
     return column.cast(kind, safe=False).to_numpy()
 
 
-def numbers(table: Table, header: str) -> np.ndarray:
-    """The (rows,) values of a column that must hold numbers."""
-    column = table[header]
-    if is_text(column):
-        raise _stray_word(table, header, numbers_and_words(column)[1])
-    if not is_numeric(column.type):
-        raise InputError(f"{table.name}: column {header!r} holds {column.type}, not numbers")
-    return floats(column)
-
-
 def signal(table: Table, header: str) -> np.ndarray | None:
     """The (rows,) or (rows, channels) values of a column, or None if it does not hold numbers."""
-    column = table[header]
-    kind = column.type
-    if is_numeric(kind):
-        return floats(column)
-    if is_text(column):
-        is_number, is_word = numbers_and_words(column)
-        if np.count_nonzero(is_number) >= np.count_nonzero(is_word):
-            raise _stray_word(table, header, is_word)
+    column, kind = table[header], table[header].type
+    if is_numeric(kind) or (is_text(column) and _mostly_numbers(column)):
+        return table.numbers(header)  # which refuses a stray word among numbers
     lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
     if isinstance(kind, lists) and is_numeric(kind.value_type):
         return _profile(table, header)
     return None
-
-
-def _stray_word(table: Table, header: str, is_word: np.ndarray) -> InputError:
-    row = first(is_word)
-    word = table[header][row].as_py()
-    return table.error(row, f"column {header!r} holds {word!r:.60}, which is not a number")
 
 
 def _profile(table: Table, header: str) -> np.ndarray | None:
@@ -299,13 +291,10 @@ def _profile(table: Table, header: str) -> np.ndarray | None:
     channels = int(lengths[first(filled)])
     ragged = filled & (lengths != channels)
     if ragged.any():
-        raise table.error(
-            first(ragged),
-            f"profile {header!r} has {counted(lengths[first(ragged)], 'channel')}, "
-            f"where {table.place(first(filled))} has {channels}",
-        )
-    place = f"{table.name}, profile {header!r}"
-    check_limit(place, len(column) * channels, MAX_VALUES, "values")
+        found = counted(lengths[first(ragged)], "channel")
+        usual = f"{table.place(first(filled))} has {channels}"
+        raise table.error(first(ragged), f"profile {header!r} has {found}, where {usual}")
+    check_limit(f"{table.name}, profile {header!r}", len(column) * channels, MAX_VALUES, "values")
     flat = floats(pc.list_flatten(column))
     profile = np.full((len(column), channels), np.nan, flat.dtype)
     profile[filled] = flat.reshape(-1, channels)

@@ -128,14 +128,15 @@ def _fetch(
         if not paths:
             return Outcome(shot, "absent", remarks)
         had_all = all((store / path).is_dir() for path in paths)
-        copied = copy_arrays(client, pool, catalogue, catalogue.with_coordinates(paths), store)
+        arrays = catalogue.with_coordinates(paths)
+        size, sparse = copy_arrays(client, pool, catalogue, arrays, store)
     except Absent:
         return Outcome(shot, "absent", ["not in the archive"])
     except FetchError as error:
         return Outcome(shot, "failed", [str(error)], unreachable=isinstance(error, Unreachable))
-    if copied.sparse:
-        remarks.append(f"the archive has gaps in {', '.join(copied.sparse)}")
-    return Outcome(shot, "already here" if had_all else "fetched", remarks, copied.size)
+    if sparse:
+        remarks.append(f"the archive has gaps in {', '.join(sparse)}")
+    return Outcome(shot, "already here" if had_all else "fetched", remarks, size)
 
 
 def _select(catalogue: Catalogue, wanted: Wanted) -> tuple[list[str], list[str]]:
@@ -150,9 +151,11 @@ def _select(catalogue: Catalogue, wanted: Wanted) -> tuple[list[str], list[str]]
     remarks = []
     for group, names in lacking.items():
         if group not in catalogue.groups:
-            remarks.append(f"no group {group}{suggest(group, _plain(catalogue.groups))}")
+            hint = suggest(group, filter(PLAIN_NAME.fullmatch, catalogue.groups))
+            remarks.append(f"no group {group}{hint}")
         else:
-            hint = suggest(names[0], _plain(catalogue.arrays)) if "/" in names[0] else ""
+            arrays = filter(PLAIN_NAME.fullmatch, catalogue.arrays)
+            hint = suggest(names[0], arrays) if "/" in names[0] else ""
             remarks.append(f"no signal {', '.join(names)}{hint}")
     return paths, remarks
 
@@ -161,7 +164,3 @@ def _arrays_at(catalogue: Catalogue, place: str) -> list[str]:
     if "/" in place:
         return [place] if place in catalogue.arrays else []
     return [path for path in catalogue.arrays if path.startswith(f"{place}/")]
-
-
-def _plain(names: Mapping[str, object]) -> list[str]:
-    return list(filter(PLAIN_NAME.fullmatch, names))

@@ -20,6 +20,7 @@ from typing import Any
 from frnn.primitives.files import write_text
 from frnn.tools.fetch.client import Absent, Client, FetchError, Refused
 
+STAGING = ".partial"
 MAX_CHUNKS = 100_000
 PLAIN_NAME = re.compile(r"[\w-]{1,200}(/[\w-]{1,200})?", re.ASCII)
 """A group, or an array in one. Only such names become paths, so none can lead out of the folder."""
@@ -49,8 +50,7 @@ class Catalogue:
             raise FetchError(f"{self.url}: {path!r:.80} is not a safe name for a file")
         documents = self.arrays[path]
         try:
-            describe = _describe_2 if ".zarray" in documents else _describe_3
-            return Array(path, documents, *describe(documents))
+            return _describe(path, documents)
         except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise FetchError(f"{self.url}: '{path}' has bad metadata: {error!r:.80}") from None
 
@@ -122,55 +122,46 @@ def _own(document: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in document.items() if key != "consolidated_metadata"}
 
 
-def _describe_2(documents: Documents) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    array = documents[".zarray"]
-    dimensions = documents.get(".zattrs", {}).get("_ARRAY_DIMENSIONS", ())
-    separator = array.get("dimension_separator") or "."
-    return tuple(map(str, dimensions)), _keys(array["shape"], array["chunks"], (), separator)
-
-
-def _describe_3(documents: Documents) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    array = documents["zarr.json"]
-    encoding = array["chunk_key_encoding"]
-    prefix, usual = {"default": (("c",), "/"), "v2": ((), ".")}[encoding["name"]]
-    separator = encoding.get("configuration", {}).get("separator", usual)
-    chunk = array["chunk_grid"]["configuration"]["chunk_shape"]
-    dimensions = array.get("dimension_names") or ()
-    return tuple(map(str, dimensions)), _keys(array["shape"], chunk, prefix, separator)
-
-
-def _keys(
-    shape: list[int], chunk: list[int], prefix: tuple[str, ...], separator: str
-) -> tuple[str, ...]:
+def _describe(path: str, documents: Documents) -> Array:
+    """An array's dimensions and chunks, from its metadata in format 2 or 3."""
+    if ".zarray" in documents:
+        array = documents[".zarray"]
+        dimensions = documents.get(".zattrs", {}).get("_ARRAY_DIMENSIONS", ())
+        chunk, separator = array["chunks"], array.get("dimension_separator") or "."
+        prefix: tuple[str, ...] = ()
+    else:
+        array = documents["zarr.json"]
+        dimensions = array.get("dimension_names") or ()
+        encoding = array["chunk_key_encoding"]
+        prefix, usual = {"default": (("c",), "/"), "v2": ((), ".")}[encoding["name"]]
+        separator = encoding.get("configuration", {}).get("separator", usual)
+        chunk = array["chunk_grid"]["configuration"]["chunk_shape"]
     if separator not in (".", "/"):
         raise ValueError(f"separator {separator!r}")
-    counts = [size and -(-size // step) for size, step in zip(shape, chunk, strict=True)]
+    counts = [size and -(-size // step) for size, step in zip(array["shape"], chunk, strict=True)]
     if min(counts, default=0) < 0 or math.prod(count or 1 for count in counts) > MAX_CHUNKS:
         raise ValueError(f"should have at most {MAX_CHUNKS:,} chunks")
     places = itertools.product(*map(range, counts))
-    return tuple(separator.join([*prefix, *map(str, place)]) or "0" for place in places)
-
-
-STAGING = ".partial"
-
-
-@dataclass(frozen=True)
-class Copied:
-    size: int
-    """Bytes downloaded this time."""
-    sparse: list[str]
-    """Arrays that lack some chunk on the server, which in Zarr means that it is all fill value."""
+    keys = tuple(separator.join([*prefix, *map(str, place)]) or "0" for place in places)
+    return Array(path, documents, tuple(map(str, dimensions)), keys)
 
 
 def copy_arrays(
     client: Client, pool: Executor, catalogue: Catalogue, arrays: Sequence[Array], store: Path
-) -> Copied:
-    """Add `arrays` to `store`, which need not exist. Those already there are left as they are."""
+) -> tuple[int, list[str]]:
+    """Add `arrays` to `store`, which need not exist. Those already there are left as they are.
+
+    Gives the bytes downloaded, and the arrays of which the server lacks some chunk. In Zarr such a
+    chunk is all fill value.
+    """
     _check_unchanged(catalogue, arrays, store)
     needed = [array for array in arrays if not (store / array.path).exists()]
     if not needed:
-        return Copied(0, [])
-    staging = _staging(store, catalogue)
+        return 0, []
+    # The hidden folder is named by the metadata, so that two releases of a shot are never mixed.
+    described = json.dumps([catalogue.groups, catalogue.arrays], sort_keys=True)
+    digest = hashlib.sha256(described.encode()).hexdigest()[:12]
+    staging = store.parent / STAGING / f"{store.stem}-{digest}"
     jobs = {
         pool.submit(_chunk, client, catalogue.url, array, key, staging): array.path
         for array in needed
@@ -179,23 +170,13 @@ def copy_arrays(
     _, unfinished = wait(jobs, return_when=FIRST_EXCEPTION)
     wait([job for job in unfinished if not job.cancel()])
     sizes = {job: job.result() for job in jobs if not job.cancelled()}  # raises the failure
-    groups = dict.fromkeys(array.path.partition("/")[0] for array in needed)
-    for array in needed:
-        _write(staging / array.path, array.documents)
-    for group in [*groups, ""]:
-        _write(staging / group, catalogue.groups.get(group, {}))
-    _move_in(staging, store, ["", *groups, *(array.path for array in needed)])
+    groups = ["", *(array.path.partition("/")[0] for array in needed)]
+    nodes = {group: catalogue.groups.get(group, {}) for group in groups}
+    _move_in(staging, store, nodes | {array.path: array.documents for array in needed})
     for leftover in staging.parent.glob(f"{store.stem}-*"):
         shutil.rmtree(leftover)
     sparse = dict.fromkeys(jobs[job] for job, size in sizes.items() if size is None)
-    return Copied(sum(size or 0 for size in sizes.values()), list(sparse))
-
-
-def _staging(store: Path, catalogue: Catalogue) -> Path:
-    """A hidden folder named by the metadata, so that two releases of a shot are never mixed."""
-    described = json.dumps([catalogue.groups, catalogue.arrays], sort_keys=True)
-    digest = hashlib.sha256(described.encode()).hexdigest()[:12]
-    return store.parent / STAGING / f"{store.stem}-{digest}"
+    return sum(size or 0 for size in sizes.values()), list(sparse)
 
 
 def _chunk(client: Client, url: str, array: Array, key: str, staging: Path) -> int | None:
@@ -211,23 +192,14 @@ def _chunk(client: Client, url: str, array: Array, key: str, staging: Path) -> i
         return None
 
 
-def _write(folder: Path, documents: Documents) -> None:
-    for name, document in documents.items():
-        write_text(folder / name, json.dumps(document, indent=2))
-
-
 def _check_unchanged(catalogue: Catalogue, arrays: Iterable[Array], store: Path) -> None:
     """Refuse a store from an earlier release, whose times may not suit the new signals."""
-    nodes: Mapping[str, Documents] = {"": catalogue.groups[""]} | {
-        array.path: array.documents for array in arrays
-    }
+    nodes = {"": catalogue.groups[""]} | {array.path: array.documents for array in arrays}
     for path, documents in nodes.items():
-        if (store / path).exists() and not all(
-            _holds(store / path / name, document) for name, document in documents.items()
-        ):
-            raise FetchError(
-                f"{store}: differs from the archive's copy; move it away to fetch anew"
-            )
+        same = (_holds(store / path / name, document) for name, document in documents.items())
+        if (store / path).exists() and not all(same):
+            cure = "move it away to fetch anew"
+            raise FetchError(f"{store}: differs from the archive's copy; {cure}")
 
 
 def _holds(path: Path, document: object) -> bool:
@@ -238,10 +210,13 @@ def _holds(path: Path, document: object) -> bool:
     return json.dumps(written, sort_keys=True) == json.dumps(document, sort_keys=True)
 
 
-def _move_in(staging: Path, store: Path, paths: Iterable[str]) -> None:
-    """Rename a new store into place. An old one gains whole groups and arrays, axes first."""
+def _move_in(staging: Path, store: Path, nodes: Mapping[str, Documents]) -> None:
+    """Add metadata, and rename a new store into place. An old one gains whole nodes, axes first."""
+    for path, documents in reversed(list(nodes.items())):
+        for name, document in documents.items():
+            write_text(staging / path / name, json.dumps(document, indent=2))
     for scratch in list(staging.rglob(".*.partial")):  # left by a kill
         scratch.unlink()
-    for path in paths:
+    for path in nodes:
         if not (store / path).exists():
             (staging / path).rename(store / path)

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import log_to_stderr
+from frnn.primitives.interruption import stop_at_once
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from frnn.primitives.outputs import Out
     from frnn.primitives.settings import Overrides
     from frnn.run import Run
+
+ConfigFile = str | PathLike[str] | Mapping[str, Any]
+"""A YAML file, or its content."""
 
 
 def simulate(
@@ -88,12 +93,7 @@ def audit_source(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
         return audit_store(store, store.entries, settings).as_json()
 
 
-def fit(
-    config: str | PathLike[str] | Mapping[str, Any] | None = None,
-    overrides: Overrides = (),
-    *,
-    quiet: bool = False,
-) -> Run:
+def fit(config: ConfigFile | None = None, overrides: Overrides = (), *, quiet: bool = False) -> Run:
     """Train, tune the alarm and write the report, or resume the run that `out` holds.
 
     `config` is a YAML file or its content. Under an MPI launcher every rank must call this, and
@@ -107,7 +107,7 @@ def fit(
 
 
 def crossval(
-    config: str | PathLike[str] | Mapping[str, Any] | None = None,
+    config: ConfigFile | None = None,
     overrides: Overrides = (),
     *,
     folds: int | None = None,
@@ -134,9 +134,8 @@ def compare(*runs: Run | str | PathLike[str], out: Out = ()) -> pd.DataFrame:
 
     if len(runs) == 1 and isinstance(runs[0], list | tuple):
         raise InputError("give the runs one by one, as in compare(*runs)")
-    return compare(
-        [Path(run) if isinstance(run, str | PathLike) else run._results().path for run in runs], out
-    )
+    paths = [Path(run) if isinstance(run, str | PathLike) else run._results().path for run in runs]
+    return compare(paths, out)
 
 
 def load_run(path: str | PathLike[str]) -> Run:
@@ -150,33 +149,25 @@ def load_run(path: str | PathLike[str]) -> Run:
 
 @contextmanager
 def _job(
-    config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides, quiet: bool
+    config: ConfigFile | None, overrides: Overrides, quiet: bool
 ) -> Iterator[tuple[Config, World]]:
     """Join the MPI ranks before anything else can fail. Only the root rank reads and logs."""
     from frnn.config import load_config
     from frnn.hardware.world import join_world
     from frnn.models.lookup import approve_import
-    from frnn.primitives.formatting import log_to_stderr
-    from frnn.primitives.interruption import stop_at_once
     from frnn.primitives.settings import as_changes
 
     with stop_at_once(), join_world() as world, log_to_stderr(quiet or not world.is_root):
-        _refuse_shots_in_memory(config, overrides)
+        source = overrides.get("data.source") if isinstance(overrides, Mapping) else None
+        is_config = isinstance(config, str | PathLike | Mapping | None)
+        if not is_config or not isinstance(source, str | PathLike | None):
+            raise InputError(  # A run needs its source's path, to resume and to explain.
+                "training takes a configuration, whose data.source is a path; for shots in memory, "
+                'that is what frnn.make_store(shots, "shots.h5") gives'
+            )
         loaded = world.on_root(lambda: load_config(config, overrides))
         approve_import(loaded.model.type, None if "model.type" in as_changes(overrides) else config)
         yield loaded, world
-
-
-def _refuse_shots_in_memory(config: object, overrides: Overrides) -> None:
-    """A run records its source's path, to resume and to explain, so it needs one."""
-    source = overrides.get("data.source") if isinstance(overrides, Mapping) else None
-    if not isinstance(config, str | PathLike | Mapping | None) or not isinstance(
-        source, str | PathLike | None
-    ):
-        raise InputError(
-            "training takes a configuration, whose data.source is a path; for shots in memory, "
-            'that is what frnn.make_store(shots, "shots.h5") gives'
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,20 +187,13 @@ class SweepResult:
         return self._text
 
 
-def run_sweep(
-    config: str | PathLike[str] | Mapping[str, Any],
-    overrides: Overrides = (),
-    *,
-    quiet: bool = False,
-) -> SweepResult:
+def run_sweep(config: ConfigFile, overrides: Overrides = (), *, quiet: bool = False) -> SweepResult:
     """Search for the best configuration on validation shots, or join the sweep that `out` holds.
 
     `config` is a sweep's YAML file or its content. Under an MPI launcher every rank must call this,
     and each trains trials of its own.
     """
     from frnn.hardware.world import join_world
-    from frnn.primitives.formatting import log_to_stderr
-    from frnn.primitives.interruption import stop_at_once
 
     with join_world() as world, log_to_stderr(quiet), stop_at_once():
         world.on_root(_require_optuna)

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -17,6 +17,7 @@ from frnn.evaluate import alarmed, headline, shot_metrics
 from frnn.predictor.folder import RunFolder, score_table
 from frnn.predictor.input_checks import describe_inputs
 from frnn.predictor.predictor import Predictor
+from frnn.predictor.reading import refuse_alarm_keys
 from frnn.predictor.replay import replay
 from frnn.predictor.report import write_run_report
 from frnn.predictor.stream import Stream
@@ -26,15 +27,16 @@ from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_exclusions, summarise_store
 from frnn.primitives.errors import InputError
 from frnn.primitives.outputs import Out
-from frnn.primitives.settings import Overrides, as_changes
+from frnn.primitives.settings import Overrides
 from frnn.primitives.shot import ScoredShot, Shot, among
 from frnn.studies import views
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
 log = logging.getLogger(__name__)
+
+_HELD_OUT = ("validation", "test")
 
 
 class Run:
@@ -49,11 +51,10 @@ class Run:
             raise InputError(f"{path}: is a cross-validation; name one of its runs, fold*-seed*")
         self._folder = RunFolder(path)
         self._record = self._folder.read_record()
-        metrics = self._folder.finished_metrics()
         self.path, self.report = path, self._folder.report
-        self.metrics: dict[str, Any] = metrics
-        self.threshold: float = metrics["threshold"]
-        self._opened_with = copy.deepcopy(metrics)
+        self.metrics: dict[str, Any] = self._folder.finished_metrics()
+        self.threshold: float = self.metrics["threshold"]
+        self._opened_with = copy.deepcopy(self.metrics)
         self._predictor = self._folder.read_predictor()
         self._results()  # A job may have replaced the predictor while it was being read.
 
@@ -72,10 +73,9 @@ class Run:
 
         The alarm stays on once raised. Shots need no labels. Overrides are keys of a recipe.
         """
-        _refuse_alarm_keys(overrides)
         predictor = self._checking_predictor
         with predictor.read(source, overrides, whole=True) as prepared:
-            scored = predictor.scores(predictor.checked(_kept(prepared.shots)))
+            scored = predictor.scores(predictor.checked(_without_exclusions(prepared.shots)))
         if not scored:
             raise InputError("no shot could be scored")
         table = score_table(scored).to_pandas().astype({"machine": str})
@@ -97,12 +97,12 @@ class Run:
         are of its labelled shots, under `evaluated`, and `seen` counts those that the run was
         trained or tuned on. `report` then names a page to write.
         """
-        _refuse_alarm_keys(overrides)
         spec = self._predictor.spec
         result: dict[str, Any] = {"threshold": self.threshold, "simulated": spec.simulated}
         if source is not None:
             return result | self._evaluate_on(source, overrides, Path(report) if report else None)
         if overrides or report:
+            refuse_alarm_keys(overrides)
             raise InputError(
                 f"overrides and a report need a source; the run's own is {self.report}"
             )
@@ -116,9 +116,8 @@ class Run:
 
     def outcomes(self, split: str = "test") -> pd.DataFrame:
         """machine, shot, outcome, alarm_time, warning_time and cause, a row a shot."""
-        return views.outcome_table(
-            self._saved_scores(split), self.threshold, self._predictor.spec.alarm
-        )
+        shots = self._saved_scores(split)
+        return views.outcome_table(shots, self.threshold, self._predictor.spec.alarm)
 
     def operating_point(self, **alarm: Any) -> dict[str, Any]:
         """As `evaluate`, at a threshold tuned on the validation shots by other `alarm` keys.
@@ -130,14 +129,8 @@ class Run:
 
     def figure(self, name: str, split: str = "test") -> "Figure":
         """roc, warning or auc_by_warning, and where the run has them reliability, loss or areas."""
-        return views.run_figure(
-            name,
-            self._predictor,
-            split,
-            self._saved_scores,
-            self.history,
-            self.metrics["best_epoch"],
-        )
+        history, best = self.history, self.metrics["best_epoch"]
+        return views.run_figure(name, self._predictor, split, self._saved_scores, history, best)
 
     def shot_figure(
         self, shot: int | str, source: Data | None = None, overrides: Overrides = ()
@@ -161,13 +154,11 @@ class Run:
         """
         from frnn.studies.explain import explain_shot, explain_signals  # It loads matplotlib.
 
-        store = self._store(source, overrides)
+        predictor, store = self._checking_predictor, self._store(source, overrides)
         if shot is not None:
-            return explain_shot(self._checking_predictor, store, shot, out)
+            return explain_shot(predictor, store, shot, out)
         splits = self._same_run().read_splits()
-        return explain_signals(
-            self._checking_predictor, store, splits, out, validation_only=source is None
-        )
+        return explain_signals(predictor, store, splits, out, validation_only=source is None)
 
     def similar(
         self,
@@ -186,21 +177,17 @@ class Run:
 
     def stream(
         self, overrides: Overrides = (), *, machine: str | None = None, delay: bool = False
-    ) -> "Stream":
+    ) -> Stream:
         """The predictor, to be fed a raw sample at a time. Overrides are keys of a recipe.
 
         With `delay` it holds samples back by their latency, as recorded ones have not been.
         """
-
-        _refuse_alarm_keys(overrides)
         return Stream(self._predictor.step_spec(machine, overrides, delay))
 
     def replay(
         self, shot: int | str, source: Data | None = None, overrides: Overrides = ()
     ) -> pd.DataFrame:
         """As `predict`, but of one shot, whose samples go through a stream one by one."""
-
-        _refuse_alarm_keys(overrides)
         if source is None:
             with self._same_run().open_store() as store:
                 source = store.path
@@ -219,7 +206,6 @@ class Run:
         """Write the `stream` into a folder as `c` or `onnx`. Gives the header, or the model."""
         from frnn.export.folder import export
 
-        _refuse_alarm_keys(overrides)
         return export(self._predictor.step_spec(machine, overrides, delay), Path(out), format, name)
 
     def describe(self, metrics: dict[str, Any] | None = None) -> str:
@@ -236,27 +222,26 @@ class Run:
         return f"Run({str(self.path)!r})\n{self.describe()}"
 
     def _saved_scores(self, split: str) -> list[ScoredShot]:
-        splits = ["train", *(name for name in ("validation", "test") if name in self.metrics)]
+        splits = ["train", *(name for name in _HELD_OUT if name in self.metrics)]
         if split not in splits:
             raise InputError(f"this run's splits are {', '.join(splits)}, not '{split}'")
         return self._results().read_scores(split)
 
     def _held_out(self) -> dict[str, list[ScoredShot]]:
-        splits = (name for name in ("validation", "test") if name in self.metrics)
-        return {name: self._saved_scores(name) for name in splits}
+        return {name: self._saved_scores(name) for name in _HELD_OUT if name in self.metrics}
 
     @contextmanager
     def _store(self, source: Data | None, overrides: Overrides) -> Iterator[Store]:
         """Open the shots of `source`, or without one those that the run was trained on."""
-        _refuse_alarm_keys(overrides)
-        if source is not None:
-            opened: AbstractContextManager[Store] = self._predictor.read_as_store(source, overrides)
-        elif overrides:
+        if source is None and overrides:
+            refuse_alarm_keys(overrides)
             raise InputError("overrides say how to read a source, so they need one")
+        if source is None:
+            with self._same_run().open_store() as store:
+                yield store
         else:
-            opened = self._same_run().open_store()
-        with opened as store:
-            yield store
+            with self._predictor.read_as_store(source, overrides) as store:
+                yield store
 
     def _evaluate_on(
         self, source: Data, overrides: Overrides, report: Path | None
@@ -315,17 +300,7 @@ class Run:
         return self._folder
 
 
-def _refuse_alarm_keys(overrides: Overrides) -> None:
-    """These are the first thing that a user tries on a finished run, and a recipe has none."""
-    for key in as_changes(overrides):
-        if key.split(".")[0] == "alarm":
-            raise InputError(
-                f"{key}: a finished run keeps its alarm; train with this key into another out, "
-                "or try other thresholds with run.operating_point in Python"
-            )
-
-
-def _kept(shots: Iterable[Shot | Exclusion]) -> Iterator[Shot]:
+def _without_exclusions(shots: Iterable[Shot | Exclusion]) -> Iterator[Shot]:
     for shot in shots:
         if isinstance(shot, Exclusion):
             log.warning("%s is left out: %s %s", shot.id, shot.reason, shot.detail)

@@ -8,7 +8,7 @@ diagnostic, so those are only noted, unless they are off by as much as a wrong u
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,26 +32,22 @@ _WELL_BEYOND, _FAR, _WRONG_UNIT = 3.0, 10.0, 200.0
 _MORE_THAN_A_FEW = 0.1
 _COARSER, _MORE_MISSING, _EMPTY = 1.5, 0.3, 0.99
 
-_Quantiles = tuple[float | None, ...]
-
 
 class InputStatistics(Settings):
     """What the training shots of one machine looked like."""
 
     fewest_steps: int
-    quantiles: tuple[tuple[_Quantiles, ...], ...]
+    quantiles: tuple[tuple[tuple[float | None, ...], ...], ...]
     """(signals, measures, quantiles), and None where no shot had a value."""
 
 
 def describe_inputs(store: Store, entries: Sequence[Entry]) -> dict[str, InputStatistics]:
     """Measure an even sample of each machine's training shots."""
-    by_machine = defaultdict(list)
-    for entry in entries:
-        by_machine[entry.id.machine].append(entry)
-    statistics, starts = {}, _first_channels(store.recipe)
-    for machine, own in by_machine.items():
+    statistics = {}
+    for machine in dict.fromkeys(entry.id.machine for entry in entries):
+        own = [entry for entry in entries if entry.id.machine == machine]
         sample = map(store.read, own[:: -(-len(own) // _SHOTS_MEASURED)])
-        measures = np.stack([_measure(shot, starts, store.recipe.dt) for shot in sample])
+        measures = np.stack([_measure(shot, store.recipe) for shot in sample])
         quantiles = np.stack([_quantile(measures, level) for level in _QUANTILES], axis=-1)
         statistics[machine] = InputStatistics(
             fewest_steps=min(entry.steps for entry in own),
@@ -60,51 +56,40 @@ def describe_inputs(store: Store, entries: Sequence[Entry]) -> dict[str, InputSt
     return statistics
 
 
-class InputCheck:
-    """Collects the measures of new shots, and then warns by machine and signal."""
+def checked(
+    shots: Iterable[Shot], recipe: ResolvedRecipe, trained: Mapping[str, InputStatistics]
+) -> Iterator[Shot]:
+    """Pass shots through, and after the last one warn by machine and signal."""
 
-    def __init__(self, recipe: ResolvedRecipe, trained: Mapping[str, InputStatistics]) -> None:
-        self._recipe, self._trained, self._starts = recipe, trained, _first_channels(recipe)
-        self._measures: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-
-    def add(self, shot: Shot) -> None:
-        measures = _measure(shot, self._starts, self._recipe.dt)
-        fewest = min((one.fewest_steps for one in self._trained.values()), default=0)
-        if len(shot.time) < fewest / 2:  # It has hardly begun, so small values are no surprise.
-            small = measures[:, MAGNITUDE] < self._quantiles(shot.id.machine)[:, MAGNITUDE, 1]
-            measures[small, MAGNITUDE] = measures[small, MEDIAN] = np.nan
-        self._measures[shot.id.machine][shot.id.number] = measures
-
-    def warn(self) -> None:
-        for machine, by_shot in self._measures.items():
-            numbers, measures = np.array(list(by_shot)), np.stack(list(by_shot.values()))
-            shots = counted(len(numbers), "shot")
-            if machine != UNNAMED_MACHINE:
-                shots += f" of {machine}"
-            signals = zip(
-                self._recipe.kept, measures.swapaxes(0, 1), self._quantiles(machine), strict=True
-            )
-            for name, new, usual in signals:
-                found = [one for one in _departures(new, usual) if one.shots.any()]
-                if worst := max(found, key=lambda one: one.serious, default=None):
-                    log.log(
-                        logging.WARNING if worst.serious else logging.INFO,
-                        "'%s' %s in %d of %s (%s): %s",
-                        name,
-                        worst.what,
-                        worst.shots.sum(),
-                        shots,
-                        listed(numbers[worst.shots].tolist(), 3),
-                        worst.advice,
-                    )
-
-    def _quantiles(self, machine: str) -> np.ndarray:
+    def usual(machine: str) -> np.ndarray:
         """Return (signals, measures, quantiles). A new machine is compared with all known ones."""
-        known = [self._trained[machine]] if machine in self._trained else self._trained.values()
+        known = [trained[machine]] if machine in trained else trained.values()
         if not known:
-            return np.full((len(self._starts), 4, len(_QUANTILES)), np.nan)
+            return np.full((len(recipe.kept), 4, len(_QUANTILES)), np.nan)
         each = np.array([one.quantiles for one in known], float)
         return np.concatenate([np.fmin.reduce(each[..., :2]), np.fmax.reduce(each[..., 2:])], -1)
+
+    fewest = min((one.fewest_steps for one in trained.values()), default=0)
+    by_machine: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for shot in shots:
+        measures = by_machine[shot.id.machine][shot.id.number] = _measure(shot, recipe)
+        if len(shot.time) < fewest / 2:  # It has hardly begun, so small values are no surprise.
+            small = measures[:, MAGNITUDE] < usual(shot.id.machine)[:, MAGNITUDE, 1]
+            measures[small, MAGNITUDE] = measures[small, MEDIAN] = np.nan
+        yield shot
+
+    for machine, by_shot in by_machine.items():
+        numbers, measures = np.array(list(by_shot)), np.stack(list(by_shot.values()), axis=1)
+        total = counted(len(numbers), "shot")
+        if machine != UNNAMED_MACHINE:
+            total += f" of {machine}"
+        for name, new, old in zip(recipe.kept, measures, usual(machine), strict=True):
+            found = [one for one in _departures(new, old) if one.shots.any()]
+            if worst := max(found, key=lambda one: one.serious, default=None):
+                some = listed(numbers[worst.shots].tolist(), 3)
+                where = f"in {worst.shots.sum()} of {total} ({some})"
+                level = logging.WARNING if worst.serious else logging.INFO
+                log.log(level, "'%s' %s %s: %s", name, worst.what, where, worst.advice)
 
 
 @dataclass(frozen=True)
@@ -173,20 +158,17 @@ def _outside(
     return large | small | (flipped & signs)
 
 
-def _measure(shot: Shot, starts: np.ndarray, dt: float) -> np.ndarray:
+def _measure(shot: Shot, recipe: ResolvedRecipe) -> np.ndarray:
     """Return (signals, measures). A profile is represented by its largest channel."""
     rows = shot.values[:: -(-len(shot.time) // _STEPS_MEASURED)]
+    starts = np.cumsum([0, *(signal.channels for signal in recipe.layout[:-1])])
     values = np.fmax.reduceat(rows, starts, axis=1).astype(np.float64)
-    interval = np.maximum(shot.cadence[:, 0], dt)  # Sampling finer than the grid does not show.
+    interval = np.maximum(shot.cadence[:, 0], recipe.dt)  # Finer sampling does not show.
     columns = _quantile(np.abs(values), 0.9), _quantile(values, 0.5), shot.missing.mean(0), interval
     return np.stack(columns, axis=-1)
 
 
 def _quantile(values: np.ndarray, level: float) -> np.ndarray:
-    """Take the nearest rank along the first axis, ignoring NaN. NumPy's own loops in Python."""
+    """Take the nearest rank along the first axis, ignoring NaN. It is faster than nanquantile."""
     rank = np.rint(level * np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)).astype(int)
     return np.take_along_axis(np.sort(values, axis=0), rank[None], axis=0)[0]
-
-
-def _first_channels(recipe: ResolvedRecipe) -> np.ndarray:
-    return np.cumsum([0, *(signal.channels for signal in recipe.layout[:-1])])

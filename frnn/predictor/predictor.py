@@ -22,10 +22,10 @@ from frnn.models.baseline import Task
 from frnn.models.model import Weights
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
-from frnn.predictor.input_checks import InputCheck, InputStatistics
-from frnn.predictor.ports import StepSpec
-from frnn.predictor.reading import live_recording, open_new_shots
+from frnn.predictor.input_checks import InputStatistics, checked
+from frnn.predictor.reading import live_recipe, open_new_shots
 from frnn.predictor.scoring import RawScores, raw_scores
+from frnn.predictor.step import StepSpec
 from frnn.preprocess.layers import Data
 from frnn.preprocess.normalise import Normaliser
 from frnn.preprocess.pipeline import Prepared
@@ -61,6 +61,10 @@ class PredictorSpec(Settings):
         recorded = (machine for recording in self.recordings for machine in recording.machines)
         return list(dict.fromkeys([*recorded, *self.normaliser.machines]))
 
+    def recordings_of(self, machine: str) -> list[Recording]:
+        """Return one for each source that held this machine's shots, and none for a new machine."""
+        return [recording for recording in self.recordings if machine in recording.machines]
+
     @property
     def objective(self) -> Objective:
         return Objective(self.target, self.causes)
@@ -68,14 +72,9 @@ class PredictorSpec(Settings):
     @property
     def task(self) -> Task:
         """What a baseline is told of its job."""
-        return Task(
-            self.model.type,
-            self.model.baseline,
-            tuple(self.recipe.layout),
-            self.recipe.dt,
-            self.objective.warning,
-            self.alarm.min_warning,
-        )
+        model, layout, dt = self.model, tuple(self.recipe.layout), self.recipe.dt
+        warning = self.objective.warning
+        return Task(model.type, model.baseline, layout, dt, warning, self.alarm.min_warning)
 
 
 @dataclass(frozen=True)
@@ -92,10 +91,7 @@ class Predictor:
     def read(
         self, source: Data, overrides: Overrides = (), whole: bool = False
     ) -> AbstractContextManager[Prepared]:
-        """Open new shots, each to be resampled as its machine's were in training.
-
-        With `whole`, no shot is left out or cut short for how it ends.
-        """
+        """Open new shots. They are resampled only as `shots` is iterated, inside the `with`."""
         return open_new_shots(self.spec, source, overrides, whole)
 
     @contextmanager
@@ -109,11 +105,7 @@ class Predictor:
 
     def checked(self, shots: Iterable[Shot]) -> Iterator[Shot]:
         """Pass shots through, and after the last one warn of signals unlike those of training."""
-        check = InputCheck(self.spec.recipe, self.spec.inputs)
-        for shot in shots:
-            check.add(shot)
-            yield shot
-        check.warn()
+        return checked(shots, self.spec.recipe, self.spec.inputs)
 
     def raw_scores(self, shots: Iterable[Shot]) -> Iterator[RawScores]:
         """Score shots by the model alone, in float32."""
@@ -123,16 +115,12 @@ class Predictor:
         """Score shots under the alarm rules. The alarm sounds where these pass the threshold."""
         return [raw.scored(self.alarm.apply(raw.score, raw.shot)) for raw in self.raw_scores(shots)]
 
-    def recipe_for(self, machine: str | None = None, overrides: Overrides = ()) -> Recording:
-        """Return the recipe by which a live feed of a machine is read, with that machine's name."""
-        return live_recording(self.spec, machine, overrides)
-
     def step_spec(
         self, machine: str | None = None, overrides: Overrides = (), delay: bool = False
     ) -> StepSpec:
         """Specify the step that serves one machine. With `delay` it waits out each latency."""
-        recording = self.recipe_for(machine, overrides)
-        return StepSpec(self, recording.recipe, recording.machines[0], delay)
+        recipe, machine = live_recipe(self.spec, machine, overrides)
+        return StepSpec(self, recipe, machine, delay)
 
     def save(self, path: Path) -> None:
         with PREDICTOR.create(path) as file:

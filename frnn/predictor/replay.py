@@ -20,7 +20,7 @@ from frnn.preprocess.resample import hold
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds
 from frnn.primitives.settings import Overrides
-from frnn.primitives.shot import RawShot, ScoredShot, Series, ShotId
+from frnn.primitives.shot import ScoredShot, Series, ShotId
 from frnn.primitives.step import TOLERANCE
 from frnn.sources.tables.table import bare
 
@@ -49,7 +49,11 @@ def replay(predictor: Predictor, data: Data, overrides: Overrides, name: int | s
 
     It warns if whole-shot scoring gives another result.
     """
-    raw, recipe = _read(predictor, data, overrides, name)
+    with predictor.read(data, overrides, whole=True) as prepared:
+        parts = {shot: part for part in prepared.parts for shot in part.source.shots}
+        chosen = choose_shot(name, parts, prepared.parts[0].place)
+        recipe = parts[chosen].remaining
+        raw = parts[chosen].source.read(chosen, wanted_names(recipe.signals))
     try:
         shot = prepare(raw, recipe)
     except InputError as error:
@@ -105,14 +109,10 @@ def _warn_if_different(
         return
     here, there = (f"an alarm at {time[0]:g} s" if len(time) else "no alarm" for time in alarms)
     armed = np.minimum(found, expected) > UNARMED
+    gap = np.abs(found - expected).max(where=armed, initial=0)
     log.warning(
-        "%s: the replay differs from predict: %s. Scores differ by up to %.2g. "
-        "The replay has %s, and predict has %s",
-        whole.id,
-        cause,
-        np.abs(found - expected).max(where=armed, initial=0),
-        here,
-        there,
+        f"{whole.id}: the replay differs from predict: {cause}. Scores differ by up to {gap:.2g}. "
+        f"The replay has {here}, and predict has {there}"
     )
 
 
@@ -123,17 +123,6 @@ def _why_late(recipe: ResolvedRecipe) -> str:
     if latency := recipe.signals[name].latency:
         return f"the window's signal '{name}' has a latency of {milliseconds(latency)}"
     return f"the window's signal '{name}' falls back below its threshold between two time steps"
-
-
-def _read(
-    predictor: Predictor, data: Data, overrides: Overrides, name: int | str
-) -> tuple[RawShot, ResolvedRecipe]:
-    """Return the shot as its source has it, and what is left to be done to it."""
-    with predictor.read(data, overrides, whole=True) as prepared:
-        parts = {shot: part for part in prepared.parts for shot in part.source.shots}
-        shot = choose_shot(name, parts, prepared.parts[0].place)
-        recipe = parts[shot].remaining
-        return parts[shot].source.read(shot, wanted_names(recipe.signals)), recipe
 
 
 def _arrivals(

@@ -7,7 +7,7 @@ from typing import Any
 
 from frnn.config import Config
 from frnn.models.model import NetworkModel, make_model
-from frnn.predictor.folder import RunFolder, RunRecord
+from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
@@ -42,7 +42,7 @@ def write_run_report(
         best_epoch=metrics["best_epoch"],
         simulated=metrics["simulated"] or store.provenance.simulated,
         cautions=[*cautions, *map(caution, metrics["findings"])],
-        facts=_facts(record, folder, metrics, store, evaluated),
+        facts=_facts(folder, metrics, store, evaluated),
         configuration=config.as_yaml(),
         horizon=horizon_of(record.spec),
         others=others or {},
@@ -65,17 +65,13 @@ def caution(finding: Mapping[str, str]) -> str:
 
 
 def _facts(
-    record: RunRecord,
-    folder: RunFolder,
-    metrics: Mapping[str, Any],
-    store: Store,
-    evaluated: set[ShotId],
+    folder: RunFolder, metrics: Mapping[str, Any], store: Store, evaluated: set[ShotId]
 ) -> dict[str, str]:
+    record = folder.read_record()
     config, summary, splits = record.config, summarise_store(store), folder.read_splits()
     sizes = Counter(split for split, _ in splits.values())
-    kept = (
-        f"epoch {metrics['best_epoch']} of {metrics['epochs']} kept; " if metrics["epochs"] else ""
-    )
+    epochs = metrics["epochs"]
+    kept = f"epoch {metrics['best_epoch']} of {epochs} kept; " if epochs else ""
     counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
     facts = {
         "Source": f"{Path(summary['source']).name} ({summary['format']})",

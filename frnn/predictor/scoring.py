@@ -48,7 +48,7 @@ class RawScores:
 def raw_scores(
     spec: "PredictorSpec", weights: Weights, shots: Iterable[Shot], devices: Devices
 ) -> Iterator[RawScores]:
-    """Score shots in their order, holding only one group of them at a time."""
+    """Score shots in order, a group at a time. `ShotInputs` normalises each as the model reads."""
     model = make_model(spec)
     for group in in_groups(shots, lambda shot: shot.values.size, VALUES_AT_ONCE):
         inputs = ShotInputs([len(shot.time) for shot in group], group.__getitem__, spec.normaliser)
@@ -92,10 +92,7 @@ class StoredShots:
     def scored(self, outputs: Sequence[np.ndarray]) -> list[ScoredShot]:
         """Put a model's outputs for `inputs` under the alarm rule."""
         spec, meaning = self._spec, make_model(self._spec).outputs
-        raws = [
-            RawScores(self._kept[index], meaning, *meaning.split(own))
-            for index, own in enumerate(outputs)
-        ]
+        raws = (RawScores(self._kept[k], meaning, *meaning.split(y)) for k, y in enumerate(outputs))
         return [
             raw.scored(apply_rule(raw.score, raw.shot, self._watched, spec.recipe.dt, spec.alarm))
             for raw in raws

@@ -4,23 +4,85 @@ Each stage is the one-step form of a transform, and is defined beside the whole-
 that are treated alike go side by side in one vector, which keeps the exported step short.
 """
 
-from typing import Any
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from frnn.evaluate.rules import UNARMED
-from frnn.models.model import make_model
-from frnn.predictor.ports import StepSpec, describe, input_ports, output_ports
-from frnn.preprocess.calibrate import calibrate_step
+from frnn.evaluate.rules import UNARMED, describe_rule
+from frnn.models.model import Outputs, make_model
+from frnn.preprocess.calibrate import calibrate_step, input_unit
 from frnn.preprocess.derive import Op, make_op
-from frnn.preprocess.prepare import window_stage
+from frnn.preprocess.prepare import window_level, window_stage
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
-from frnn.preprocess.resample import hold_stage
-from frnn.primitives.step import Array, Arrays, Held, Stage, Step
+from frnn.preprocess.resample import arrives_between_steps, hold_stage, spans
+from frnn.primitives.formatting import listed, milliseconds
+from frnn.primitives.shot import UNNAMED_MACHINE
+from frnn.primitives.step import Array, Arrays, Held, Port, Stage, Step
+
+if TYPE_CHECKING:
+    from frnn.predictor.predictor import Predictor, PredictorSpec
+
+log = logging.getLogger(__name__)
 
 Signals = dict[str, SignalRecipe]
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    """A predictor as it is to run on one machine, a time step at a time."""
+
+    predictor: "Predictor"
+    recipe: ResolvedRecipe
+    """The predictor's signals, as this machine records them."""
+    machine: str
+    delay: bool = False
+    """Samples come at their time stamps, so the step itself must wait out each latency."""
+
+    @property
+    def spec(self) -> "PredictorSpec":
+        return self.predictor.spec
+
+    @cached_property
+    def measured(self) -> dict[str, SignalRecipe]:
+        """The signals of a sample, in its order."""
+        return {name: signal for name, signal in self.recipe.signals.items() if not signal.derive}
+
+    @cached_property
+    def places(self) -> dict[str, slice]:
+        """Where each signal lies in a sample."""
+        return spans(self.measured)
+
+    @property
+    def caveats(self) -> list[str]:
+        """The ways in which this step cannot be made to agree with whole-shot scoring."""
+        window, dt, caveats = self.recipe.window, self.recipe.dt, []
+        if window and not self.delay and (latency := self.measured[window.signal].latency):
+            caveats.append(
+                f"Scores can differ from those of predict, because the window's signal "
+                f"'{window.signal}' has a latency: a shot begins about {milliseconds(latency)} "
+                "later here than it did in training."
+            )
+        uneven = [name for name, one in self.measured.items() if arrives_between_steps(one, dt)]
+        if self.delay and uneven:
+            caveats.append(
+                f"The latency of {listed(uneven)} is no whole number of time steps. If such a "
+                "signal is sampled more than once a step, scores can differ from those of predict, "
+                "which may take a sample that the step is never given."
+            )
+        return caveats
+
+    def warn(self) -> None:
+        """Tell whoever is about to run or export the step what they must look out for."""
+        late = [name for name, signal in self.measured.items() if signal.latency]
+        if late and not self.delay:
+            log.warning("%s must be fed late by the recipe's latency, or set delay", listed(late))
+        for caveat in self.caveats:
+            log.warning("%s", caveat)
 
 
 def predictor_step(step_spec: StepSpec) -> Step:
@@ -34,7 +96,7 @@ def predictor_step(step_spec: StepSpec) -> Step:
         "model": model.stage(predictor.weights),
         "alarm": predictor.alarm.stage(jnp),
     }
-    ports = output_ports(model.outputs)
+    ports = _output_ports(model.outputs)
 
     def function(state: Arrays, given: Arrays) -> tuple[Arrays, Arrays]:
         time, after = given["time"], {}
@@ -64,11 +126,11 @@ def predictor_step(step_spec: StepSpec) -> Step:
     return Step(
         function,
         {name: stage.state for name, stage in stages.items()},
-        input_ports(step_spec),
+        _input_ports(step_spec),
         ports,
-        describe(step_spec),
+        _describe(step_spec),
         {"period": recipe.dt, "threshold": predictor.threshold, "unarmed": UNARMED},
-        fading=("model",),
+        fading=("model",),  # Its state may decay into subnormal numbers, which C then zeroes.
     )
 
 
@@ -127,3 +189,97 @@ def _group_stage(op: Op, signals: Signals) -> Stage:
         return (past, after), derived
 
     return Stage((formula.state, hold.state), advance)
+
+
+def _input_ports(step_spec: StepSpec) -> tuple[Port, ...]:
+    labels = []
+    for name, signal in step_spec.measured.items():
+        labels += [_label(name, signal, step_spec.delay)] * (signal.channels or 1)
+    sample = (
+        "what has arrived since the last step, in this order and these units. Pass NaN where "
+        "nothing has. That, an infinity and a value out of range are gaps, over which the last "
+        "good value is held, and marked missing once it is too old. Of several samples, pass the "
+        "newest that is no gap."
+    )
+    age = (
+        "for each signal, the seconds from its sample's arrival until this step. Zeros are exact "
+        "for signals that are sampled on the steps."
+    )
+    return (
+        Port("time", "seconds on the shot's clock, as in the training data.", np.float64),
+        Port("sample", sample, np.float64, tuple(labels)),
+        Port("age", age, np.float64, tuple(step_spec.measured), optional=True),
+    )
+
+
+def _output_ports(outputs: Outputs) -> tuple[Port, ...]:
+    ports = [
+        Port("score", "The score under the alarm rules; the lowest float while not armed."),
+        Port("alarm", "On from the first score above the threshold until a reset.", np.bool_),
+        Port("begun", "Whether the shot has begun. Until then the rest means nothing.", np.bool_),
+    ]
+    if outputs.horizons:
+        horizons = tuple(f"{1e3 * horizon:g}ms" for horizon in outputs.horizons)
+        ports.append(Port("within", "The probability of a disruption within:", labels=horizons))
+    if outputs.causes:
+        ports.append(Port("causes", "The probability of each cause:", labels=outputs.causes))
+    return tuple(ports)
+
+
+def _describe(step_spec: StepSpec) -> tuple[str, ...]:
+    """The paragraphs of an export's header, and of a stream's description."""
+    spec, recipe, machine = step_spec.spec, step_spec.recipe, step_spec.machine
+    about = f"A disruption predictor: {spec.model.type}"
+    if spec.model.ensemble > 1:
+        about += f", an ensemble of {spec.model.ensemble}"
+    about += "." if machine == UNNAMED_MACHINE else f", for the machine '{machine}'."
+    if machine not in spec.normaliser.machines:
+        about += " Training never saw this machine, so the statistics are those of all others."
+    if spec.simulated:
+        about += " It was trained on SIMULATED shots, and says nothing about a real machine."
+    begins = "The shot begins at the first step after the reset."
+    if window := recipe.window:
+        level = f"{window_level(window, machine):g} {recipe.signals[window.signal].unit}".strip()
+        begins = (
+            f"The shot begins at the first step at which the magnitude of {window.signal}, once "
+            f"scaled, reaches {level}; until then samples are only held. Training also counted "
+            "samples between steps, so a brief spike could begin a shot sooner there. It cut each "
+            "shot at the last such sample, which cannot be known in real time: steps go on, and "
+            "alarms after that point were never evaluated."
+        )
+    paragraphs = [
+        about,
+        f"Reset before each shot, then step once every {milliseconds(recipe.dt)}, whether or not "
+        f"a sample has come. {begins}",
+        f"{describe_rule(spec.alarm, recipe.layout)} The threshold is "
+        f"{step_spec.predictor.threshold:.9g}.",
+    ]
+    if any(signal.latency for signal in step_spec.measured.values()):
+        paragraphs.append(
+            "Pass samples at their time stamps, as recorded: each is held back by its latency."
+            if step_spec.delay
+            else "Pass each sample when it arrives. Training assumed the latencies that are "
+            "listed with the signals, and they are not added again."
+        )
+    if derived := [name for name, signal in recipe.signals.items() if signal.derive]:
+        paragraphs.append(f"Derived inside: {', '.join(derived)}.")
+    return (*paragraphs, *step_spec.caveats)
+
+
+def _label(name: str, signal: SignalRecipe, delay: bool) -> str:
+    unit = input_unit(signal)
+    parts = [f"{name} in {unit}" if unit else f"{name}, as in the training data"]
+    if signal.channel is not None:
+        parts.append(f"channel {signal.channel} alone")
+    if grid := signal.grid:
+        parts.append(f"on {grid.points} even points from {grid.start:g} to {grid.stop:g}")
+    if signal.scale != 1:
+        parts.append(f"multiplied inside by {signal.scale:g}")
+    if signal.absolute:
+        parts.append("of either sign")
+    limits = zip(("from", "up to"), signal.valid, strict=True)
+    if valid := " ".join(f"{word} {limit:g}" for word, limit in limits if limit is not None):
+        parts.append(f"valid {valid} {signal.unit or ''}".strip())
+    if signal.latency:
+        parts.append(f"{'held back' if delay else 'late'} by {milliseconds(signal.latency)}")
+    return ", ".join([*parts, f"missing after {milliseconds(signal.max_age or 0)}"])

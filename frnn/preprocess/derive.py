@@ -70,8 +70,11 @@ class Op(ABC):
 
     @staticmethod
     def is_rate(operands: Sequence[bool]) -> bool:
-        """Whether the result is zero while the plasma is steady, given which operands are."""
-        return False
+        """Whether the result is zero while the plasma is steady, given which operands are.
+
+        `explain` takes such a signal away by setting it to zero.
+        """
+        return any(operands)
 
     @property
     def steps(self) -> int:
@@ -109,10 +112,6 @@ class Ratio(Op):
 class Product(Op):
     example: ClassVar = {"of": ["n_e", "ip"]}
 
-    @staticmethod
-    def is_rate(operands: Sequence[bool]) -> bool:
-        return any(operands)
-
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         return operands[0] * operands[1]
 
@@ -143,10 +142,6 @@ class Mean(Op):
     """The mean over the last `over` seconds, or over as much of them as the shot has had."""
 
     example: ClassVar = {"of": ["n_e"], "over": 0.05}
-
-    @staticmethod
-    def is_rate(operands: Sequence[bool]) -> bool:
-        return operands[0]
 
     def apply(self, time: np.ndarray, *operands: np.ndarray) -> np.ndarray:
         # Summed afresh at each step: a running sum would never recover from one wild sample.

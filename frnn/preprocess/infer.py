@@ -3,12 +3,13 @@
 import contextlib
 import graphlib
 import logging
-from collections.abc import Container, Iterable, Mapping, Sequence
+import statistics
+from collections.abc import Collection, Container, Mapping, Sequence
 
 import numpy as np
 
 from frnn.preprocess.calibrate import calibrate_series, find_all
-from frnn.preprocess.derive import look_back
+from frnn.preprocess.derive import Derivation, look_back
 from frnn.preprocess.layers import in_use, speller
 from frnn.preprocess.recipe import MAX_CHANNELS, Recipe, ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import ordinary_step
@@ -23,47 +24,38 @@ _MAX_DERIVED = 256
 _MOST_REPEATS, _HARMLESS_BYTES = 100, 2.5e8
 
 Signals = Mapping[str, SignalRecipe]
+Examples = Mapping[str, Sequence[Series]]
 
 
 def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
-    """Raises InputError, naming the source as `place`, if the recipe does not fit it."""
+    """Fill in a recipe. Raises InputError, naming the source as `place`, if it does not fit."""
     if not source.shots:
         raise InputError(f"{place}: holds no shots")
     sample = _sample(source, recipe.signals and wanted_names(in_use(recipe)))
+    offered = (name for shot in sample for name, series in shot.series.items() if len(series.time))
     try:
-        signals: Signals = in_use(recipe, offered=_names(sample))
-        if recipe.window and signals[speller(signals)(recipe.window.signal)].derive:
-            raise InputError("window.signal should be a measured signal, not a derived one")
+        signals: Signals = in_use(recipe, map(speller(()), offered))
+        window = recipe.window and recipe.window.among(signals)
         seen = _examples(source, sample, signals)
         signals = _available(signals, seen)
-        steps = {name: _typical_step(examples) for name, examples in seen.items()}
-        dt = recipe.dt or _middle([step for step in steps.values() if step])
-        if dt is None:
-            raise InputError("no shot has two samples to take the time step from; set dt")
-        _doubt_milliseconds(dt, steps.values())
-        done = {
-            name: _complete(name, signals[name], examples, max(dt, steps[name] or dt))
-            for name, examples in seen.items()
-        }
-        for name in _derivation_order(signals):
-            done[name] = _complete_derived(name, signals[name], done, dt)
-        if (
-            not 0
-            < sum(signal.channels or 1 for signal in done.values() if signal.keep)
-            <= MAX_CHANNELS
-        ):
+        steps = {name: step for name in seen if (step := _typical_step(seen[name]))}
+        dt = _time_step(recipe.dt, _middle(steps.values()))
+        signals = _completed(signals, seen, steps, dt)
+        channels = [signal.channels or 1 for signal in signals.values() if signal.keep]
+        if not 0 < sum(channels) <= MAX_CHANNELS:
             raise InputError(f"should have from 1 to {MAX_CHANNELS:,} channels; choose `signals`")
-        _refuse_oversampling(dt, steps.values(), seen, done, len(source.shots))
+        durations = [np.ptp(series.time) for examples in seen.values() for series in examples]
+        seconds = len(source.shots) * float(np.median(durations))
+        _refuse_oversampling(dt, min(steps.values(), default=dt), seconds, channels)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     given = {key: getattr(recipe, key) for key in Recipe.model_fields}
-    window = recipe.window and recipe.window.but(signal=speller(signals)(recipe.window.signal))
-    found = {"dt": dt, "signals": {name: done[name] for name in signals}, "window": window}
-    return ResolvedRecipe(**given | found | {"adjust": {}, "workers": None})
+    found = {"dt": dt, "signals": signals, "window": window, "adjust": {}, "workers": None}
+    return ResolvedRecipe(**given | found)
 
 
 def wanted_names(signals: Signals) -> Container[str]:
-    """What to ask a reader for."""
+    """Return the casefolded names and aliases to ask a reader for."""
     measured = ((name, signal) for name, signal in signals.items() if not signal.derive)
     return frozenset(key.casefold() for name, signal in measured for key in (name, *signal.aliases))
 
@@ -76,19 +68,7 @@ def _sample(source: Source, wanted: Container[str] | None) -> list[RawShot]:
     return shots or [source.read(source.shots[0], wanted)]
 
 
-def _names(shots: Sequence[RawShot]) -> Iterable[str]:
-    """Each signal once, in the spelling that came first."""
-    names: dict[str, str] = {}
-    for shot in shots:
-        for name, series in shot.series.items():
-            if len(series.time):
-                names.setdefault(name.casefold(), name)
-    return names.values()
-
-
-def _examples(
-    source: Source, sample: Sequence[RawShot], signals: Signals
-) -> dict[str, list[Series]]:
+def _examples(source: Source, sample: Sequence[RawShot], signals: Signals) -> Examples:
     """Some series of each measured signal. A rare one is looked for beyond the sample."""
     sampled = [find_all(shot, signals) for shot in sample]
     measured = (name for name, signal in signals.items() if not signal.derive)
@@ -113,14 +93,12 @@ def _examples(
 
 
 def _available(signals: Signals, measured: Container[str]) -> Signals:
-    """Without the optional signals that the source lacks. Those that it has are now required."""
+    """Drop the optional signals that the source lacks. Those that it has are now required."""
     names = {name for name in signals if name in measured}
-    for name in _derivation_order(signals):
-        signal = signals[name]
-        assert signal.derive is not None
-        if not (lacking := set(signal.derive.of) - names):
+    for name, derive in _derivations(signals):
+        if not (lacking := set(derive.of) - names):
             names.add(name)
-        elif not signal.optional:
+        elif not signals[name].optional:
             raise InputError(f"has no signal named '{min(lacking)}', from which '{name}' derives")
     return {name: signal.but(optional=False) for name, signal in signals.items() if name in names}
 
@@ -131,62 +109,55 @@ def _typical_step(examples: Sequence[Series]) -> float | None:
     return step and float(f"{step:.4g}")
 
 
-def _doubt_milliseconds(dt: float, steps: Iterable[float | None]) -> None:
-    usual = _middle([step for step in steps if step])
+def _middle(values: Collection[float]) -> float | None:
+    return statistics.median_high(values) if values else None
+
+
+def _time_step(given: float | None, usual: float | None) -> float:
+    """Return the `given` time step, or else the `usual` one of the source's signals."""
+    if not (dt := given or usual):
+        raise InputError("no shot has two samples to take the time step from; set dt")
     if usual and dt >= max(0.5, 10 * usual):
-        log.warning(
-            "dt is %g seconds, where samples come every %g s; for %g ms, set dt=%g",
-            *(dt, usual, dt, dt / 1000),
-        )
+        message = "dt is %g seconds, where samples come every %g s; for %g ms, set dt=%g"
+        log.warning(message, dt, usual, dt, dt / 1000)
+    return dt
 
 
-def _refuse_oversampling(
-    dt: float,
-    steps: Iterable[float | None],
-    examples: Mapping[str, Sequence[Series]],
-    signals: Signals,
-    shots: int,
-) -> None:
+def _completed(signals: Signals, seen: Examples, steps: Mapping[str, float], dt: float) -> Signals:
+    """Fill in each signal's unit, channels and max_age, where the recipe leaves them open."""
+    done = {}
+    for name, examples in seen.items():
+        signal = signals[name]
+        if examples:
+            example = calibrate_series(examples[0], name, signal)
+            signal = signal.filled(unit=example.unit, channels=example.values.shape[1])
+        done[name] = signal.filled(unit="", max_age=max(dt, steps.get(name, dt)))
+    for name, derive in _derivations(signals):
+        look_back(derive, dt)  # It refuses too long a span.
+        channels = {done[operand].channels or 1 for operand in derive.of}
+        if len(channels - {1}) > 1:
+            raise InputError(f"'{name}' derives from profiles with different numbers of channels")
+        done[name] = signals[name].filled(unit="", max_age=dt, channels=max(channels, default=1))
+    return {name: done[name] for name in signals}
+
+
+def _derivations(signals: Signals) -> list[tuple[str, Derivation]]:
+    """List the derived signals, each after its operands."""
+    derived = {name: signal.derive for name, signal in signals.items() if signal.derive}
+    if len(derived) > _MAX_DERIVED:
+        raise InputError(f"the recipe derives over {_MAX_DERIVED} signals")
+    graph = graphlib.TopologicalSorter({name: derive.of for name, derive in derived.items()})
+    try:
+        return [(name, derived[name]) for name in graph.static_order() if name in derived]
+    except graphlib.CycleError as error:
+        raise InputError(f"signals derive from each other: {', '.join(error.args[1])}") from None
+
+
+def _refuse_oversampling(dt: float, finest: float, seconds: float, channels: list[int]) -> None:
     """Refuse a time step so far below the source's that it fills memory with repeated samples."""
-    finest = min(filter(None, steps), default=dt)
-    durations = [np.ptp(series.time) for found in examples.values() for series in found]
-    row_bytes = 8 + sum(4 * (s.channels or 1) + 1 for s in signals.values() if s.keep)
-    size = shots * float(np.median(durations)) / dt * row_bytes
+    size = seconds / dt * (8 + 4 * sum(channels) + len(channels))
     if finest > _MOST_REPEATS * dt and size > _HARMLESS_BYTES:
         raise InputError(
             f"is sampled every {finest:g} s at most, so dt={dt:g} would repeat each sample "
             f"{finest / dt:,.0f} times, in about {size / 1e9:,.1f} GB; raise dt"
         )
-
-
-def _middle(values: Sequence[float]) -> float | None:
-    return sorted(values)[len(values) // 2] if values else None
-
-
-def _complete(
-    name: str, signal: SignalRecipe, examples: Sequence[Series], step: float
-) -> SignalRecipe:
-    if not examples:
-        return signal.filled(unit="", max_age=step)
-    example = calibrate_series(examples[0], name, signal)
-    return signal.filled(unit=example.unit, max_age=step, channels=example.values.shape[1])
-
-
-def _derivation_order(signals: Signals) -> list[str]:
-    operands = {name: signal.derive.of for name, signal in signals.items() if signal.derive}
-    if len(operands) > _MAX_DERIVED:
-        raise InputError(f"the recipe derives over {_MAX_DERIVED} signals")
-    try:
-        order = list(graphlib.TopologicalSorter(operands).static_order())
-    except graphlib.CycleError as error:
-        raise InputError(f"signals derive from each other: {', '.join(error.args[1])}") from None
-    return [name for name in order if name in operands]
-
-
-def _complete_derived(name: str, signal: SignalRecipe, done: Signals, dt: float) -> SignalRecipe:
-    assert signal.derive is not None
-    look_back(signal.derive, dt)
-    channels = {done[operand].channels or 1 for operand in signal.derive.of}
-    if len(channels - {1}) > 1:
-        raise InputError(f"'{name}' derives from profiles with different numbers of channels")
-    return signal.filled(unit="", max_age=dt, channels=max(channels, default=1))

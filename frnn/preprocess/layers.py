@@ -1,4 +1,4 @@
-"""Loading recipes, and laying one over another.
+"""Loading recipes, laying one over another, and carrying one over to a new source.
 
 A recipe is built in layers: a bundled recipe, a user's file, and overrides. Each layer is a plain
 mapping that holds only the keys that it sets. Layers are merged key by key, and the result is
@@ -7,12 +7,12 @@ validated once.
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
+from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalDefinition, SignalRecipe
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.settings import Overrides, as_changes, load_settings, with_absolute_paths
 from frnn.primitives.yaml_file import read_yaml
@@ -86,10 +86,8 @@ def merge(base: Layer, top: Layer) -> Layer:
             layer[section] = base[section] | top[section]
     if top.get("signals"):
         defined = _adjusted(base.get("signals", {}), base.get("adjust", {}))
-        return layer | {
-            "signals": _selected(defined, top["signals"]),
-            "adjust": top.get("adjust", {}),
-        }
+        signals = _selected(defined, top["signals"])
+        return layer | {"signals": signals, "adjust": top.get("adjust", {})}
     return layer | {"adjust": merge_signals(base.get("adjust", {}), top.get("adjust", {}))}
 
 
@@ -141,16 +139,65 @@ def keeping(recipe: ResolvedRecipe, names: Iterable[str]) -> ResolvedRecipe:
     return ResolvedRecipe.model_validate(layer | {"signals": used_signals(layer)})
 
 
+def transfer(
+    trained: ResolvedRecipe,
+    given: Layer,
+    stored: ResolvedRecipe | None = None,
+    other_machines: Collection[str] = (),
+) -> Layer:
+    """Carry a `trained` recipe over to a new source, to make the same signals at the same step.
+
+    `given` is what the user says about that source, and lies on top. `stored` is the recipe that
+    the source has been through already, if it is a store. If its shots are of `other_machines`,
+    only the definitions of the signals carry over, and how they were recorded does not.
+    """
+    theirs = merge_signals(given.get("signals", {}), given.get("adjust", {}))
+    base = layer_of(trained.but(source=None, labels=()))  # The lists label the training shots.
+    if other_machines:
+        carried = ["min_duration", "max_missing", "unreadable"]
+        thresholds = trained.window and trained.window.threshold
+        if isinstance(thresholds, dict) and thresholds.keys() >= {*other_machines}:
+            carried.append("window")
+        base = {key: base[key] for key in carried}
+        if stored:
+            theirs = merge_signals(stored.model_dump(exclude_defaults=True)["signals"], theirs)
+
+    spelt = speller([*trained.signals, *theirs])
+    theirs = {spelt(name): keys for name, keys in theirs.items()}
+    signals = {
+        name: _transfer_signal(signal, theirs.pop(name, {}), bool(other_machines))
+        for name, signal in trained.signals.items()
+    }
+    signals |= {name: keys | {"keep": False} for name, keys in theirs.items()}
+
+    layer = merge(base, given) | {"signals": signals, "adjust": {}, "dt": trained.dt}
+    if stored and stored.window:  # The shots have been cut to it.
+        layer["window"] = stored.window.model_dump()
+    return layer | {"signals": used_signals(layer)}
+
+
+def _transfer_signal(trained: SignalRecipe, given: Layer, other_machine: bool) -> Layer:
+    """Lay `given` over a trained signal, but for the unit and shape that the model expects."""
+    if trained.derive:
+        keys = trained.model_dump()
+        if SignalRecipe.model_validate(given).derive != trained.derive:
+            given = {}  # It is another signal of the same name.
+    elif other_machine:
+        keys = trained.model_dump(include=set(SignalDefinition.model_fields))
+    else:
+        keys = trained.model_dump(exclude_defaults=True)
+    if not trained.unit and not trained.derive:
+        keys.pop("unit", None)  # The source's unit is then inferred, and shows in the result.
+    fixed: Layer = {"channels": trained.channels, "keep": trained.keep}
+    if trained.unit:
+        fixed["unit"] = trained.unit
+    return keys | given | fixed
+
+
 def speller(names: Iterable[str]) -> Callable[[str], str]:
-    """Return a function that spells a name as it was first spelt, since case never matters."""
-    spellings: dict[str, str] = {}
-
-    def spelt(name: str) -> str:
-        return spellings.setdefault(name.casefold(), name)
-
-    for name in names:
-        spelt(name)
-    return spelt
+    """Return a function that maps a name in any case, such as "IP", to its first spelling."""
+    spellings = {name.casefold(): name for name in reversed(list(names))}
+    return lambda name: spellings.setdefault(name.casefold(), name)
 
 
 def _adjusted(defined: Mapping[str, Layer], changes: Mapping[str, Layer]) -> dict[str, Layer]:
@@ -173,9 +220,9 @@ def _selected(defined: Mapping[str, Layer], named: Mapping[str, Layer]) -> dict[
 
 
 def _find(name: Path) -> Path:
-    bundled = {path.stem: path for path in _BUNDLED.glob("*.yaml")}
     if name.is_file():
         return name
+    bundled = {path.stem: path for path in _BUNDLED.glob("*.yaml")}
     if str(name) in bundled:
         return bundled[str(name)]
     hint = suggest(str(name), bundled) or f"; frnn comes with {', '.join(sorted(bundled))}"

@@ -292,35 +292,25 @@ def fit_normaliser(
     """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
     channels = tuple(signal.channels for signal in signals)
     method = METHODS[settings.type](settings, channels)
-    summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in signals])
 
     def summarise(shot: Shot) -> tuple[str, list[np.ndarray | None]]:
-        by_signal = shot.by_signal(signals)
-        measured = (
-            values[np.isfinite(values) & ~missing[:, None]] for _, values, missing in by_signal
-        )
+        measured = (x[np.isfinite(x) & ~gap[:, None]] for _, x, gap in shot.by_signal(signals))
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 
+    summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in signals])
     for machine, own in in_threads(summarise, shots):
         for k, summary in enumerate(own):
             if summary is not None:
                 summaries[machine][k].append(summary)
-
-    everything = [
-        [summary for machine in summaries.values() for summary in machine[k]]
-        for k in range(len(signals))
-    ]
-    pooled = [_fit(method, signal) for signal in everything]
+    everything = ([s for own in summaries.values() for s in own[k]] for k in range(len(signals)))
+    fits = [_fit(method, signal) for signal in everything]
+    # A signal that one machine lacks takes its pooled statistics there.
     machines = {
-        machine: _scaling(
-            _fit(method, signal) if signal else fallback
-            for signal, fallback in zip(by_signal, pooled, strict=True)
-        )
-        for machine, by_signal in summaries.items()
+        name: _scaling(_fit(method, signal) if signal else fits[k] for k, signal in enumerate(own))
+        for name, own in summaries.items()
     }
-    return Normaliser(
-        settings=settings, channels=channels, machines=machines, pooled=_scaling(pooled)
-    )
+    pooled = _scaling(fits)
+    return Normaliser(settings=settings, channels=channels, machines=machines, pooled=pooled)
 
 
 def _fit(method: Method, summaries: list[np.ndarray]) -> _Fit:

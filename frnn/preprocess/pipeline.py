@@ -8,16 +8,12 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from frnn.preprocess.infer import resolve, wanted_names
-from frnn.preprocess.layers import Data, Layer, expand, layer_of, merge, used_signals
+from frnn.preprocess.layers import Data, Layer, expand, layer_of, merge, transfer, used_signals
 from frnn.preprocess.prepare import Exclusion, class_of, prepare
 from frnn.preprocess.recipe import Recipe, Recording, ResolvedRecipe
-from frnn.preprocess.resample import rounding
 from frnn.preprocess.store import STORE, Provenance, Store, write_store
 from frnn.preprocess.store_source import StoreSource, held_as_wanted
-from frnn.preprocess.transfer import transfer
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Shot, ShotId
 from frnn.primitives.threads import in_threads
@@ -69,7 +65,7 @@ class Part:
         raw, recipe = None, self.remaining
         try:
             raw = self.source.read(shot, wanted_names(recipe.signals))
-            return _prepare_and_mark(raw, recipe)
+            return prepare(raw, recipe)
         except InputError as error:
             if recipe.unreadable == "skip":
                 kind = class_of(raw.label) if raw else "unknown"
@@ -207,28 +203,10 @@ def save_simulation(shots: Iterator[RawShot], dt: float, description: str, path:
     """Write a store of simulated shots. They are alike, so the first gives the recipe for all."""
     first = next(shots)
     recipe = resolve(Recipe(dt=dt), MemorySource([first]), description)
-    prepared = in_threads(
-        lambda raw: _prepare_and_mark(raw, recipe), itertools.chain([first], shots)
-    )
+    prepared = in_threads(lambda raw: prepare(raw, recipe), itertools.chain([first], shots))
     recording = Recording(machines=(first.id.machine,), recipe=recipe)
-    write_store(
-        path, [(recording, prepared)], Provenance(description, "simulation", simulated=True)
-    )
-
-
-def _prepare_and_mark(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
-    """Resample a shot, and set its `on_grid`."""
-
-    def on_grid(time: np.ndarray) -> bool:
-        offset = np.abs(time - np.round(time / recipe.dt) * recipe.dt)
-        return bool((offset <= rounding(time, recipe.dt)).all())
-
-    shot = prepare(raw, recipe)
-    if isinstance(shot, Exclusion):
-        return shot
-    time_bases = {id(series.time): series.time for series in raw.series.values()}
-    lossless = all(series.on_grid for series in raw.series.values())
-    return replace(shot, on_grid=lossless and all(map(on_grid, time_bases.values())))
+    provenance = Provenance(description, "simulation", simulated=True)
+    write_store(path, [(recording, prepared)], provenance)
 
 
 def _from_store(store: Store, asked: Layer) -> Prepared:
@@ -236,19 +214,19 @@ def _from_store(store: Store, asked: Layer) -> Prepared:
 
     `asked` may repeat keys of the first source's recipe, so the others get only what it changes.
     """
+
+    def changed(before: Layer, after: Layer) -> Layer:
+        return {key: value for key, value in after.items() if before.get(key) != value}
+
     done = layer_of(store.recipe)
     wanted = merge(done, asked)
-    changes: Layer = _changes(done, wanted) | {"adjust": {}}
+    changes: Layer = changed(done, wanted) | {"adjust": {}}
     changes["signals"] = {
-        name: _changes(done["signals"].get(name, {}), keys) | {"keep": keys.get("keep", True)}
+        name: changed(done["signals"].get(name, {}), keys) | {"keep": keys.get("keep", True)}
         for name, keys in used_signals(wanted).items()
     }
     parts = [Part.of_store(store, k, changes if k else asked) for k in store.occupied_recordings]
     return Prepared.of(parts, store)
-
-
-def _changes(before: Layer, after: Layer) -> Layer:
-    return {key: value for key, value in after.items() if before.get(key) != value}
 
 
 @contextlib.contextmanager

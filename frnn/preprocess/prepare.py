@@ -1,5 +1,7 @@
 """Following a recipe for one whole shot: calibrate, cut to the window, hold and derive."""
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 
@@ -8,17 +10,13 @@ import numpy as np
 from frnn.preprocess.calibrate import calibrate, calibrate_shot
 from frnn.preprocess.derive import make_op
 from frnn.preprocess.recipe import ResolvedRecipe, Window
-from frnn.preprocess.resample import (
-    cadence,
-    grid,
-    hold,
-    least_regular,
-    refuse_empty_grid,
-    rounding,
-)
+from frnn.preprocess.resample import cadence, grid, hold, refuse_empty_grid, rounding
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId
 from frnn.primitives.step import Array, Stage
+
+_Held = tuple[np.ndarray, np.ndarray]
+"""A signal on the grid: its values (steps, channels), and whether they are missing (steps,)."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +49,14 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
         return exclude("signals share no time span")
     start, end = spans[:, 0].min(), spans[:, 1].max()
     if recipe.window:
-        watched = measured.get(recipe.window.signal)
-        inside = _inside(watched, window_level(recipe.window, raw.id.machine))
-        if not len(inside):
-            reason = f"'{recipe.window.signal}' never reaches the window's threshold"
-            return exclude(reason, _peak(watched))
+        name, level = recipe.window.signal, window_level(recipe.window, raw.id.machine)
+        watched = measured.get(name) or _never_sampled(1)
+        size = np.where(np.isinf(watched.values[:, 0]), np.nan, np.abs(watched.values[:, 0]))
+        if not len(inside := watched.time[size >= level]):
+            peak = np.fmax.reduce(size)  # It is named with its unit, since that is often wrong.
+            amount = f"{peak:.4g} {watched.unit}".strip()
+            detail = "(it has no valid sample)" if np.isnan(peak) else f"(it peaks at {amount})"
+            return exclude(f"'{name}' never reaches the window's threshold", detail)
         start, end = inside[0], inside[-1]
     if raw.label and raw.label.disruption is not None:
         end = min(end, raw.label.disruption)
@@ -64,17 +65,61 @@ def prepare(raw: RawShot, recipe: ResolvedRecipe) -> Shot | Exclusion:
     if not len(time) or end - start < recipe.min_duration - rounding(end, recipe.dt):
         return exclude("too short", f"{max(end - start, 0):.4g} s")
 
-    names = recipe.kept
-    on_grid = _OnGrid(measured, recipe, time)
-    values, missing = zip(*(on_grid[name] for name in names), strict=True)
+    names, done = recipe.kept, dict[str, _Held]()
+    held = [_held(name, done, measured, recipe, time) for name in names]
+    values, missing = zip(*held, strict=True)
     for name, gaps in zip(names, missing, strict=True):
         if gaps.mean() > recipe.max_missing:
             return exclude("too much is missing", f"{gaps.mean():.0%} of '{name}'")
     sampled = {name: cadence(series, end) for name, series in measured.items()}
     origins = ([sampled[of] for of in recipe.origins(name) if of in sampled] for name in names)
-    sampling = np.array(list(map(least_regular, origins)), np.float32)
-    gaps = np.stack(missing, axis=1)
-    return Shot(raw.id, raw.label, time, np.hstack(values), gaps, raw.date, sampling)
+    sampling = np.array(list(map(_least_regular, origins)), np.float32)
+    gaps, on_grid = np.stack(missing, axis=1), _lies_on_grid(raw, recipe.dt)
+    return Shot(raw.id, raw.label, time, np.hstack(values), gaps, raw.date, sampling, on_grid)
+
+
+def _held(
+    name: str,
+    done: dict[str, _Held],
+    measured: dict[str, Series],
+    recipe: ResolvedRecipe,
+    time: np.ndarray,
+) -> _Held:
+    """Hold a signal on the grid, after deriving it if need be. `done` keeps each result."""
+    if name in done:
+        return done[name]
+    signal, dt = recipe.signals[name], recipe.dt
+    if signal.derive:
+        operands = [_held(of, done, measured, recipe, time) for of in signal.derive.of]
+        exact = (values.astype(np.float64) for values, _ in operands)
+        with np.errstate(all="ignore"):
+            values = calibrate(make_op(signal.derive, dt).apply(time, *exact), signal)
+        for _, missing in operands:
+            values = np.where(missing[:, None], np.nan, values)
+        series = Series(time, values)
+    else:
+        series = measured.get(name) or _never_sampled(signal.channels or 1)
+    if signal.latency:
+        series = replace(series, time=series.time + signal.latency)
+    done[name] = hold(series, time, dt, signal.max_age or dt)
+    return done[name]
+
+
+def _never_sampled(channels: int) -> Series:
+    return Series(np.zeros(1), np.full((1, channels), np.nan, np.float32))
+
+
+def _least_regular(cadences: Iterable[Sequence[float]]) -> Sequence[float]:
+    """A derived signal takes the cadence of the origin that left its ordinary step earliest."""
+    known = (row for row in cadences if not math.isnan(row[0]))
+    return max(known, key=lambda row: row[2], default=[math.nan] * 3)
+
+
+def _lies_on_grid(raw: RawShot, dt: float) -> bool:
+    time_bases = {id(series.time): series.time for series in raw.series.values()}.values()
+    return all(series.on_grid for series in raw.series.values()) and all(
+        (np.abs(time - np.round(time / dt) * dt) <= rounding(time, dt)).all() for time in time_bases
+    )
 
 
 def window_level(window: Window, machine: str) -> float:
@@ -84,14 +129,6 @@ def window_level(window: Window, machine: str) -> float:
     if machine not in window.threshold:
         raise InputError(f"window.threshold has no value for the machine '{machine}'")
     return window.threshold[machine]
-
-
-def _inside(series: Series | None, level: float) -> np.ndarray:
-    """The times of the samples that reach the window's level."""
-    if series is None:
-        return np.empty(0)
-    size = np.abs(series.values[:, 0])
-    return series.time[np.isfinite(size) & (size >= level)]
 
 
 def window_stage(
@@ -111,36 +148,3 @@ def window_stage(
         return begun, (begun, ~before)
 
     return Stage(np.False_, advance)
-
-
-def _peak(series: Series | None) -> str:
-    """Say how high a signal gets, and in which unit, since a wrong unit is a common mistake."""
-    if series is None or not np.isfinite(size := np.abs(series.values[:, 0])).any():
-        return "(it has no valid sample)"
-    peak = f"{size[np.isfinite(size)].max():.4g} {series.unit}"
-    return f"(it peaks at {peak.strip()})"
-
-
-class _OnGrid(dict[str, tuple[np.ndarray, np.ndarray]]):
-    """Each signal's held values and gaps, worked out when first asked for."""
-
-    def __init__(self, measured: dict[str, Series], recipe: ResolvedRecipe, time: np.ndarray):
-        self._measured, self._recipe, self._time = measured, recipe, time
-
-    def __missing__(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        signal, time, dt = self._recipe.signals[name], self._time, self._recipe.dt
-        if signal.derive:
-            held = [self[operand] for operand in signal.derive.of]
-            operands = (values.astype(np.float64) for values, _ in held)
-            with np.errstate(all="ignore"):
-                values = calibrate(make_op(signal.derive, dt).apply(time, *operands), signal)
-            for _, missing in held:
-                values = np.where(missing[:, None], np.nan, values)
-            series = Series(time, values)
-        else:
-            absent = Series(time[:1], np.full((1, signal.channels or 1), np.nan, np.float32))
-            series = self._measured.get(name, absent)
-        if signal.latency:
-            series = replace(series, time=series.time + signal.latency)
-        self[name] = hold(series, time, dt, signal.max_age or dt)
-        return self[name]

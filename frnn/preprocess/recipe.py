@@ -1,11 +1,12 @@
 """A recipe says how a source's raw shots become shots on the time grid."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 from pydantic import Field, field_validator
 
 from frnn.preprocess.derive import Derivation
+from frnn.primitives.errors import InputError
 from frnn.primitives.settings import InputPath, Names, Settings
 from frnn.primitives.shot import Signal
 from frnn.sources.source import ReadOptions
@@ -45,7 +46,7 @@ class SignalDefinition(Settings):
 
 
 class SignalRecording(Settings):
-    """How one machine records a signal. None of this carries over to another machine."""
+    """How one machine records a signal. For a measured signal, no other machine inherits this."""
 
     aliases: Names = ()
     """Other names that the source may use. Case never matters."""
@@ -76,6 +77,13 @@ class Window(Settings):
     signal: str = "ip"
     threshold: float | dict[str, float]
     """In the signal's unit; one number, or one for each machine."""
+
+    def among(self, signals: Mapping[str, SignalRecipe]) -> Self:
+        """Return a copy that spells its signal as `signals` do. It must be a measured one."""
+        name = next(name for name in signals if name.casefold() == self.signal.casefold())
+        if signals[name].derive:
+            raise InputError("window.signal should be a measured signal, not a derived one")
+        return self.but(signal=name)
 
 
 class Recipe(ReadOptions):
@@ -122,11 +130,8 @@ class ResolvedRecipe(Recipe):
     @property
     def layout(self) -> list[Signal]:
         """The signals that are kept, in the order of a shot's columns."""
-        return [
-            Signal(name, signal.unit or "", signal.channels or 1)
-            for name, signal in self.signals.items()
-            if signal.keep
-        ]
+        kept = ((name, signal) for name, signal in self.signals.items() if signal.keep)
+        return [Signal(name, signal.unit or "", signal.channels or 1) for name, signal in kept]
 
     def origins(self, name: str) -> list[str]:
         """The measured signals that a signal comes from: itself, unless it is derived."""
@@ -138,7 +143,7 @@ class ResolvedRecipe(Recipe):
 
 
 class Recording(Settings):
-    """The recipe by which the shots of some machines were read from their source.
+    """A record of how one source was read: its recipe and its machines. It holds no data.
 
     A store or a predictor has one for each source that went into it. All of them keep the same
     signals at the same time step.
@@ -157,6 +162,4 @@ class Recording(Settings):
         """Split `machines` into those of `home`, which were read by `recipe`, and the rest."""
         ours, others = sorted({*machines} & {*home}), sorted({*machines} - {*home})
         first = cls(machines=tuple(ours), recipe=recipe)
-        return (
-            (first, cls(machines=tuple(others), recipe=recipe, known=False)) if others else (first,)
-        )
+        return (first, first.but(machines=tuple(others), known=False)) if others else (first,)

@@ -4,7 +4,7 @@ Nothing here looks ahead. The label sets where a shot ends, and never affects th
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -22,7 +22,6 @@ _LONG_GAP, _GAP_TO_REST, _MOST_ISOLATED_GAPS = 1000, 20, 4
 _MANY_STEPS, _MOST_STEPS_A_SAMPLE = 1_000_000, 1000
 _TAIL_SAMPLES = 5
 _UNUSUAL = 0.25
-_UNKNOWN = (np.nan, np.nan, np.nan)
 
 
 def rounding(time: np.ndarray | float, dt: float) -> np.ndarray:
@@ -169,9 +168,8 @@ def hold_stage(
         for name, wait in waits.items()
     ]
     values = np.full(sum(one.channels or 1 for one in signals.values()), np.nan, np.float32)
-    return Stage(
-        {"values": values, "age": np.full(len(signals), np.inf), "queues": queues}, advance
-    )
+    age = np.full(len(signals), np.inf)
+    return Stage({"values": values, "age": age, "queues": queues}, advance)
 
 
 def latency_steps(signal: SignalRecipe, dt: float) -> int:
@@ -215,15 +213,9 @@ def cadence(series: Series, end: float) -> Sequence[float]:
         return series.cadence.tolist()
     time = series.time[: np.searchsorted(series.time, end, side="right")]
     if len(time) < 2:
-        return _UNKNOWN
+        return np.nan, np.nan, np.nan
     step, gaps = ordinary_step(time), np.diff(time)
     usual = np.abs(gaps - step) <= _UNUSUAL * step
     unusual = int(np.argmax(usual[::-1]))
     last = sorted(gaps[-_TAIL_SAMPLES:].tolist())
     return step, last[len(last) // 2], float(end - time[-1 - unusual]) if unusual else 0.0
-
-
-def least_regular(cadences: Iterable[Sequence[float]]) -> Sequence[float]:
-    """A derived signal takes the cadence of the origin that left its ordinary step earliest."""
-    known = (row for row in cadences if not math.isnan(row[0]))
-    return max(known, key=lambda row: row[2], default=_UNKNOWN)

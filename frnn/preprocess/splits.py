@@ -18,62 +18,7 @@ from frnn.sources.tables.table import bare
 
 log = logging.getLogger(__name__)
 
-
 SPLITS = ("train", "validation", "test")
-
-
-def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> dict[ShotId, str]:
-    """The split of each shot that the file names. With `fold`, that is test and the rest train."""
-    table = read_table(path).rename(columns=lambda name: str(name).strip().casefold())
-    column = "split" if fold is None else "fold"
-    if column == "split" and "split" not in table and "fold" in table:
-        raise InputError(f"{path}: holds folds; name the one to test on with data.split.fold")
-    for name in ("shot", column):
-        if name not in table:
-            raise InputError(f"{path}: has no column '{name}'{suggest(name, table.columns)}")
-
-    by_number = defaultdict(list)
-    for shot in shots:
-        by_number[shot.number].append(shot)
-    given: dict[ShotId, str] = {}
-    unmatched = 0
-    for line, row in zip(table.index, table.to_dict("records"), strict=True):
-        place = f"{path}, {table.index.name or 'row'} {line}"
-        matches = by_number[_whole(row["shot"], "shot", place)]
-        if "machine" in row:
-            matches = [shot for shot in matches if bare(shot.machine) == bare(str(row["machine"]))]
-        if len(matches) > 1:
-            raise InputError(f"{place}: several machines have that shot; add a machine column")
-        unmatched += not matches
-        split = _split(row[column], fold, place)
-        for shot in matches:
-            if given.setdefault(shot, split) != split:
-                raise InputError(f"{place}: {shot} is in both {given[shot]} and {split}")
-    if not given:
-        raise InputError(f"{path}: names none of the labelled shots, such as {shots[0]}")
-    if fold is not None and "test" not in given.values():
-        raise InputError(f"{path}: has no shot in fold {fold}")
-    if unmatched:
-        log.warning("%s: %d of its rows name no labelled shot", path, unmatched)
-    return given
-
-
-def _split(cell: object, fold: int | None, place: str) -> str:
-    if fold is not None:
-        return "test" if _whole(cell, "fold", place) == fold else "train"
-    name = str(cell).strip().casefold()
-    if name not in SPLITS:
-        raise InputError(f"{place}: the split should be train, validation or test, not '{cell}'")
-    return name
-
-
-def _whole(cell: object, column: str, place: str) -> int:
-    try:
-        return int(str(cell).removesuffix(".0"))
-    except ValueError:
-        raise InputError(f"{place}: {column} should be a whole number, not '{cell}'") from None
-
-
 Splits = dict[str, list[Entry]]
 
 _FEWEST_BLOCKS = 20
@@ -134,7 +79,12 @@ def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) ->
     if not splits["test"] and not settings.test_machine and (settings.file or not settings.test):
         del splits["test"]
     for name, members in splits.items():
-        _require_both_classes(name, members)
+        disruptive = sum(bool(entry.label and entry.label.disruptive) for entry in members)
+        if not 0 < disruptive < len(members):
+            raise InputError(
+                f"the {name} split has {disruptive} disruptive and {len(members) - disruptive} "
+                "clean shots, and needs both classes; add shots, or change data.split"
+            )
     return splits
 
 
@@ -149,9 +99,7 @@ def _across_machines(
         )
     others = [entry for entry in entries if entry.id.machine != settings.test_machine]
     names = _divide(others, settings, settings.validation, 0, rng)
-    held_out = sorted(
-        (entry for entry in entries if entry not in names), key=lambda entry: entry.id
-    )
+    held_out = sorted(set(entries) - names.keys(), key=lambda entry: entry.id)
     names |= dict.fromkeys(held_out, "test")
     return names | dict.fromkeys(held_out[: settings.few_shots], "train")
 
@@ -194,10 +142,48 @@ def _newest_first(shots: Sequence[Entry]) -> list[list[Entry]]:
     return [days[day] for day in sorted(days, reverse=True)]
 
 
-def _require_both_classes(name: str, members: Sequence[Entry]) -> None:
-    disruptive = sum(bool(entry.label and entry.label.disruptive) for entry in members)
-    if not 0 < disruptive < len(members):
-        raise InputError(
-            f"the {name} split has {disruptive} disruptive and {len(members) - disruptive} clean "
-            "shots, and needs both classes; add shots, or change data.split"
-        )
+def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> dict[ShotId, str]:
+    """The split of each shot that the file names. With `fold`, that is test and the rest train."""
+    table = read_table(path).rename(columns=lambda name: str(name).strip().casefold())
+    column = "split" if fold is None else "fold"
+    if column == "split" and "split" not in table and "fold" in table:
+        raise InputError(f"{path}: holds folds; name the one to test on with data.split.fold")
+    for name in ("shot", column):
+        if name not in table:
+            raise InputError(f"{path}: has no column '{name}'{suggest(name, table.columns)}")
+
+    by_number = defaultdict(list)
+    for shot in shots:
+        by_number[shot.number].append(shot)
+    given: dict[ShotId, str] = {}
+    unmatched = 0
+    for line, row in zip(table.index, table.to_dict("records"), strict=True):
+        place = f"{path}, {table.index.name or 'row'} {line}"
+        matches = by_number[_whole(row["shot"], "shot", place)]
+        if "machine" in row:
+            matches = [shot for shot in matches if bare(shot.machine) == bare(str(row["machine"]))]
+        if len(matches) > 1:
+            raise InputError(f"{place}: several machines have that shot; add a machine column")
+        unmatched += not matches
+        if fold is not None:
+            split = "test" if _whole(row["fold"], "fold", place) == fold else "train"
+        elif (split := str(row["split"]).strip().casefold()) not in SPLITS:
+            cause = f"the split should be train, validation or test, not '{row['split']}'"
+            raise InputError(f"{place}: {cause}")
+        for shot in matches:
+            if given.setdefault(shot, split) != split:
+                raise InputError(f"{place}: {shot} is in both {given[shot]} and {split}")
+    if not given:
+        raise InputError(f"{path}: names none of the labelled shots, such as {shots[0]}")
+    if fold is not None and "test" not in given.values():
+        raise InputError(f"{path}: has no shot in fold {fold}")
+    if unmatched:
+        log.warning("%s: %d of its rows name no labelled shot", path, unmatched)
+    return given
+
+
+def _whole(cell: object, column: str, place: str) -> int:
+    try:
+        return int(str(cell).removesuffix(".0"))
+    except ValueError:
+        raise InputError(f"{place}: {column} should be a whole number, not '{cell}'") from None

@@ -25,8 +25,9 @@ log = logging.getLogger(__name__)
 
 STORE = Format("frnn store", version=2)
 
-_TEXT = h5py.string_dtype()
 _CHUNK_BYTES = 2**17
+_WHY = ("kind", "reason", "detail")
+"""The columns that say why a shot was left out, as in `Exclusion`."""
 
 Parts = Sequence[tuple[Recording, Iterable[Shot | Exclusion]]]
 """The shots of each source, with the recording that made them."""
@@ -64,8 +65,7 @@ class Store:
     """An open store, or a view of some of its `signals`."""
 
     def __init__(self, path: Path, signals: Sequence[str] | None = None) -> None:
-        self.path = path
-        self._file = STORE.open(path)
+        self.path, self._file = path, STORE.open(path)
         with damage_named(path):
             self._read_index(signals)
 
@@ -102,9 +102,7 @@ class Store:
         file = self._file
         self.provenance = Provenance(**json.loads(file["provenance"][()]))
         self.excluded = [
-            Exclusion(
-                ShotId(row["machine"], row["number"]), row["kind"], row["reason"], row["detail"]
-            )
+            Exclusion(ShotId(row["machine"], row["number"]), **{key: row[key] for key in _WHY})
             for row in _read_table(file["excluded"])
         ]
         rows, cadences = _read_table(file["shots"]), file["cadence"][:]
@@ -137,7 +135,7 @@ def write_store(
         raise InputError(f"{path}: is the source, which is never written to")
     earlier = Store(path) if STORE.describes(path) else None
     if earlier:
-        earlier.close()
+        earlier.close()  # Only its index is needed.
     if not earlier or earlier.provenance.simulated:
         _write(path, parts, provenance, excluded)
         return
@@ -168,7 +166,7 @@ def _write(path: Path, parts: Parts, provenance: Provenance, excluded: Sequence[
         time = _growing(file, "time", (), np.float64)
         values = _growing(file, "values", (sum(s.channels for s in recipe.layout),), np.float32)
         missing = _growing(file, "missing", (len(recipe.layout),), np.bool_)
-        offset = 0
+        offset, datasets = 0, (time, values, missing)
         for recording, (_, shots) in enumerate(parts):
             for shot in file.interruptible(shots):
                 if isinstance(shot, Exclusion):
@@ -176,31 +174,23 @@ def _write(path: Path, parts: Parts, provenance: Provenance, excluded: Sequence[
                     continue
                 rows.append(_row(shot) | {"offset": offset, "recording": recording})
                 cadences.append(shot.cadence)
-                for dataset, new in (
-                    (time, shot.time),
-                    (values, shot.values),
-                    (missing, shot.missing),
-                ):
-                    dataset.resize(offset + len(new), axis=0)
-                    dataset[offset:] = new
+                for data, new in zip(datasets, (shot.time, shot.values, shot.missing), strict=True):
+                    data.resize(offset + len(new), axis=0)
+                    data[offset:] = new
                 offset += len(shot.time)
         left_out += excluded
         if not rows:
-            raise _nothing_kept(left_out, recipe)
+            cause = f"{left_out[0].id}: {left_out[0].reason} {left_out[0].detail}"
+            if left_out[0].reason == "too short":
+                cause += f", where min_duration is {recipe.min_duration:g} s"
+            raise InputError(f"all {len(left_out)} shots were left out, such as {cause}")
         _write_table(file.create_group("shots"), rows)
-        _write_table(file.create_group("excluded"), list(map(_excluded_row, left_out)))
+        reasons = [s.id._asdict() | {key: getattr(s, key) for key in _WHY} for s in left_out]
+        _write_table(file.create_group("excluded"), reasons)
         file["cadence"] = np.stack(cadences)
         file["recipe"] = recipe.model_dump_json()
         file["recordings"] = json.dumps([one.model_dump(mode="json") for one, _ in parts])
         file["provenance"] = json.dumps(asdict(provenance))
-
-
-def _nothing_kept(excluded: Sequence[Exclusion], recipe: ResolvedRecipe) -> InputError:
-    first = excluded[0]
-    cause = f"{first.id}: {first.reason} {first.detail}"
-    if first.reason == "too short":
-        cause += f", where min_duration is {recipe.min_duration:g} s"
-    return InputError(f"all {len(excluded)} shots were left out, such as {cause}")
 
 
 def _growing(file: h5py.File, name: str, row: tuple[int, ...], dtype: type) -> h5py.Dataset:
@@ -226,10 +216,6 @@ def _row(shot: Shot) -> dict[str, Any]:
     }
 
 
-def _excluded_row(shot: Exclusion) -> dict[str, Any]:
-    return {**shot.id._asdict(), "kind": shot.kind, "reason": shot.reason, "detail": shot.detail}
-
-
 def _entry(row: dict[str, Any], cadence: np.ndarray) -> Entry:
     disruption = None if math.isnan(row["disruption"]) else row["disruption"]
     return Entry(
@@ -242,9 +228,8 @@ def _entry(row: dict[str, Any], cadence: np.ndarray) -> Entry:
 
 def _write_table(group: h5py.Group, rows: Sequence[dict[str, Any]]) -> None:
     for name, first in (rows[0] if rows else {}).items():
-        group[name] = np.array(
-            [row[name] for row in rows], _TEXT if isinstance(first, str) else None
-        )
+        dtype = h5py.string_dtype() if isinstance(first, str) else None
+        group[name] = np.array([row[name] for row in rows], dtype)
 
 
 def _read_table(group: h5py.Group) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Container, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +19,7 @@ _ONCE_ONLY = ("channel", "grid", "source_unit", "scale", "latency")
 """These keys would change a signal again if they were applied twice."""
 _SHAPING = ("machine", "dt", "window", "min_duration", "max_missing", "labels", "quench")
 """These keys decide which shots and steps a store holds."""
+_REMEDY = "preprocess its source again"
 
 
 class StoreSource:
@@ -43,7 +43,8 @@ class StoreSource:
         own = {shot: entry for shot, entry in self._entries.items() if entry.recording == recording}
         self.recorded = sorted(own)
         """The shots to which `remaining` applies."""
-        self._keeps_times = _keeps_times(self._done) and all(e.on_grid for e in own.values())
+        shifted = self._done.window or any(one.latency for one in self._done.signals.values())
+        self._keeps_times = not shifted and all(entry.on_grid for entry in own.values())
         if keys := self._keys_that_need_the_source(list(own.values())):
             log.warning(
                 "%s: no longer has its source's sample times, so applying %s to it may give other "
@@ -68,24 +69,18 @@ class StoreSource:
         """Return the whole recipe from the store's own source, with what `remaining` inferred."""
         recipe = self._recipe
         signals = {name: signal.but(keep=False) for name, signal in in_use(recipe).items()}
+        inferred = {"unit", "max_age", "channels", "optional", "keep"}
         for name, signal in remaining.signals.items():
-            inferred = signal.model_dump(
-                include={"unit", "max_age", "channels", "optional", "keep"}
-            )
-            signals[name] = signals[name].but(**inferred)
-        whole = remaining.but(
-            signals=signals,
-            window=remaining.window or recipe.window,
-            labels=recipe.labels,
-            quench=recipe.quench,
-        )
+            signals[name] = signals[name].but(**signal.model_dump(include=inferred))
+        window, labels = remaining.window or recipe.window, recipe.labels
+        whole = remaining.but(signals=signals, window=window, labels=labels, quench=recipe.quench)
         return whole.but(signals=in_use(whole))
 
     def _subtract(self) -> Recipe:
         """Take from the recipe what has been done, and refuse what would have to be undone."""
         recipe, done, signals = self._recipe, self._done, in_use(self._recipe)
         if done.window and recipe.window != done.window:
-            raise _beyond_undoing(self._store.path, "is already cut to a window")
+            raise InputError(f"{self._store.path}: is already cut to a window; {_REMEDY}")
         remaining = {}
         for name, signal in signals.items():
             stored = self._stored_name(name, signal)
@@ -105,10 +100,9 @@ class StoreSource:
     def _subtract_signal(self, signal: SignalRecipe, name: str) -> SignalRecipe:
         made, plain, path = self._done.signals[name], SignalRecipe(), self._store.path
         applied = [key for key in _ONCE_ONLY if getattr(made, key) != getattr(plain, key)]
-        if any(getattr(signal, key) != getattr(made, key) for key in applied) or _undoes(
-            signal, made
-        ):
-            raise _beyond_undoing(path, f"holds '{name}' already made by another recipe")
+        differs = any(getattr(signal, key) != getattr(made, key) for key in applied)
+        if differs or _undoes(signal, made):
+            raise InputError(f"{path}: holds '{name}' already made by another recipe; {_REMEDY}")
         max_age = made.max_age
         # Gaps can be marked afresh only if every held step was marked as one.
         if (made.max_age or 0) < (signal.max_age or 0) and (made.max_age or 0) <= self._done.dt:
@@ -161,10 +155,6 @@ def held_as_wanted(store: Store, asked: Recipe) -> list[str] | None:
     return kept if same_shots and same_signals and kept and set(kept) <= set(done.kept) else None
 
 
-def _keeps_times(done: ResolvedRecipe) -> bool:
-    return not done.window and not any(signal.latency for signal in done.signals.values())
-
-
 def _same(name: str, signals: Mapping[str, SignalRecipe], done: ResolvedRecipe) -> bool:
     """Say whether the store made a signal, and all that it derives from, by the same keys."""
     made = done.signals.get(name)
@@ -185,7 +175,3 @@ def _undoes(signal: SignalRecipe, made: SignalRecipe) -> bool:
 def _bounds(signal: SignalRecipe) -> tuple[float, float]:
     low, high = signal.valid
     return -math.inf if low is None else low, math.inf if high is None else high
-
-
-def _beyond_undoing(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: {cause}; preprocess its source again")

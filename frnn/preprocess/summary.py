@@ -18,7 +18,15 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import Label, ShotId
-from frnn.sources.source import Source
+
+_ADVICE = """\
+# Remove the signals that you do not want. Each of the rest may be given, for example,
+#   {aliases: [Ip], unit: A, absolute: true, valid: [0, 5e6], latency: 0.002}
+# and new ones derived:
+#   ip_change: {derive: {op: difference, of: ip, over: 0.01}}
+# To cut shots to the time that the plasma lasts:
+#   window: {signal: ip, threshold: 1e5}
+"""
 
 
 def summarise(
@@ -28,17 +36,15 @@ def summarise(
     provenance: Provenance,
 ) -> dict[str, Any]:
     """Return what `frnn inspect --json` prints. Keys may be added, but never changed."""
-    classes = Counter(map(class_of, labels.values()))
+    classes, layout = Counter(map(class_of, labels.values())), recipe.layout
     return {
         "shots": len(labels),
         **{name: classes[name] for name in ("disruptive", "clean", "unlabelled")},
         "machines": dict(Counter(shot.machine for shot in labels)),
         "dt": recipe.dt,
-        "signals": [signal.name for signal in recipe.layout],
-        "units": {signal.name: signal.unit for signal in recipe.layout if signal.unit},
-        "profiles": {
-            signal.name: signal.channels for signal in recipe.layout if signal.channels > 1
-        },
+        "signals": [signal.name for signal in layout],
+        "units": {signal.name: signal.unit for signal in layout if signal.unit},
+        "profiles": {signal.name: signal.channels for signal in layout if signal.channels > 1},
         "excluded": [
             {"machine": shot.id.machine, "shot": shot.id.number, "class": shot.kind}
             | {"reason": shot.reason, "detail": shot.detail}
@@ -63,15 +69,12 @@ def describe_shots(summary: Mapping[str, Any]) -> str:
 
 def describe_left_out(store: Store, used: Container[ShotId]) -> str:
     """Describe the shots that the store left out, and those that are in no split of a run."""
-    unused = [
-        {
-            "class": class_of(entry.label),
-            "reason": "not in the split file" if entry.label else "no label",
-        }
-        for entry in store.entries
-        if entry.id not in used
-    ]
-    return describe_exclusions(summarise_store(store)["excluded"] + unused)
+    excluded = summarise_store(store)["excluded"]
+    for entry in store.entries:
+        if entry.id not in used:
+            reason = "not in the split file" if entry.label else "no label"
+            excluded.append({"class": class_of(entry.label), "reason": reason})
+    return describe_exclusions(excluded)
 
 
 def describe_exclusions(excluded: Sequence[Mapping[str, Any]]) -> str:
@@ -86,16 +89,6 @@ def _listed(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts if count)
 
 
-_ADVICE = """\
-# Remove the signals that you do not want. Each of the rest may be given, for example,
-#   {aliases: [Ip], unit: A, absolute: true, valid: [0, 5e6], latency: 0.002}
-# and new ones derived:
-#   ip_change: {derive: {op: difference, of: ip, over: 0.01}}
-# To cut shots to the time that the plasma lasts:
-#   window: {signal: ip, threshold: 1e5}
-"""
-
-
 def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> dict[str, Any]:
     """Summarise a store's shots, or all the shots of another source before any is left out."""
     recipe = expand(recipe)
@@ -103,25 +96,20 @@ def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> d
         with temporary_store(recipe) as store:
             found, summary = store.recipe, summarise_store(store)
     else:
-        source, name = open_raw(recipe, data)
-        prepared = Prepared.of([Part.of_source(source, name, recipe)])
-        found = prepared.recipe
-        summary = summarise(*_labels(source, recipe), found, prepared.provenance)
+        source, place = open_raw(recipe, data)
+        prepared = Prepared.of([Part.of_source(source, place, recipe)])
+        found, labels, unreadable = prepared.recipe, {}, []
+        for shot in source.shots:
+            try:
+                labels[shot] = source.read(shot, wanted=()).label
+            except InputError as error:
+                if recipe.unreadable == "refuse":
+                    raise
+                unreadable.append(Exclusion(shot, "unknown", "unreadable", str(error)))
+        summary = summarise(labels, unreadable, found, prepared.provenance)
     if starter:
         _write_starting_recipe(starter, recipe, found)
     return summary
-
-
-def _labels(source: Source, recipe: Recipe) -> tuple[dict[ShotId, Label | None], list[Exclusion]]:
-    labels, unreadable = {}, []
-    for shot in source.shots:
-        try:
-            labels[shot] = source.read(shot, wanted=()).label
-        except InputError as error:
-            if recipe.unreadable == "refuse":
-                raise
-            unreadable.append(Exclusion(shot, "unknown", "unreadable", str(error)))
-    return labels, unreadable
 
 
 def _write_starting_recipe(path: Path, given: Recipe, found: ResolvedRecipe) -> None:

@@ -71,20 +71,18 @@ def load_settings(
     schema: type[S], base: Path | Mapping[str, Any] | None, overrides: Overrides = ()
 ) -> S:
     """Load settings, or raise InputError naming each bad key, its place and a likely fix."""
-    document = (
-        read_yaml(base) if isinstance(base, Path) else Document(copy.deepcopy(dict(base or {})))
-    )
     changes = as_changes(overrides)
-    beside = {}
     if isinstance(base, Path):
+        document = read_yaml(base)
         written = set(_texts(document.values)) - set(_texts(changes))
         beside = {str(Path(text)): base.parent / text for text in written}
+    else:
+        document, beside = Document(copy.deepcopy(dict(base or {}))), {}
     for dotted, value in changes.items():
         _override(document, tuple(dotted.split(".")), value)
+    values = _without_empty_sections(schema, document.values)
     try:
-        return schema.model_validate(
-            _without_empty_sections(schema, document.values), context=beside
-        )
+        return schema.model_validate(values, context=beside)
     except ValidationError as error:
         problems = [_explain(problem, schema, document) for problem in error.errors()]
         raise InputError("\n".join(problems[:_MOST_PROBLEMS])) from None
@@ -93,12 +91,8 @@ def load_settings(
 def with_absolute_paths(value: Any) -> Any:
     """Return settings, or a part of them, with every path made absolute."""
     if isinstance(value, Settings):
-        return value.but(
-            **{
-                key: with_absolute_paths(getattr(value, key))
-                for key in value.model_fields_set - {"recipe"}
-            }
-        )
+        keys = value.model_fields_set - {"recipe"}
+        return value.but(**{key: with_absolute_paths(getattr(value, key)) for key in keys})
     if isinstance(value, tuple):
         return tuple(map(with_absolute_paths, value))
     return value.resolve() if isinstance(value, Path) else value

@@ -101,8 +101,8 @@ class Shot:
     """(steps, signals) bool: the value is held over a gap, or there is none yet."""
     date: str = ""
     cadence: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.float32))
-    """(signals, 3) float32 seconds, for the audit: how the source sampled each signal. Its
-    ordinary step, its step at the shot's end, and how long before that it left the ordinary one."""
+    """(signals, 3) float32 seconds: the ordinary spacing of each signal's samples in the source,
+    their spacing at the shot's end, and for how long before the end the spacing was unusual."""
     on_grid: bool = False
     """Whether every sample of the source lay on a step, so that resampling lost nothing."""
 

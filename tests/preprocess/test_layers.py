@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import frnn
-from frnn.preprocess.layers import expand, layer_of, load_recipe
+from frnn.preprocess.layers import expand, layer_of, load_recipe, transfer
 from frnn.preprocess.pipeline import open_as_store, open_if_store, temporary_store
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
-from frnn.preprocess.transfer import transfer
 from tests import synthetic
 
 BASE = """

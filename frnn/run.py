@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from frnn.evaluate import alarmed, headline, shot_metrics
+from frnn.evaluate import headline, shot_metrics
 from frnn.predictor.folder import RunFolder, score_table
 from frnn.predictor.input_checks import describe_inputs
 from frnn.predictor.predictor import Predictor
@@ -53,10 +52,18 @@ class Run:
         self._record = self._folder.read_record()
         self.path, self.report = path, self._folder.report
         self.metrics: dict[str, Any] = self._folder.finished_metrics()
-        self.threshold: float = self.metrics["threshold"]
         self._opened_with = copy.deepcopy(self.metrics)
         self._predictor = self._folder.read_predictor()
         self._results()  # A job may have replaced the predictor while it was being read.
+
+    @property
+    def threshold(self) -> float:
+        """The score above which the alarm sounds. Setting it changes every route, but no file."""
+        return self._predictor.threshold
+
+    @threshold.setter
+    def threshold(self, threshold: float) -> None:
+        self._predictor = replace(self._predictor, threshold=float(threshold))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -73,13 +80,13 @@ class Run:
 
         The alarm stays on once raised. Shots need no labels. Overrides are keys of a recipe.
         """
-        predictor = self._checking_predictor
+        predictor = self._with_statistics
         with predictor.read(source, overrides, whole=True) as prepared:
             scored = predictor.scores(predictor.checked(_without_exclusions(prepared.shots)))
         if not scored:
             raise InputError("no shot could be scored")
         table = score_table(scored).to_pandas().astype({"machine": str})
-        table["alarm"] = np.concatenate([alarmed(shot.score, self.threshold) for shot in scored])
+        table["alarm"] = np.concatenate([predictor.alarm.raised(shot.score) for shot in scored])
         for name in scored[0].extras:
             table[name] = np.concatenate([shot.extras[name] for shot in scored])
         several = len({shot.id.machine for shot in scored}) > 1
@@ -137,7 +144,7 @@ class Run:
     ) -> "Figure":
         """One shot's score and alarm over its signals. `shot` is a number or "MACHINE:NUMBER"."""
         with self._store(source, overrides) as store:
-            return views.shot_figure(self._checking_predictor, store, shot)
+            return views.shot_figure(self._with_statistics, store, shot)
 
     def explain(
         self,
@@ -154,7 +161,7 @@ class Run:
         """
         from frnn.studies.explain import explain_shot, explain_signals  # It loads matplotlib.
 
-        predictor, store = self._checking_predictor, self._store(source, overrides)
+        predictor, store = self._with_statistics, self._store(source, overrides)
         if shot is not None:
             return explain_shot(predictor, store, shot, out)
         splits = self._same_run().read_splits()
@@ -191,7 +198,7 @@ class Run:
         if source is None:
             with self._same_run().open_store() as store:
                 source = store.path
-        return replay(self._checking_predictor, source, overrides, shot)
+        return replay(self._with_statistics, source, overrides, shot)
 
     def export(
         self,
@@ -248,7 +255,7 @@ class Run:
     ) -> dict[str, Any]:
         if report and (report.exists() or report.suffix not in (".html", ".htm")):
             raise InputError(f"{report}: should be a new .html file; it was left alone")
-        predictor, folder = self._checking_predictor, self._same_run()
+        predictor, folder = self._with_statistics, self._same_run()
         with predictor.read_as_store(source, overrides) as store:
             labelled = [entry for entry in store.entries if entry.label]
             if not labelled:
@@ -271,17 +278,19 @@ class Run:
             simulated = predictor.spec.simulated or store.provenance.simulated
         return {"evaluated": metrics, "seen": seen, "simulated": simulated}
 
-    @cached_property
-    def _checking_predictor(self) -> Predictor:
-        """Format 1 of a predictor has no input statistics, so they come from the run's store."""
-        predictor = self._predictor
-        if not predictor.spec.inputs:
+    @property
+    def _with_statistics(self) -> Predictor:
+        """The predictor, with the statistics of training that new shots are compared with.
+
+        One of format 1 has none, so on first use they are measured from the run's store.
+        """
+        if not (spec := self._predictor.spec).inputs:
             with suppress(InputError), self._same_run().open_store() as store:
                 splits = self._folder.read_splits()
                 trained = {shot for shot, (split, _) in splits.items() if split == "train"}
                 inputs = describe_inputs(store, [e for e in store.entries if e.id in trained])
-                return replace(predictor, spec=predictor.spec.but(inputs=inputs))
-        return predictor
+                self._predictor = replace(self._predictor, spec=spec.but(inputs=inputs))
+        return self._predictor
 
     def _same_run(self) -> RunFolder:
         """Return the folder, for reading what further training leaves as it is."""

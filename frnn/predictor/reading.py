@@ -75,7 +75,11 @@ def recipe_for(
     `stored` is what the shots have been through already, if they come from a store. A machine
     that the predictor has no recording of gets only the definitions of the signals.
     """
-    trained, done = _recording_for(spec, machine, given, stored), stored.recipe if stored else None
+    ways = _recordings_for(spec, machine, given, stored)
+    trained, done = next(iter(ways), None), stored.recipe if stored else None
+    if any(_way(other.recipe) != _way(ways[0].recipe) for other in ways[1:]):
+        message = "training read '%s' from several sources in different ways; using the way of %s"
+        log.warning(message, machine, ways[0].recipe.source)
     if machine not in (fitted := spec.normaliser.machines):
         message = "machine '%s' is new to this run, which knows %s: using pooled statistics%s"
         log.warning(message, machine, ", ".join(fitted), suggest(machine, fitted))
@@ -198,24 +202,20 @@ def _machine_for(spec: PredictorSpec, name: str, given: Layer) -> str:
     return name if name in known else next((one for one in known if bare(one) == bare(name)), name)
 
 
-def _recording_for(
-    spec: PredictorSpec, machine: str, given: Layer, stored: Recording | None
-) -> Recording | None:
-    """Return how training read a machine, or None if it is a new one."""
-    own = spec.recordings_of(machine)
-    if not own:
-        # If either side has no name they may be one machine, unless the user has said otherwise.
-        declared = given.get("machine") or (stored and stored.recipe.machine)
-        anonymous = spec.machines == [UNNAMED_MACHINE] and not declared
-        return spec.recordings[0] if anonymous or machine == UNNAMED_MACHINE else None
-    sources = {given.get("source"), stored and stored.recipe.source} - {None}
-    if same_source := [recording for recording in own if recording.recipe.source in sources]:
-        return same_source[0]
-    ways = [(_keys_set(one.recipe, _VALUE_KEYS), one.recipe.window) for one in own]
-    if any(way != ways[0] for way in ways):
-        message = "training read '%s' from several sources in different ways; using the way of %s"
-        log.warning(message, machine, own[0].recipe.source)
-    return own[0]
+def _recordings_for(
+    spec: PredictorSpec, machine: str, given: Layer, stored: Recording | None = None
+) -> list[Recording]:
+    """Return the ways in which training read such shots. The first is the one to use.
+
+    A file of training has its own way, and a new machine has none.
+    """
+    if own := spec.recordings_of(machine):
+        sources = {given.get("source"), stored and stored.recipe.source} - {None}
+        return [recording for recording in own if recording.recipe.source in sources][:1] or own
+    # If either side has no name they may be one machine, unless the user has said otherwise.
+    declared = given.get("machine") or (stored and stored.recipe.machine)
+    anonymous = spec.machines == [UNNAMED_MACHINE] and not declared
+    return [spec.recordings[0]] if anonymous or machine == UNNAMED_MACHINE else []
 
 
 def _open_file(spec: PredictorSpec, given: Layer, data: Data) -> tuple[Source, str, dict[str, str]]:
@@ -236,7 +236,7 @@ def _open_file(spec: PredictorSpec, given: Layer, data: Data) -> tuple[Source, s
 
     candidates: Sequence[Recording | None] = spec.recordings
     if stated := _stated_machine(spec, given):
-        candidates = spec.recordings_of(_machine_for(spec, stated, given))[:1] or [None]
+        candidates = _recordings_for(spec, _machine_for(spec, stated, given), given)[:1] or [None]
     errors = []
     for tried in dict.fromkeys(map(options, candidates)):
         try:
@@ -251,14 +251,22 @@ def _open_file(spec: PredictorSpec, given: Layer, data: Data) -> tuple[Source, s
 
     names = sorted({shot.machine for shot in source.shots})
     machines = {name: _machine_for(spec, name, given) for name in names}
-    wanted = [options(own[0]) for own in map(spec.recordings_of, machines.values()) if own]
+    ways = (_recordings_for(spec, machine, given) for machine in machines.values())
+    wanted = [options(own[0]) for own in ways if own]
     if len({recipe.time_unit or "s" for recipe in wanted}) > 1:
         raise InputError(
             f"{place}: training read the times of {listed(names)} in different units; set time_unit"
         )
     if wanted and wanted[0] != tried:
         source, place = open_raw(wanted[0], data)
+    if not wanted and (unit := tried.time_unit) not in (None, "s", given.get("time_unit")):
+        log.warning("%s: its times are read in %s, as in training; else set time_unit", place, unit)
     return source, place, machines
+
+
+def _way(recipe: ResolvedRecipe) -> object:
+    """Return the parts of a recipe that would make one file give other inputs."""
+    return _keys_set(recipe, _VALUE_KEYS), recipe.window, recipe.time_unit or "s"
 
 
 def _keys_set(recipe: ResolvedRecipe, keys: set[str]) -> dict[tuple[str, str], object]:

@@ -141,3 +141,30 @@ def test_a_store_that_cannot_give_what_its_table_gives_says_so(run, tmp_path, ca
 
     run.predict(frnn.make_store(table, tmp_path / "cut.h5", late | {"window.threshold": 1}))
     assert "made with signals.mode.latency=0.004, its own window" in caplog.text
+
+
+def test_a_time_unit_follows_its_file_and_is_not_lent_in_silence(tmp_path, caplog):
+    early, late = (TABLE[TABLE.shot % 4 // 2 == k].assign(machine="m") for k in (0, 1))
+    early = early.assign(time=early.time * 1000, time_until_disrupt=early.time_until_disrupt * 1000)
+    early.to_csv(tmp_path / "early.csv", index=False)
+    late.to_csv(tmp_path / "late.csv", index=False)
+    (tmp_path / "late.yaml").write_text("{source: late.csv, time_unit: s}")
+    data = {"source": tmp_path / "early.csv", "time_unit": "ms", "others": tmp_path / "late.yaml"}
+    run = frnn.fit(THRESHOLD | {"data": data, "out": tmp_path / "run"}, quiet=True)
+    caplog.clear()
+    both = pd.concat([run.predict(tmp_path / name) for name in ("early.csv", "late.csv")])
+    assert_as_trained(run, both.sort_values(["shot", "time"]), "m")
+    assert not caplog.text
+    run.predict(early)
+    assert "from several sources in different ways" in caplog.text
+    run.predict(early.assign(machine="new"))
+    assert "its times are read in ms" in caplog.text
+
+
+def test_a_threshold_that_is_set_holds_by_every_route(joined):
+    run, table = frnn.load_run(joined.path), as_recorded("JET")
+    assert run.threshold == run.metrics["threshold"]
+    assert run.predict(table).alarm.any()
+    run.threshold = 1e9
+    assert not run.predict(table).alarm.any()
+    assert run.stream(machine="JET").threshold == 1e9

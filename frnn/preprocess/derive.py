@@ -72,7 +72,7 @@ class Op(ABC):
     def is_rate(operands: Sequence[bool]) -> bool:
         """Whether the result is zero while the plasma is steady, given which operands are.
 
-        `explain` takes such a signal away by setting it to zero.
+        `explain` sets such a signal to zero where it holds the origins still.
         """
         return any(operands)
 

@@ -10,7 +10,11 @@ from frnn.primitives.shot import Label, ShotId
 
 def entries(count=200, machine="jet", date=lambda number: ""):
     labels = [Label(), Label(1.0)]
-    return [Entry(ShotId(machine, n), labels[n % 2], date(n), 0, 9, "", None) for n in range(count)]
+    blank = Entry(None, None, "", 0, 9, "", recording=0, cadence=None, on_grid=False)
+    return [
+        replace(blank, id=ShotId(machine, n), label=labels[n % 2], date=date(n))
+        for n in range(count)
+    ]
 
 
 def numbers(shots, seed=0, **settings):

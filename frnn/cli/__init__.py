@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from frnn.cli import bench, data, fetch, runs, studies, tools
+from frnn.cli import bench, data, fetch, runs, tools
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import log_to_stderr
 
@@ -17,26 +17,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    runs.demo,
-    data.simulate,
-    data.preprocess,
-    data.inspect,
-    data.audit,
-    tools.convert,
-    runs.train,
-    runs.predict,
-    runs.evaluate,
-    runs.replay,
-    runs.export,
-    studies.control,
-    studies.crossval,
-    studies.compare,
-    studies.explain,
-    studies.sweep,
-    tools.slurm,
-    tools.doctor,
-):
+_DATA = (data.simulate, data.preprocess, data.inspect, data.audit, tools.convert)
+_RUNS = (runs.train, runs.predict, runs.evaluate, runs.replay, runs.export)
+_STUDIES = (runs.control, runs.crossval, runs.compare, runs.explain, runs.sweep)
+for command in (runs.demo, *_DATA, *_RUNS, *_STUDIES, tools.slurm, tools.doctor):
     # Given as the short help, a first line is wrapped in the list of commands rather than cut.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 app.add_typer(fetch.app, name="fetch")
@@ -47,9 +31,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with log_to_stderr():
             app(arguments, prog_name="frnn")
-    except InputError as error:
+    except (InputError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
-        sys.exit(2)
-    except OSError as error:  # such as a full disk, which is neither bad input nor a defect
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, InputError) else 1)  # a full disk is not bad input

@@ -31,40 +31,29 @@ def step(
     as_json: Json = False,
 ) -> None:
     """Time one training step beside PyTorch and stock Flax."""
-    from frnn.tools.bench.step import bench_step
+    from frnn.tools.bench.step import Case, bench_steps
 
-    result = bench_step(
-        type=cell,
-        layers=layers,
-        width=width,
-        batch=batch,
-        length=length,
-        precision=precision,
-        loop=loop,
-        profiles=profiles,
-    )
+    case = Case(cell, layers, width, batch, length, precision, loop, profiles)
+    (result,) = bench_steps([case], with_flax=[case])
     network = f"{layers} x {width} {cell.upper()}{' with profiles' if profiles else ''}"
     floors = {f"{name} floor": ms for name, ms in result["floors"].items()}
     times = {"frnn": result["ms"], **result["peers"], **floors}
-    _show(
-        result,
-        as_json,
-        f"{network}, batch {batch}, length {length}, on {result['device']}",
-        *(f"  {name:32} {ms:9.3f} ms  {ms / result['ms']:6.2f} x" for name, ms in times.items()),
-        f"{result['parameters']:,} parameters; the step uses {result['peak_mb']:,.1f} MB",
-    )
+    title = f"{network}, batch {batch}, length {length}, on {result['device']}"
+    lines = [f"  {name:32} {ms:9.3f} ms  {ms / result['ms']:6.2f} x" for name, ms in times.items()]
+    size = f"{result['parameters']:,} parameters; the step uses {result['peak_mb']:,.1f} MB"
+    _show(result, as_json, title, *lines, size)
 
 
 def grid(out: Figures = None, as_json: Json = False) -> None:
     """Time the training step on a GPU for a table of shapes, beside PyTorch."""
     from frnn.primitives.outputs import FIGURE_SUFFIXES, Outputs
-    from frnn.tools.bench.grid import bench_grid, describe, draw
+    from frnn.tools.bench.step import bench_grid, describe_grid, draw_grid
 
     outputs = Outputs("frnn bench grid", (), FIGURE_SUFFIXES)
     figures = outputs.check(out or ())
     result = bench_grid()
-    _show(result, as_json, describe(result))
-    outputs.write_figure(figures, lambda: draw(result))
+    _show(result, as_json, describe_grid(result))
+    outputs.write_figure(figures, lambda: draw_grid(result))
 
 
 def scoring(
@@ -75,17 +64,12 @@ def scoring(
     as_json: Json = False,
 ) -> None:
     """Time the scoring of whole shots beside PyTorch."""
-    from frnn.tools.bench.scoring import bench_scoring
+    from frnn.tools.bench.inference import bench_scoring
 
     result = bench_scoring(shots=shots, steps=steps, layers=layers, width=width)
-    ours = {
-        f"frnn, {result['precision']}, {result['loop']}": result["ms"],
-        "frnn, fp32, scan": result["fp32_ms"],
-    }
-    lines = [
-        f"  {name:32} {ms:9.1f} ms  {ms / result['ms']:5.1f} x"
-        for name, ms in (ours | result["peers"]).items()
-    ]
+    ours = f"frnn, {result['precision']}, {result['loop']}"
+    times = {ours: result["ms"], "frnn, fp32, scan": result["fp32_ms"], **result["peers"]}
+    lines = [f"  {name:32} {ms:9.1f} ms  {ms / result['ms']:5.1f} x" for name, ms in times.items()]
     title = f"{shots:,} shots of {steps:,} time steps, {layers} x {width} LSTM"
     _show(result, as_json, f"{title}, on {result['device']}", *lines)
 
@@ -109,7 +93,7 @@ def run(
         store = store or folder / "shots.h5"
         if not store.exists():
             make_large_store(store, shots, steps)
-        result = bench_run(store, folder, epochs=epochs, layers=layers, width=width, batch=batch)
+        result = bench_run(store, folder, epochs, layers, width, batch)
     size, rates = result["store"], result["rates"]
     in_memory, limited = result["in_memory"], result["tenth_of_the_memory"]
     _show(
@@ -156,9 +140,7 @@ def precision(
     from frnn.tools.bench.runs import bench_precision
 
     with scratch_folder() as folder:
-        result = bench_precision(
-            folder, shots=shots, seeds=seeds, epochs=epochs, layers=layers, width=width
-        )
+        result = bench_precision(folder, shots, seeds, epochs, layers, width)
 
     def line(name: str) -> str:
         own = result[name]
@@ -207,24 +189,16 @@ def scaling(
     worker_counts = _parse_counts("workers", workers)
 
     from frnn.primitives.outputs import FIGURE_SUFFIXES, Outputs
-    from frnn.tools.bench.scaling.bench import bench_scaling
+    from frnn.tools.bench.scaling.bench import bench_scaling, load_workload
     from frnn.tools.bench.scaling.projection import Interconnect
     from frnn.tools.bench.scaling.report import describe, draw
-    from frnn.tools.bench.scaling.workload import load_workload
 
     outputs = Outputs("frnn bench scaling", (), FIGURE_SUFFIXES)
     figures = outputs.check(out or ())
+    workload = load_workload(config, overrides or ())
+    link, step = Interconnect(latency / 1e6, bandwidth * 1e9), step_ms and step_ms / 1e3
     result = bench_scaling(
-        load_workload(config, overrides or ()),
-        chosen,
-        shots=shots,
-        target=target,
-        ranks=rank_counts,
-        launcher=launcher,
-        link=Interconnect(latency / 1e6, bandwidth * 1e9),
-        step=None if step_ms is None else step_ms / 1e3,
-        workers=worker_counts,
-        jobs=jobs,
+        workload, chosen, shots, target, rank_counts, launcher, link, step, worker_counts, jobs
     )
     _show(result, as_json, describe(result))
     outputs.write_figure(figures, lambda: draw(result))
@@ -264,7 +238,7 @@ def latency(
     as_json: Json = False,
 ) -> None:
     """Time one time step of an exported LSTM in C, beside ONNX Runtime and the Python stream."""
-    from frnn.tools.bench.latency import bench_latency
+    from frnn.tools.bench.inference import bench_latency
 
     result = bench_latency(layers=layers, width=width, steps=steps)
     title = f"{layers} x {width} LSTM, {result['signals']} signals, in microseconds per time step"

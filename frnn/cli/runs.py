@@ -1,4 +1,4 @@
-"""Commands that train a run, apply it to shots and export it."""
+"""Commands that train runs, apply them to shots, export them and study them."""
 
 import json
 import logging
@@ -11,22 +11,19 @@ from typing import Annotated, Literal
 import typer
 
 import frnn
-from frnn.cli.arguments import (
-    ConfigFile,
-    Json,
-    OptionalSource,
-    Overrides,
-    RunFolder,
-    Source,
-    echo_on_root,
-    optional_source,
-)
+from frnn.cli.arguments import ConfigFile, Json, Overrides, Source, is_override
 from frnn.primitives.errors import InputError
+from frnn.primitives.interruption import stop_at_once
 
 log = logging.getLogger(__name__)
 
 _DEMO_SHOTS = 1000
 _REPLAY_LINES = 20
+
+RunFolder = Annotated[Path, typer.Argument(help="The folder of a finished run.")]
+OptionalSource = Annotated[
+    Path | None, typer.Argument(help="Shots to read; by default, the run's own.")
+]
 
 
 def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/demo")) -> None:
@@ -42,7 +39,7 @@ def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs
 def train(config: ConfigFile, overrides: Overrides = None) -> None:
     """Train a predictor, or resume its training. Under mpirun, it uses every rank."""
     run = frnn.fit(config, overrides or ())
-    echo_on_root(f"{run.describe()}\nreport: {run.report}")
+    _echo_on_root(f"{run.describe()}\nreport: {run.report}")
 
 
 def predict(
@@ -70,7 +67,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Evaluate a run on labelled shots, at its tuned threshold."""
-    source, overrides = optional_source(source, overrides)
+    source, overrides = _optional_source(source, overrides)
     loaded = frnn.load_run(run)
     metrics = loaded.evaluate(source, overrides, report)
     if as_json:
@@ -119,7 +116,7 @@ def replay(
     """Stream one shot sample by sample, and show its score and alarm."""
     from frnn.evaluate.rules import UNARMED
 
-    source, overrides = optional_source(source, overrides)
+    source, overrides = _optional_source(source, overrides)
     loaded = frnn.load_run(run)
     table = loaded.replay(shot, source, overrides)
     if as_json:
@@ -135,3 +132,112 @@ def replay(
         typer.echo(f"{row.time:10g} {score:>10}{mark}")
     outcome = "no alarm" if alarm is None else f"alarm at {table.time[alarm]:g} s"
     typer.echo(f"{outcome}; threshold {loaded.threshold:.4g}, last step {table.time.iloc[-1]:g} s")
+
+
+def crossval(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    folds: Annotated[
+        int | None, typer.Option(help="The number of folds: 5, or those of data.split.file.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs per fold, with seeds from `seed` up.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Cross-validate, or resume doing so. Under mpirun, it uses every rank."""
+    summary = frnn.crossval(config, overrides or (), folds=folds, seeds=seeds)
+    from frnn.studies.crossval_folder import describe
+
+    _echo_on_root(json.dumps(summary, indent=2) if as_json else describe(summary))
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(help="Folders of runs or cross-validations.")],
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(help="A .csv, .md, .pdf, .svg, .png or .html file; may be repeated."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare predictors on the same test shots, with differences from the first."""
+    from frnn.studies.compare import describe_comparison
+
+    table = frnn.compare(*runs, out=out or ())
+    if as_json:
+        typer.echo(json.dumps(table.to_dict("records"), indent=2))
+    else:
+        typer.echo(describe_comparison(table) + _written(out))
+
+
+def explain(
+    run: RunFolder,
+    source: OptionalSource = None,
+    overrides: Overrides = None,
+    shot: Annotated[
+        str | None, typer.Option(help="Explain this shot's alarm: NUMBER or MACHINE:NUMBER.")
+    ] = None,
+    out: Annotated[
+        list[Path] | None, typer.Option(help="A .csv, .pdf, .svg or .png file; may be repeated.")
+    ] = None,
+) -> None:
+    """Rank signals by permutation importance, or by occlusion before one shot's alarm."""
+    source, overrides = _optional_source(source, overrides)
+    loaded = frnn.load_run(run)
+    table = loaded.explain(source, overrides, shot=shot, out=out or ())
+    kind = "simulated " if loaded.metrics["simulated"] else ""
+    if shot is None:
+        where = source or f"{kind}validation shots"
+        title = f"permutation importance on {where}, as the area lost without each signal:"
+    else:
+        first = table.iloc[0]
+        moment = "the alarm" if first["alarm"] else "no alarm; the peak"
+        title = f"{kind}shot {shot}: {moment} at {first['time']:g} s, score {first['score']:.3f}"
+        table = table[["signal", "drop", "since"]]
+    text = table.to_string(index=False, float_format="{:.3f}".format, na_rep="")
+    typer.echo(f"{title}\n{text}{_written(out)}")
+
+
+def sweep(config: ConfigFile, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Search for hyperparameters, or resume or join a search."""
+    with stop_at_once():
+        result = frnn.run_sweep(config, overrides or ())
+        trials = json.loads(result.table.to_json(orient="records", double_precision=15))
+        summary = {"best": result.best and str(result.best), "trials": trials}
+        _echo_on_root(json.dumps(summary, indent=2) if as_json else repr(result))
+
+
+def control(config: ConfigFile, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Train a policy that avoids simulated disruptions, and compare it with three references."""
+    with stop_at_once():
+        from frnn.control.folder import ControlFolder
+        from frnn.control.job import run_control
+        from frnn.control.metrics import describe
+        from frnn.control.settings import load_control
+        from frnn.hardware.startup import start_jax
+
+        settings = load_control(config, overrides or ())
+        start_jax("cpu")
+        metrics = run_control(settings)
+    report = f"report: {ControlFolder(settings.out).report}"
+    typer.echo(json.dumps(metrics, indent=2) if as_json else f"{describe(metrics)}\n{report}")
+
+
+def _optional_source(
+    source: Path | None, overrides: list[str] | None
+) -> tuple[Path | None, list[str]]:
+    """Return the source and the overrides as they were meant, if SOURCE was left out."""
+    if source and is_override(source):
+        return None, [str(source), *(overrides or ())]
+    return source, overrides or []
+
+
+def _echo_on_root(text: str) -> None:
+    """Print once, however many MPI ranks run the command."""
+    from frnn.hardware.world import join_world
+
+    with join_world() as world:
+        if world.is_root:
+            typer.echo(text)
+
+
+def _written(paths: list[Path] | None) -> str:
+    return "".join(f"\nwritten: {path}" for path in paths or ())

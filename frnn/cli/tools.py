@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from frnn.cli.arguments import Json, Overrides
+from frnn.cli.arguments import ConfigFile, Json, Overrides
 
 log = logging.getLogger(__name__)
 
@@ -50,21 +50,18 @@ def _list_keys(title: str, reasons: Mapping[str, str]) -> None:
 
 def doctor(as_json: Json = False) -> None:
     """Say what this node offers and what is wrong, alone or under mpirun or srun."""
-    from frnn.tools.doctor import text
-    from frnn.tools.doctor.examine import examine
+    from frnn.tools.doctor.examine import describe, examine, to_json
 
     report = examine()
     if report is None:  # only rank 0 reports; a failing status here could end it before it prints
         return
-    typer.echo(json.dumps(text.as_json(report), indent=2) if as_json else text.as_text(report))
+    typer.echo(json.dumps(to_json(report), indent=2) if as_json else describe(report))
     if not report.ok:
         raise typer.Exit(1)
 
 
 def slurm(
-    conf: Annotated[
-        Path, typer.Argument(metavar="CONF", help="A configuration of training or of a sweep.")
-    ],
+    conf: ConfigFile,
     overrides: Annotated[
         list[str] | None,
         typer.Argument(help="Each as dotted.key=value; site.KEY=value changes the profile."),
@@ -76,7 +73,10 @@ def slurm(
     out: Annotated[Path | None, typer.Option(help="A script to write.")] = None,
     submit: Annotated[bool, typer.Option("--submit", help="Hand the job to sbatch.")] = False,
 ) -> None:
-    """Print, write or submit a Slurm job that requeues itself until it is done."""
+    """Print, write or submit a Slurm job that requeues itself until it is done.
+
+    CONF is a configuration of training or of a sweep.
+    """
     from frnn.tools.slurm.job import make_job, save_script, submit_script
 
     job = make_job(conf, overrides or (), site)

@@ -4,6 +4,7 @@ PyTorch has less work to do than frnn. It does not reset a batch row within a pa
 cannot, and it keeps one patch on the device where frnn gathers a new one for every update.
 """
 
+import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -12,12 +13,15 @@ import torch
 from frnn.models.settings import ModelSettings
 from frnn.tools.bench.workload import FEATURES, POINTS, PROFILES, Workload, milliseconds
 
+log = logging.getLogger(__name__)
 
-def time_pytorch(work: Workload, on_gpu: bool) -> dict[str, float]:
+
+def time_steps(work: Workload, on_gpu: bool) -> dict[str, float]:
     """Return milliseconds per update by variant, or nothing if PyTorch cannot use the GPU."""
     if not on_gpu:
-        return {"pytorch_fp32": milliseconds(_make_step(work, "cpu"), lambda: None)}
+        return {"pytorch_fp32": milliseconds(_make_step(work, "cpu"))}
     if not torch.cuda.is_available():
+        log.info("PyTorch cannot use the GPU, so its timings are left out")
         return {}
     torch.cuda.empty_cache()  # frees an earlier workload's memory
     step = _make_step(work, "cuda")
@@ -36,12 +40,10 @@ def time_pytorch(work: Workload, on_gpu: bool) -> dict[str, float]:
 
 def _make_step(work: Workload, device: str) -> Callable[[], None]:
     model, half = work.model, device == "cuda"
-    dropout_between_layers = model.dropout if model.layers > 1 else 0.0
+    between = model.dropout if model.layers > 1 else 0.0
     kind, state_tensors = (torch.nn.LSTM, 2) if model.type == "lstm" else (torch.nn.GRU, 1)
     encoder = _encoder(work).to(device)
-    network = kind(
-        work.features, model.width, model.layers, dropout=dropout_between_layers, device=device
-    )
+    network = kind(work.features, model.width, model.layers, dropout=between, device=device)
     readout = torch.nn.Linear(model.width, 1, device=device)
     weights = [*encoder.parameters(), *network.parameters(), *readout.parameters()]
     optimiser = torch.optim.Adam(weights, work.optimiser.learning_rate, fused=True, capturable=half)

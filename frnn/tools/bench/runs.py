@@ -1,29 +1,44 @@
-"""Times whole training runs on simulated shots, each in a fresh process."""
+"""Times whole training runs on simulated shots, in fresh processes that run this module."""
 
 import itertools
 import json
 import logging
+import os
 import statistics
-from collections.abc import Sequence
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import jax
 import pandas as pd
 import yaml
 
+import frnn
+from frnn.config import load_config
+from frnn.hardware.startup import start_jax
+from frnn.hardware.world import World
+from frnn.models.model import backend_for
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.threads import for_each
-from frnn.tools.bench.run_worker import in_new_process, run_python, usual_epoch
 from frnn.tools.bench.scaling.launch import physical_cores
+from frnn.tools.bench.step import ProductStep
+from frnn.tools.bench.workload import Workload
+from frnn.train.job import try_config
+from frnn.train.monitor import PHASES
 from frnn.train.state import latest_checkpoint
+from frnn.train.step import DTYPES, resolve_precision
 
 log = logging.getLogger(__name__)
 
 MODELS = ((1, 32), (2, 64), (2, 200))
 SHOTS = (100, 400, 1600)
 _MEAN_SHOT_SECONDS = 2.65  # on the large simulated machine, rounded down
+Keys = Mapping[str, Any]
 
 
 def bench_devices(
@@ -38,6 +53,8 @@ def bench_devices(
     halves = cores[: (len(cores) + 1) // 2], cores[len(cores) // 2 :]
 
     def measure(device: str, own_cores: list[int]) -> list[dict[str, Any]]:
+        if hasattr(os, "sched_setaffinity"):  # confines this thread, and the process that it starts
+            os.sched_setaffinity(0, own_cores)
         jobs = [
             {
                 "out": folder / f"{device}-{layers}x{width}-{shots}",
@@ -47,7 +64,7 @@ def bench_devices(
             }
             for (layers, width), shots in cases
         ]
-        return in_new_process([("train", keys) for keys in jobs], own_cores)
+        return in_new_process([("train", keys) for keys in jobs])
 
     with ThreadPoolExecutor(2) as pool:
         cpu, other = pool.map(measure, ("cpu", "auto"), halves)
@@ -66,7 +83,7 @@ def bench_devices(
 
 
 def bench_precision(
-    folder: Path, *, shots: int, seeds: int, epochs: int, layers: int, width: int
+    folder: Path, shots: int, seeds: int, epochs: int, layers: int, width: int
 ) -> dict[str, Any]:
     """Train each seed in fp32 and in fp16, and test all the runs on the same shots."""
     store = _simulate(folder / "shots.h5", shots)
@@ -79,9 +96,7 @@ def bench_precision(
     result: dict[str, Any] = {}
     for precision in ("fp32", "fp16"):
         keys = common | {"training.precision": precision}
-        trainings = [
-            keys | {"seed": seed, "out": folder / f"{precision}-{seed}"} for seed in range(seeds)
-        ]
+        trainings = [keys | {"seed": n, "out": folder / f"{precision}-{n}"} for n in range(seeds)]
         step, *runs = in_new_process([("step", keys), *(("train", each) for each in trainings)])
         areas = [run["test_auc"] for run in runs]
         result["device"] = runs[0]["device"]
@@ -108,7 +123,7 @@ def make_large_store(path: Path, shots: int, steps: int) -> None:
 
 
 def bench_run(
-    store: Path, folder: Path, *, epochs: int, layers: int, width: int, batch: int
+    store: Path, folder: Path, epochs: int, layers: int, width: int, batch: int
 ) -> dict[str, Any]:
     """Time `frnn train` with the whole store in memory, then with memory for a tenth of it.
 
@@ -165,3 +180,58 @@ def bench_run(
             "tenth_to_in_memory": usual["epoch"] / limited["epoch_seconds"]["epoch"],
         },
     }
+
+
+def in_new_process(jobs: Sequence[tuple[Literal["train", "step"], Keys]]) -> list[dict[str, Any]]:
+    """Train each configuration, or time its bare step."""
+    return json.loads(run_python("-m", __name__, json.dumps(jobs, default=str))[0])
+
+
+def run_python(*arguments: object, **variables: str) -> tuple[str, float, float]:
+    """Run Python, and give its output, its seconds in all, and its peak resident memory in MB."""
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | variables
+    began = time.perf_counter()
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            output = process.stdout.read() if process.stdout else ""
+            _, status, usage = os.wait4(process.pid, 0)
+        except BaseException:
+            process.kill()
+            raise
+    if code := os.waitstatus_to_exitcode(status):
+        raise InputError(f"the benchmark's training ended with status {code}, as is said above")
+    return output, time.perf_counter() - began, usage.ru_maxrss / 1e3
+
+
+def usual_epoch(run: Path) -> dict[str, float]:
+    """Give each phase's median seconds after the first epoch, and as `start` the first's excess."""
+    timing = pd.read_csv(run / "timing.csv")[list(PHASES)]
+    whole = timing.sum(axis=1)
+    usual = timing[1:].median().to_dict() | {"epoch": whole[1:].median()}
+    return usual | {"start": whole[0] - usual["epoch"]}
+
+
+def _train(keys: Keys) -> dict[str, Any]:
+    """Train up to the report if there are test shots, and otherwise only through the epochs."""
+    config, area = load_config(None, keys), None
+    if config.data.split.test:
+        area = frnn.fit(None, keys, quiet=True).metrics["test"]["auc"]
+    else:
+        try_config(config, World(), lambda _: False)
+    kind = jax.local_devices()[0].device_kind
+    return {"device": kind, "seconds": usual_epoch(config.out), "test_auc": area}
+
+
+def _step(keys: Keys) -> dict[str, Any]:
+    config = load_config(None, keys)
+    start_jax(config.training.device)
+    training, (device, *others) = config.training, jax.local_devices()
+    dtype = DTYPES[resolve_precision(training.precision, device)]
+    work = Workload.draw(config.model, training.batch or 128, training.length, profiles=False)
+    step = ProductStep(work, backend_for(config.model, training.loop, dtype, device), device)
+    return {"ms": step.milliseconds(), "peak_mb": step.peak_bytes / 1e6, "devices": 1 + len(others)}
+
+
+if __name__ == "__main__":
+    kinds = {"train": _train, "step": _step}
+    print(json.dumps([kinds[kind](keys) for kind, keys in json.loads(sys.argv[1])]))

@@ -1,20 +1,22 @@
-"""How long the product's training step takes, beside the same step in other libraries."""
+"""Times the training step beside other libraries, for one network shape or a grid of shapes."""
 
-import importlib
-import importlib.util
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.figure import Figure
 from pydantic import ValidationError
 
 from frnn.config import Config, TrainingSettings
+from frnn.evaluate import style
 from frnn.hardware.devices import first_replica, replicate
 from frnn.models.kernels import (
     CELLS,
@@ -31,18 +33,18 @@ from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.preprocess.batches import BatchLayout
 from frnn.primitives.errors import InputError
 from frnn.tools.bench.stock_flax import prepare_flax
-from frnn.tools.bench.workload import WARNING, Workload, milliseconds
+from frnn.tools.bench.workload import WARNING, Workload, load_pytorch, milliseconds
 from frnn.train.augment import SampleWeights
 from frnn.train.loader import BatchIndices, Sampler
 from frnn.train.step import DTYPES, Epoch, initial_state, make_step, resolve_precision
 
 log = logging.getLogger(__name__)
 
-
 _SIDE_ON_A_CPU, _SIDE = 512, 8192  # of a product that fills the device
 _LEAST = 8  # units and sequences: too few for their arithmetic to count
 _STEPS = 2048  # enough to hide the cost of a call
 _ENDLESS = 2**30  # patches in an epoch that the timing never finishes
+_CUDNN = "pytorch_cudnn_fp16_graph"
 
 
 class ProductStep:
@@ -71,14 +73,11 @@ class ProductStep:
         self._carried = replicate(initial_state(config, model, sampler, weights), [device])
         self._fixed = replicate((one_patch, epoch), [device])
         self.parameters = sum(weight.size for weight in weights.values())
-        self.peak_bytes = self._compile()
-        """The device memory that the step holds: its arguments, results and temporaries."""
-
-    def _compile(self) -> int:
         lowered = self._step.lower(*self._carried, *self._fixed)  # type: ignore[attr-defined]
         sizes = lowered.compile().memory_analysis()
         given = sizes.argument_size_in_bytes - sizes.alias_size_in_bytes
-        return given + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+        self.peak_bytes = given + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+        """The device memory that the step holds: its arguments, results and temporaries."""
 
     def milliseconds(self) -> float:
         def update() -> None:
@@ -91,43 +90,37 @@ class ProductStep:
         return elapsed
 
 
-class Ceilings:
-    """How fast a device multiplies, and how fast an RNN backend takes time steps that have no work.
+def _prepare_ceilings(backend: RnnBackend, device: jax.Device) -> Callable[[], dict[str, float]]:
+    """Compile, and return a function that measures two limits once it has the device to itself.
 
-    Creating this compiles, and `measure` then needs the device to itself.
+    They are `tflops` of a large product, and `step_us` for an empty time step, forward and back.
     """
+    random, on_cpu = np.random.default_rng(0), device.platform == "cpu"
+    side = _SIDE_ON_A_CPU if on_cpu else _SIDE
+    idle = choose_backend(backend.kind, _LEAST, backend.dtype, device)
 
-    def __init__(self, backend: RnnBackend, device: jax.Device) -> None:
-        random, on_cpu = np.random.default_rng(0), device.platform == "cpu"
-        self._side = _SIDE_ON_A_CPU if on_cpu else _SIDE
-        idle = choose_backend(backend.kind, _LEAST, backend.dtype, device)
+    def draw(*shape: int) -> jax.Array:
+        return jax.device_put(random.random(shape, np.float32) - 0.5, device)
 
-        def draw(*shape: int) -> jax.Array:
-            return jax.device_put(random.random(shape, np.float32) - 0.5, device)
+    def total(weights: LayerWeights, x: jax.Array, reset: jax.Array) -> jax.Array:
+        state = LayerState(*jnp.zeros((2, _LEAST, _LEAST)))
+        return run_layer(LSTM, weights, state, x, reset, idle)[1].sum(dtype=jnp.float32)
 
-        def total(weights: LayerWeights, x: jax.Array, reset: jax.Array) -> jax.Array:
-            state = LayerState(*jnp.zeros((2, _LEAST, _LEAST)))
-            output = run_layer(LSTM, weights, state, x, reset, idle)[1]
-            return output.sum(dtype=jnp.float32)
+    square = draw(side, side).astype(jnp.float32 if on_cpu else backend.dtype)
+    weights = LayerWeights(draw(1, 4 * _LEAST), draw(_LEAST, 4 * _LEAST), draw(4 * _LEAST))
+    x, reset = draw(_STEPS, _LEAST, 1), draw(_STEPS, _LEAST) > 0.49
+    product = _timer(jnp.matmul, square, square)
+    steps = _timer(jax.grad(total), weights, x, reset)
+    return lambda: {"tflops": 2 * side**3 / product() / 1e9, "step_us": 1e3 * steps() / _STEPS}
 
-        square = draw(self._side, self._side).astype(jnp.float32 if on_cpu else backend.dtype)
-        weights = LayerWeights(draw(1, 4 * _LEAST), draw(_LEAST, 4 * _LEAST), draw(4 * _LEAST))
-        layer = weights, draw(_STEPS, _LEAST, 1), draw(_STEPS, _LEAST) > 0.49
-        self._calls = (jax.jit(jnp.matmul), (square, square)), (jax.jit(jax.grad(total)), layer)
-        self._results = [function(*arguments) for function, arguments in self._calls]
 
-    def measure(self) -> dict[str, float]:
-        """Give `tflops` of a large product, and `step_us` for one time step, forward and back."""
-        product, steps = map(self._time, range(len(self._calls)))
-        return {"tflops": 2 * self._side**3 / product / 1e9, "step_us": 1e3 * steps / _STEPS}
-
-    def _time(self, index: int) -> float:
-        function, arguments = self._calls[index]
-
-        def call() -> None:
-            self._results[index] = function(*arguments)
-
-        return milliseconds(call, lambda: jax.block_until_ready(self._results))
+def _timer(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
+    """Compile a call, and return a function that times it in milliseconds."""
+    compiled = jax.jit(function)
+    latest = deque([compiled(*arguments)], maxlen=1)
+    return lambda: milliseconds(
+        lambda: latest.append(compiled(*arguments)), lambda: jax.block_until_ready(latest[0])
+    )
 
 
 def floors(work: Workload, ceilings: dict[str, float]) -> dict[str, float]:
@@ -153,31 +146,47 @@ class Case:
     profiles: bool = False
 
 
-def bench_step(**options: Any) -> dict[str, Any]:
-    """Time one `Case` on the first device: `ms` for the product, and `peers` from name to ms.
-
-    The result also holds `device`, `parameters`, `peak_mb`, `floors` in ms, the `ceilings` that
-    they come from, and the options, with `auto` resolved.
-    """
-    case = Case(**options)
-    return bench_steps([case], with_flax=[case])[0]
+_FOR_EACH_CELL = (
+    Case(),
+    Case(batch=1024),
+    Case(layers=1, width=64),
+    Case(layers=4, width=64, precision="bf16"),
+    Case(width=128, precision="bf16"),
+    Case(layers=1, width=256, precision="bf16"),
+    Case(layers=4, width=256),
+    Case(loop="scan"),
+)
+CASES = (
+    *(replace(case, type=cell) for cell in CELLS for case in _FOR_EACH_CELL),
+    Case(profiles=True),
+    Case(precision="fp32"),
+    Case(layers=4, width=256, loop="scan"),
+    Case(width=512),
+    Case(layers=4, width=1600),
+)
 
 
 def bench_steps(cases: Sequence[Case], with_flax: Collection[Case]) -> list[dict[str, Any]]:
-    """Compile for all cases at once, which takes most of the time, and then time each alone."""
+    """Compile for all cases at once, which takes most of the time, and then time each alone.
+
+    A result has `ms` for the product, `peers` and `floors` from name to ms, and the case's options
+    with `auto` resolved.
+    """
     device = jax.local_devices()[0]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         trials = [pool.submit(_Trial, case, device, case in with_flax) for case in cases]
         ceilings = {}
         for trial in trials:
             if (kind := trial.result().kind) not in ceilings:
-                ceilings[kind] = pool.submit(Ceilings, kind, device)
-        has_pytorch = _load_pytorch()
-    measured = {kind: ready.result().measure() for kind, ready in ceilings.items()}
-    return [trial.result().time(measured[trial.result().kind], has_pytorch) for trial in trials]
+                ceilings[kind] = pool.submit(_prepare_ceilings, kind, device)
+        pytorch = load_pytorch()
+    measured = {kind: ready.result()() for kind, ready in ceilings.items()}
+    return [trial.result().time(measured[trial.result().kind], pytorch) for trial in trials]
 
 
 class _Trial:
+    """One case, compiled and ready to be timed."""
+
     def __init__(self, case: Case, device: jax.Device, with_flax: bool) -> None:
         model, training = _checked(case)
         precision = resolve_precision(training.precision, device)
@@ -189,9 +198,9 @@ class _Trial:
         self._product = ProductStep(self._work, backend, device)
         self._flax = prepare_flax(self._work) if with_flax else None
 
-    def time(self, ceilings: dict[str, float], with_pytorch: bool) -> dict[str, Any]:
+    def time(self, ceilings: dict[str, float], pytorch: ModuleType | None) -> dict[str, Any]:
         ms = self._product.milliseconds()
-        peers = _time_pytorch(self._work, self._device) if with_pytorch else {}
+        peers = pytorch.time_steps(self._work, self._device.platform != "cpu") if pytorch else {}
         if self._flax:
             peers["flax_fp32"] = self._flax()
         return {
@@ -218,18 +227,71 @@ def _checked(case: Case) -> tuple[ModelSettings, TrainingSettings]:
         raise InputError(f"{problem['loc'][0]}={problem['input']}: {problem['msg']}") from error
 
 
-def _load_pytorch() -> bool:
-    if importlib.util.find_spec("torch") is None:
-        log.info("PyTorch is not installed, so its timings are left out")
-        return False
-    importlib.import_module("frnn.tools.bench.pytorch")
-    return True
+def bench_grid() -> dict[str, Any]:
+    """Time every case. Each row is a result of `bench_steps`, and the `options` to repeat it."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        raise InputError("the grid would take hours on a CPU; time one shape with frnn bench step")
+    results = bench_steps(CASES, with_flax=[Case()])
+    rows = [{"options": options(case), **row} for case, row in zip(CASES, results, strict=True)]
+    return {"device": device.device_kind, "rows": rows}
 
 
-def _time_pytorch(work: Workload, device: jax.Device) -> dict[str, float]:
-    from frnn.tools.bench.pytorch import time_pytorch
+def options(case: Case) -> str:
+    """Return the options of `frnn bench step` in which `case` differs from the defaults."""
+    return " ".join(
+        f"--{field.name}" if value is True else f"--{field.name} {value}"
+        for field in fields(case)
+        if (value := getattr(case, field.name)) != field.default
+    )
 
-    peers = time_pytorch(work, on_gpu=device.platform != "cpu")
-    if not peers:
-        log.info("PyTorch cannot use the %s, so its timings are left out", device.device_kind)
-    return peers
+
+def describe_grid(grid: dict[str, Any]) -> str:
+    names = [row["options"] or "defaults" for row in grid["rows"]]
+    width = max(map(len, names))
+    lines = [
+        f"Milliseconds per update on {grid['device']}; cuDNN is PyTorch in fp16 with a CUDA graph",
+        f"{'':{width}}  loop     frnn   cuDNN speed-up arithmetic latency  parameters     MB",
+    ]
+    for name, row in zip(names, grid["rows"], strict=True):
+        peer, floors = row["peers"].get(_CUDNN), row["floors"]
+        comparison = f"{peer:7.3f} {peer / row['ms']:8.2f}" if peer else f"{'-':>7} {'-':>8}"
+        lines.append(
+            f"{name:{width}}  {row['loop']:5} {row['ms']:7.3f} {comparison}"
+            f" {floors['arithmetic']:10.3f} {floors['latency']:7.3f}"
+            f" {row['parameters']:11,} {row['peak_mb']:6,.0f}"
+        )
+    return "\n".join(lines)
+
+
+def draw_grid(grid: dict[str, Any]) -> Figure:
+    """Plot each shape's time with cuDNN's, and with the larger of its two lower bounds."""
+    rows = grid["rows"]
+    figure, axes = style.panel("Milliseconds per update", "", 1.2 + 0.22 * len(rows))
+    place = axes.get_position()
+    axes.set_position((0.47, place.y0, 0.5, place.height))
+    series = (
+        ("floor", "|", style.MUTED, [max(row["floors"].values()) for row in rows]),
+        ("frnn", "o", style.BLUE, [row["ms"] for row in rows]),
+        ("cuDNN", "x", style.ORANGE, [row["peers"].get(_CUDNN, float("nan")) for row in rows]),
+    )
+    for label, marker, colour, times in series:
+        axes.plot(times, range(len(rows)), marker, color=colour, label=label)
+    axes.set_yticks(range(len(rows)), map(_label, rows))
+    axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter("{x:g}")
+    style.add_legend(axes, columns=3)
+    return figure
+
+
+def _label(row: dict[str, Any]) -> str:
+    words = [f"{row['layers']} x {row['width']} {row['type'].upper()}"]
+    if row["batch"] != Case.batch:
+        words.append(f"batch {row['batch']}")
+    if row["profiles"]:
+        words.append("profiles")
+    if row["precision"] != "fp16":
+        words.append(row["precision"])
+    if row["loop"] == "scan":
+        words.append("scan")
+    return ", ".join(words)

@@ -1,9 +1,12 @@
 """The training problem that the product and its peers all time, and the stopwatch."""
 
+import importlib.util
+import logging
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
 
@@ -11,6 +14,8 @@ from frnn.config import OptimiserSettings
 from frnn.models.kernels import CELLS
 from frnn.models.settings import ModelSettings
 from frnn.preprocess.batches import PackedShots
+
+log = logging.getLogger(__name__)
 
 FEATURES = 14  # as in FRNN's default network
 PROFILES, POINTS = 2, 64  # likewise, where profiles are asked for
@@ -91,7 +96,14 @@ class Workload:
         return self.shots.inputs[self.indices], sign, weight
 
 
-def milliseconds(step: Callable[[], object], wait: Callable[[], object]) -> float:
+def load_pytorch() -> ModuleType | None:
+    if importlib.util.find_spec("torch"):
+        return importlib.import_module("frnn.tools.bench.pytorch")
+    log.info("PyTorch is not installed, so its timings are left out")
+    return None
+
+
+def milliseconds(step: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
     """Give the median wall time of a step after warm-up. `wait` returns once the device is idle.
 
     Steps are issued back to back, as in training, so the slower of host and device sets the pace.

@@ -3,7 +3,6 @@
 The two trial ranks run this module as their program. It imports no JAX, so they start quickly.
 """
 
-import json
 import os
 import re
 import shutil
@@ -14,12 +13,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from frnn.hardware.gpus import Gpu
 from frnn.hardware.world import World, join_world, load_mpi
 from frnn.primitives.errors import InputError
 from frnn.tools.doctor import Finding
@@ -71,6 +71,9 @@ class Mpi:
     """The launcher with which the doctor, running alone, started two trial ranks."""
     ranks: list[Placement] = field(default_factory=list)
     allreduce: Allreduce | None = None
+
+
+_TRIAL_RESULT = TypeAdapter(tuple[list[Placement], Allreduce])
 
 
 def examine_mpi(
@@ -163,13 +166,9 @@ def try_launcher(
         if status is None:
             raise TrialFailed(f"it did not finish in {timeout:g} s")
         if status or not result.exists():
-            raise TrialFailed(
-                _first_error(output) or f"it ended with status {status} and no result"
-            )
-        ranks, allreduce = json.loads(result.read_text())
-    for rank in ranks:
-        rank["gpus"] = [Gpu(**gpu) for gpu in rank["gpus"]]
-    return [Placement(**rank) for rank in ranks], Allreduce(**allreduce)
+            cause = _first_error(output) or f"it ended with status {status} and no result"
+            raise TrialFailed(cause)
+        return _TRIAL_RESULT.validate_json(result.read_bytes())
 
 
 def failed_trial(library: str, launchers: Sequence[Launcher], cause: str) -> Finding:
@@ -221,19 +220,12 @@ def _first_error(output: str) -> str:
 
 def _run(command: list[str], timeout: float) -> tuple[int | None, str]:
     """Return a command's exit status, which is None if it timed out, and its output."""
-    environment = {
-        name: value for name, value in os.environ.items() if not _SCHEDULER_VARIABLES.match(name)
-    }
+    env = {name: os.environ[name] for name in os.environ if not _SCHEDULER_VARIABLES.match(name)}
     # The output goes to a file, because ranks that outlive the launcher would hold a pipe open.
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         try:
             process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=environment,
-                process_group=0,
+                command, stdin=DEVNULL, stdout=output, stderr=output, env=env, process_group=0
             )
         except OSError as error:
             return 127, str(error)
@@ -256,18 +248,14 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
                 process.wait(5)
 
 
-def _run_trial_rank(result: Path) -> None:
+if __name__ == "__main__":
     try:
         with join_world() as world:
             if world.size != 2:
                 raise InputError("the two ranks did not find each other")
             ranks, allreduce = world.gather(place(world)), measure_allreduce(world)
             if world.is_root:
-                result.write_text(json.dumps([ranks, allreduce], default=asdict))
+                Path(sys.argv[1]).write_bytes(_TRIAL_RESULT.dump_json((ranks, allreduce)))
     except InputError as error:
         sys.stderr.write(f"error: {error}\n")
         sys.exit(2)
-
-
-if __name__ == "__main__":
-    _run_trial_rank(Path(sys.argv[1]))

@@ -51,6 +51,10 @@ class Card:
         # A MIG slice has a UUID of its own, and nvidia-smi pads the address with more zeros.
         return gpu.uuid == self.uuid or gpu.bus.lower().lstrip("0") == self.bus.lower().lstrip("0")
 
+    def is_far_from(self, rank: "Placement") -> bool:
+        near = set(self.wiring.cores)
+        return any(map(self.holds, rank.gpus)) and bool(near) and near.isdisjoint(rank.cores)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -90,11 +94,8 @@ def parse_topology(text: str) -> dict[int, Wiring]:
     wiring = {}
     for name, *row in rows:
         cells = dict(zip(header, row, strict=False))
-        links = {
-            other: link
-            for column, link in cells.items()
-            if (other := _index(column)) is not None and link != "X"
-        }
+        by_card = {_index(column): link for column, link in cells.items()}
+        links = {card: link for card, link in by_card.items() if card is not None and link != "X"}
         numa = cells.get("NUMA Affinity", "N/A")
         cores = _parse_ranges(cells.get("CPU Affinity", ""))
         wiring[int(name[3:])] = Wiring(links, cores, None if numa == "N/A" else numa)
@@ -142,15 +143,7 @@ def host_findings(ranks: Sequence[Placement], cards: Sequence[Card]) -> Iterator
     yield from _gpu_findings(ranks, cards)
     if len(ranks) > 1:
         yield from _core_findings(ranks)
-    far = {
-        card.index
-        for rank in ranks
-        for card in cards
-        if any(map(card.holds, rank.gpus))
-        and card.wiring.cores
-        and set(card.wiring.cores).isdisjoint(rank.cores)
-    }
-    if far:
+    if far := {card.index for card in cards for rank in ranks if card.is_far_from(rank)}:
         message = f"GPU {listed(sorted(far), 8)} would be driven from another NUMA node's cores"
         remedy = "bind ranks near their GPUs, as `srun --gpu-bind=closest` does"
         yield Finding("warning", "binding", message, remedy)

@@ -1,4 +1,7 @@
-"""Renders a Slurm job's batch script from `job.sh.jinja`, and saves or submits it."""
+"""Makes a Slurm job's batch script from `job.sh.jinja`, and saves or submits it.
+
+The training or sweep is checked now, before the job waits in the queue.
+"""
 
 import logging
 import os
@@ -8,23 +11,119 @@ import subprocess
 import sys
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib import metadata, resources
+from dataclasses import dataclass, replace
+from importlib import metadata
 from pathlib import Path
 
 import jinja2
 
+from frnn.config import Config, load_config
+from frnn.preprocess.layers import expand
+from frnn.preprocess.store import STORE, Store
+from frnn.preprocess.store_source import held_as_wanted
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.interruption import STOPPED
 from frnn.primitives.settings import load_settings
+from frnn.primitives.yaml_file import read_yaml
+from frnn.studies.sweep.checks import checked
+from frnn.studies.sweep.settings import load_sweep
 from frnn.tools.slurm.site import Site
-from frnn.tools.slurm.work import Work, plan_work
 
 log = logging.getLogger(__name__)
 
 _CHECKSUM_LINE = "# Written by frnn slurm, which replaces it only while this checksum holds: "
 _LONGEST_SCRIPT = 2**22
+_KEYS_THAT_KEEP_THE_STORE = ("data.normaliser", "data.profiles")
+
+
+@dataclass(frozen=True)
+class Work:
+    """The training or sweep that a job runs."""
+
+    conf: Path
+    overrides: tuple[str, ...]
+    out: Path
+    trials: int | None
+    """The number of trials of a sweep; None for training."""
+    store: Path | None = None
+    """The store to copy to each node, if any."""
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.trials is not None
+
+    def key(self, dotted: str) -> str:
+        """Spell a training key as this command's overrides need it."""
+        return f"set.{dotted}" if self.is_sweep else dotted
+
+
+def plan_work(conf: Path, overrides: Sequence[str], site: Site) -> Work:
+    keys = set(read_yaml(conf).values)
+    if keys and keys <= Site.model_fields.keys():
+        raise InputError(f"{conf}: is a site's profile; name a configuration, and this with --site")
+    trials, swept = None, []
+    if "space" in keys or any(o.startswith("space.") for o in overrides):
+        sweep = checked(load_sweep(conf, overrides))
+        config, trials, swept = sweep.base_config(), sweep.trials, list(sweep.search.space)
+    else:
+        config = load_config(conf, overrides)
+    work = Work(conf, tuple(overrides), config.out, trials)
+    _check_inputs(config, conf)
+
+    if config.training.device == "gpu" and not site.gpus:
+        raise InputError(f"{conf}: training.device is gpu, and the job asks for none")
+    # Otherwise a rank that found no GPU would spend the whole allocation on its CPUs.
+    if site.gpus and "device" not in config.training.model_fields_set:
+        work = replace(work, overrides=(*overrides, work.key("training.device=gpu")))
+    return replace(work, store=_store_to_stage(config, swept)) if site.stage else work
+
+
+def _check_inputs(config: Config, conf: Path) -> None:
+    recipe = expand(config.data)
+    if recipe.source is None:
+        raise InputError(f"{conf}: names no source of shots; set data.source")
+    for path in recipe.source, *recipe.labels, *config.data.others, config.data.split.file:
+        if path and not path.exists():
+            raise InputError(f"{path}: does not exist")
+    if config.out.exists() and not config.out.is_dir():
+        raise InputError(f"{config.out}: is a file, where out should be a folder")
+
+
+def _store_to_stage(config: Config, swept: Sequence[str]) -> Path:
+    """Return the store, if training reads it unchanged. From other sources it makes its own."""
+    recipe, otherwise = expand(config.data), "or set site.stage=null"
+    if config.data.staged:
+        raise InputError(f"data.staged names a copy already; leave it out, {otherwise}")
+    for key in swept:
+        if key.partition(".")[0] == "data" and not key.startswith(_KEYS_THAT_KEEP_THE_STORE):
+            raise InputError(
+                f"{key}: is swept, so trials share no store to stage; fix it, {otherwise}"
+            )
+    if not recipe.source or not STORE.describes(recipe.source):
+        raise InputError(
+            f"{recipe.source}: is not a store, and only a store can be staged; "
+            f"make one with `frnn preprocess`, {otherwise}"
+        )
+    with Store(recipe.source) as store:
+        if config.data.others or not held_as_wanted(store, recipe):
+            raise InputError(
+                f"{recipe.source}: the keys under data ask for other shots or signals than it "
+                "holds, so training would not read a staged copy; make a store of those with "
+                f"`frnn preprocess`, {otherwise}"
+            )
+    return recipe.source
+
+
+def _check_memory(work: Work, site: Site) -> None:
+    """Slurm counts files in /dev/shm as the job's memory, and kills a job that takes too much."""
+    if work.store and site.megabytes and Path(site.stage or "").is_relative_to("/dev/shm"):
+        megabytes = work.store.stat().st_size / 2**20
+        if megabytes >= site.megabytes:
+            raise InputError(
+                f"{work.store}: its {megabytes:,.0f} MB in /dev/shm would use up the job's "
+                f"{site.megabytes:,} MB of memory; raise site.memory, or stage to a disk"
+            )
 
 
 @dataclass(frozen=True)
@@ -48,6 +147,9 @@ def make_job(conf: Path, overrides: Sequence[str] = (), profile: Path | None = N
             work_overrides.append(override)
     site = load_settings(Site, profile, site_overrides)
     work = plan_work(conf, work_overrides, site)
+    if work.is_sweep:
+        site = site.for_one_trial()
+    _check_memory(work, site)
     _check_logs(site)
     return Job(_with_checksum(_render(work, site)), _log_pattern(work, site))
 
@@ -68,10 +170,9 @@ def save_script(script: str, path: Path) -> None:
 
 def submit_script(script: str) -> str:
     """Hand the script to sbatch, and return the job's number."""
+    command = ["sbatch", "--parsable"]
     try:
-        done = subprocess.run(
-            ["sbatch", "--parsable"], input=script, capture_output=True, encoding="utf-8"
-        )
+        done = subprocess.run(command, input=script, capture_output=True, encoding="utf-8")
     except FileNotFoundError:
         raise InputError(
             "sbatch: no such command here; submit from a login node, or write the job with --out"
@@ -97,13 +198,12 @@ def _check_logs(site: Site) -> None:
 
 def _render(work: Work, site: Site) -> str:
     """Fill in the template. The job runs in the current folder, so relative paths still work."""
-    if work.is_sweep:
-        site = site.for_one_trial()
     templates = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters["bash"] = _quote_for_bash
-    template = (resources.files(__package__) / "job.sh.jinja").read_text(encoding="utf-8")
+    template = Path(__file__).with_name("job.sh.jinja").read_text(encoding="utf-8")
+    module = ["frnn", "sweep"] if work.is_sweep else ["frnn.train"]
     python = site.python or Path(sys.executable)
     return templates.from_string(template).render(
         site=site,
@@ -114,7 +214,7 @@ def _render(work: Work, site: Site) -> str:
         folder=Path.cwd(),
         command=[
             _launcher(site, python),
-            " ".join(map(_quote_for_bash, [python, *work.program])),
+            " ".join(map(_quote_for_bash, [python, "-m", *module, work.conf.absolute()])),
             *map(_quote_for_bash, work.overrides),
         ],
         store=work.store,
@@ -128,7 +228,7 @@ def _options(work: Work, site: Site) -> list[str]:
         "job-name": _job_name(work),
         "partition": site.partition,
         "account": site.account,
-        "array": _array(work, site) if work.is_sweep else None,
+        "array": _array(work.trials, site) if work.trials else None,
         "nodes": site.nodes,
         "ntasks-per-node": site.ranks,
         "cpus-per-task": site.cpus,
@@ -154,9 +254,8 @@ def _job_name(work: Work) -> str:
 
 def _log_pattern(work: Work, site: Site) -> str:
     """Name the log for sbatch, to which %j is the job's number and %A_%a an array task's."""
-    return (
-        site.sbatch.get("output") or f"{_job_name(work)}-{'%A_%a' if work.is_sweep else '%j'}.log"
-    )
+    number = "%A_%a" if work.is_sweep else "%j"
+    return site.sbatch.get("output") or f"{_job_name(work)}-{number}.log"
 
 
 def _memory(site: Site) -> str | None:
@@ -165,8 +264,8 @@ def _memory(site: Site) -> str | None:
     return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
 
 
-def _array(work: Work, site: Site) -> str:
-    tasks = min(site.array.tasks, work.trials or site.array.tasks)
+def _array(trials: int, site: Site) -> str:
+    tasks = min(site.array.tasks, trials)
     return f"0-{tasks - 1}" + (f"%{site.array.at_once}" if site.array.at_once else "")
 
 

@@ -10,12 +10,22 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from frnn.primitives.settings import Names, OutputPath, Settings
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
-_MEMORY = re.compile(r"([1-9]\d*) ?([MGT])(?:i?B)?", re.IGNORECASE)
+_MEMORY = re.compile(r"(?i:([1-9]\d*) ?([MGT])(?:i?B)?)")
 _GPUS = re.compile(r"(gpu(?::.+?)??)(?::(\d+))?")
 _RESOURCE = r"[a-z][a-z0-9_/-]*(:[^\s,:]+)*"
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
-_IN_VARIABLE = re.compile(rf"\$(?:({_VARIABLE})|\{{({_VARIABLE})\}})(/.*)?", re.DOTALL)
+_IN_VARIABLE = re.compile(rf"\$(?:({_VARIABLE})|\{{({_VARIABLE})\}})(?s:(/.*))?")
 
+_FORMS = {
+    "gres": (rf"{_RESOURCE}(,{_RESOURCE})*", "like gpu, gpu:a100 or gpu:a100:4,nvme:100"),
+    "memory": (f"0|{_MEMORY.pattern}", "a whole number and a unit, like 64G, or 0 for all of it"),
+    # The time must be above zero and in full, because Slurm reads both 90 and 4:00 as minutes.
+    "time": (f"(?=.*[1-9]){_TIME.pattern}", "hours:minutes:seconds, like 04:00:00 or 2-00:00:00"),
+    "stage": (
+        f"(?s:/.*)|{_IN_VARIABLE.pattern}",
+        "a folder on each node, like /dev/shm or $TMPDIR",
+    ),
+}
 _OWN_OPTIONS = {
     "nodes": "nodes",
     "ntasks": "ranks_per_node",
@@ -79,29 +89,20 @@ class Site(Settings):
         default = cls.model_fields[str(info.field_name)].get_default(call_default_factory=True)
         return default if value is None else value
 
+    @field_validator(*_FORMS)
+    @classmethod
+    def _check_form(cls, text: str | None, info: ValidationInfo) -> str | None:
+        pattern, expected = _FORMS[str(info.field_name)]
+        if text is not None and not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {expected}")
+        return text
+
     @field_validator("gres")
     @classmethod
     def _check_gres(cls, gres: str | None) -> str | None:
-        if gres is not None and not re.fullmatch(rf"{_RESOURCE}(,{_RESOURCE})*", gres):
-            raise ValueError("should be like gpu, gpu:a100 or gpu:a100:4,nvme:100")
         if sum(bool(_GPUS.fullmatch(entry)) for entry in (gres or "").split(",")) > 1:
             raise ValueError("should name one kind of GPU")
         return gres
-
-    @field_validator("memory")
-    @classmethod
-    def _check_memory(cls, memory: str | None) -> str | None:
-        if memory not in (None, "0") and not _MEMORY.fullmatch(memory or ""):
-            raise ValueError("should be a whole number and a unit, like 64G, or 0 for all of it")
-        return memory
-
-    @field_validator("time")
-    @classmethod
-    def _check_time(cls, time: str | None) -> str | None:
-        """Require the full form, because Slurm reads both 90 and 4:00 as minutes."""
-        if time is not None and not (_TIME.fullmatch(time) and time.strip("0:-")):
-            raise ValueError("should be hours:minutes:seconds, like 04:00:00 or 2-00:00:00")
-        return time
 
     @field_validator("sbatch")
     @classmethod
@@ -134,13 +135,6 @@ class Site(Settings):
             raise ValueError("should be srun, mpirun or mpiexec, with any options")
         return words
 
-    @field_validator("stage")
-    @classmethod
-    def _check_stage(cls, stage: str | None) -> str | None:
-        if stage is not None and not (stage.startswith("/") or _IN_VARIABLE.fullmatch(stage)):
-            raise ValueError("should be a folder on each node, like /dev/shm or $TMPDIR")
-        return stage
-
     @model_validator(mode="after")
     def _check_warning(self) -> Self:
         if self.limit_seconds and self.warning_seconds >= self.limit_seconds:
@@ -153,9 +147,7 @@ class Site(Settings):
     @property
     def gpus(self) -> int:
         """The number of GPUs on each node."""
-        if self.gpus_per_node is not None:
-            return self.gpus_per_node
-        return self._gpus_in_gres[1]
+        return self._gpus_in_gres[1] if self.gpus_per_node is None else self.gpus_per_node
 
     @property
     def ranks(self) -> int:

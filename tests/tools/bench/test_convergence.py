@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from frnn.config import OptimiserSettings
+from frnn.tools.bench.scaling.bench import load_workload, plan_workload
 from frnn.tools.bench.scaling.convergence import Emulator, as_one_worker, saturation, schedules_for
-from frnn.tools.bench.scaling.workload import load_workload, plan_workload
 from frnn.train.state import latest_checkpoint
 from frnn.train.step import learning_rates
 from tests.ranks import launch

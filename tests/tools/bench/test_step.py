@@ -8,8 +8,13 @@ import pytest
 
 from frnn.models.settings import ModelSettings
 from frnn.primitives.errors import InputError
-from frnn.tools.bench import grid, workload
-from frnn.tools.bench.step import Case, bench_step, bench_steps, floors
+from frnn.tools.bench import step, workload
+from frnn.tools.bench.step import Case, bench_steps, floors
+
+
+def bench_step(**options):
+    case = Case(**options)
+    return bench_steps([case], with_flax=[case])[0]
 
 
 def test_the_step_is_timed_beside_the_peers_that_are_installed(caplog, monkeypatch):
@@ -55,10 +60,10 @@ def test_a_grid_is_tabled_and_drawn_and_its_options_repeat_a_row(command, monkey
     small = Case(layers=1, width=8, batch=2, length=4)
     cases = [small, dataclasses.replace(small, type="gru", profiles=True)]
     rows = [
-        {"options": grid.options(case), **row}
+        {"options": step.options(case), **row}
         for case, row in zip(cases, bench_steps(cases, with_flax=[]), strict=True)
     ]
-    monkeypatch.setattr(grid, "bench_grid", lambda: {"device": "a device", "rows": rows})
+    monkeypatch.setattr(step, "bench_grid", lambda: {"device": "a device", "rows": rows})
     status, output, _ = command("bench", "grid", "--out", tmp_path / "grid.svg")
     assert status == 0
     assert all(f"{row['parameters']:,}" in output for row in rows)

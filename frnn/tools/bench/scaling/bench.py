@@ -1,6 +1,5 @@
 """Runs the scaling benchmark's parts on one workload, and times training on real ranks."""
 
-import json
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -9,26 +8,61 @@ from typing import Any
 
 import pandas as pd
 
-from frnn.config import Config
+from frnn.api import simulate
+from frnn.config import Config, load_config
+from frnn.models.lookup import approve_import
+from frnn.models.model import NetworkModel
+from frnn.models.settings import BASELINES
 from frnn.predictor.folder import RunFolder
+from frnn.predictor.predictor import PredictorSpec
+from frnn.preprocess.layers import expand
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted
+from frnn.primitives.settings import Overrides
 from frnn.tools.bench import scratch_folder
-from frnn.tools.bench.scaling import rank
 from frnn.tools.bench.scaling.convergence import converge
-from frnn.tools.bench.scaling.launch import Launcher
+from frnn.tools.bench.scaling.launch import Launcher, helpers
 from frnn.tools.bench.scaling.projection import Interconnect, ProjectedJob, fit_epoch_time, project
-from frnn.tools.bench.scaling.workload import count_weights, plan_workload
 from frnn.train.loader import batch_layout, batch_size
-from frnn.train.setup import JobSpec
+from frnn.train.setup import JobSpec, set_up_job
 
 log = logging.getLogger(__name__)
 
-
 VERSION = 1
+_USUAL_SHOTS, _SAMPLING = 4000, 0.02
 _TRAINING_PHASES = ["input", "compute", "synchronisation"]
 _LEAST_SHARE_OF_CORE = 0.85  # below this, other work has disturbed the timing
+
+
+def load_workload(path: Path | None, overrides: Overrides) -> Config:
+    config = load_config(path or Path(__file__).with_name("workload.yaml"), overrides)
+    if config.model.type in BASELINES:
+        raise InputError(f"model.type: {config.model.type} is fitted on one rank; choose a network")
+    approve_import(config.model.type, path)
+    return config
+
+
+def plan_workload(config: Config, shots: int | None, scratch: Path) -> JobSpec:
+    """Set up a job in `scratch`, on simulated shots unless the configuration has a source."""
+    source = expand(config.data).source
+    if source and shots:
+        raise InputError("--shots is for simulated shots, and data.source names others")
+    if not source:
+        shots, store = shots or _USUAL_SHOTS, scratch / "simulated.h5"
+        log.info("simulating %s shots", f"{shots:,}")
+        with helpers(1, JAX_PLATFORMS="cpu") as pool:
+            pool.submit(simulate, shots, store, dt=_SAMPLING, profiles=False).result()
+        config = config.but(data=config.data.but(source=store))
+    folder = RunFolder(scratch / "plan")
+    with folder.claim():
+        return set_up_job(config.but(out=folder.path), folder)
+
+
+def _count_weights(spec: PredictorSpec) -> int:
+    approve_import(spec.model.type)  # in this new process too; `load_workload` checked it
+    model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
+    return sum(weight.size for weight in model.weight_shapes.values())
 
 
 def measure(
@@ -43,8 +77,7 @@ def measure(
         folder, path = RunFolder(scratch / f"ranks-{ranks}"), scratch / f"ranks-{ranks}.yaml"
         config = job.config.but(out=folder.path, training=training)
         write_text(path, config.as_yaml())
-        launcher.run(ranks, rank.__name__, path, target)
-        conditions = _conditions(folder, ranks)
+        conditions = launcher.train(ranks, path, target)
         patches = batch_layout(replace(job, config=config), ranks).patches
         timing, history = pd.read_csv(folder.timing), pd.read_csv(folder.history)
         rows.append(conditions | summarise(timing, history, time_steps, patches, target))
@@ -78,22 +111,9 @@ def summarise(
     }
 
 
-def _conditions(folder: RunFolder, ranks: int) -> dict[str, Any]:
-    """Read what the ranks recorded of their hosts and cores, and check how many there were."""
-    path = folder.path / rank.CONDITIONS
-    conditions = json.loads(path.read_bytes()) if path.exists() else {"ranks": 0}
-    if conditions["ranks"] != ranks:
-        raise InputError(
-            f"the launcher was asked for {counted(ranks, 'rank')}, and {conditions['ranks']} "
-            "trained together; run `frnn doctor` under it"
-        )
-    return conditions
-
-
 def bench_scaling(
     config: Config,
     parts: Collection[str],
-    *,
     shots: int | None,
     target: float,
     ranks: Sequence[int] | None,
@@ -108,6 +128,7 @@ def bench_scaling(
     The projection starts from `step`, one worker's seconds per update. Without it, one rank is
     timed.
     """
+    model, length = config.model, config.training.length
     timing = "measure" in parts or ("project" in parts and step is None)
     if timing:
         if config.training.epochs < 2:
@@ -115,16 +136,15 @@ def bench_scaling(
         launch = Launcher.find(launcher, config.training.device)
         counts = launch.counts(ranks if "measure" in parts else [1])
     # Other hosts usually share the working folder, but not this host's temporary folder.
-    parent = Path.cwd() if launcher else None
-    with scratch_folder(parent) as folder:
+    with scratch_folder(Path.cwd() if launcher else None) as folder:
         job = plan_workload(config, shots, folder)
-        lengths, model = [shot.steps for shot in job.splits["train"]], config.model
+        lengths = [shot.steps for shot in job.splits["train"]]
         result: dict[str, Any] = {
             "version": VERSION,
             "model": {"type": model.type, "layers": model.layers, "width": model.width},
             "simulated": job.spec.simulated,
             "training_shots": len(lengths),
-            "length": config.training.length,
+            "length": length,
             "epochs": config.training.epochs,
             "sync": config.parallel.sync,
             "target": target,
@@ -136,10 +156,9 @@ def bench_scaling(
         if "project" in parts:
             batch = measured["batch"] if timing else batch_size(job.config.training, job.splits, 1)
             alone = step or measured["rows"][0]["step_s"]
-            weights = count_weights(job.spec)
-            projected = ProjectedJob(
-                alone, weights, batch, config.training.length, lengths, config.parallel
-            )
+            with helpers(1, JAX_PLATFORMS="cpu") as pool:
+                weights = pool.submit(_count_weights, job.spec).result()
+            projected = ProjectedJob(alone, weights, batch, length, lengths, config.parallel)
             origin = "given" if step else f"measured on one {measured['rows'][0]['device']}"
             result["projected"] = {"step_origin": origin, **project(projected, link)}
         if "converge" in parts:

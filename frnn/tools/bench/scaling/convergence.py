@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from frnn.config import OptimiserSettings
-from frnn.hardware.binding import own_cores
 from frnn.hardware.devices import first_replica, replicate
 from frnn.hardware.world import World
 from frnn.models.lookup import approve_import
@@ -24,7 +23,8 @@ from frnn.models.model import NetworkModel, Weights, backend_for
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
-from frnn.tools.bench.scaling.workload import helpers
+from frnn.primitives.threads import own_cores
+from frnn.tools.bench.scaling.launch import helpers
 from frnn.train.loader import Loader, batch_size, make_sampler, training_inputs
 from frnn.train.loop import plan_epoch
 from frnn.train.memory import memory_budget
@@ -35,9 +35,7 @@ from frnn.train.validation import Validator
 
 log = logging.getLogger(__name__)
 
-
-_VALIDATIONS = 4
-"""How many times an epoch is validated, since few workers need very few epochs."""
+_VALIDATIONS = 4  # in an epoch, since few workers need very few epochs
 _FINE = 2**16
 
 
@@ -67,10 +65,8 @@ class Emulator:
         dtype = DTYPES[resolve_precision(training.precision, devices[0])]
         backend = backend_for(spec.model, training.loop, dtype, devices[0])
         self._model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective, backend)
-        self.sampler, budget = (
-            make_sampler(job, world, 1),
-            memory_budget(job, dtype, world, devices),
-        )
+        self.sampler = make_sampler(job, world, 1)
+        budget = memory_budget(job, dtype, world, devices)
         inputs = training_inputs(job, store, budget.scratch)
         self._loader = Loader(self.sampler, inputs, dtype, devices, budget.steps_at_once)
         self._validator = Validator(job, store, self._model, world, devices, budget.scratch)
@@ -103,18 +99,16 @@ class Emulator:
             return np.nan
 
 
-def emulate(
-    job: JobSpec, workers: int, batch: int, schedules: Sequence[OptimiserSettings], target: float
-) -> list[dict[str, Any]]:
+def emulate(job: JobSpec, workers: int, batch: int, target: float) -> list[dict[str, Any]]:
     """Train under each schedule until the target area.
 
     The rates are data, so the compilation cache serves all with the step compiled for the first.
     """
-    results = []
+    rows = []
     with job.open_store() as store:
         emulator = Emulator(job, store, workers, batch)
         layout = emulator.sampler.layout
-        for schedule in schedules:
+        for schedule, name in schedules_for(job.config.optimiser, workers).items():
             curve, reached, diverged = [], None, False
             for updates, auc, _ in emulator.train(schedule):
                 if diverged := bool(np.isnan(auc)):
@@ -123,21 +117,22 @@ def emulate(
                 if auc >= target:
                     reached = updates
                     break
-            results.append(
-                {
-                    "device": emulator.devices[0].device_kind,
-                    "lanes": len(layout.rows),
-                    "filled": layout.filled,
-                    "learning_rate": schedule.learning_rate,
-                    "warmup": schedule.warmup,
-                    "steps_to_target": reached,
-                    "epochs_to_target": reached and reached / layout.patches,
-                    "best_auc": max((point["auc"] for point in curve), default=None),
-                    "diverged": diverged,
-                    "curve": curve,
-                }
-            )
-    return results
+            row = {
+                "workers": workers,
+                "schedule": name,
+                "device": emulator.devices[0].device_kind,
+                "lanes": len(layout.rows),
+                "filled": layout.filled,
+                "learning_rate": schedule.learning_rate,
+                "warmup": schedule.warmup,
+                "steps_to_target": reached,
+                "epochs_to_target": reached and reached / layout.patches,
+                "best_auc": max((point["auc"] for point in curve), default=None),
+                "diverged": diverged,
+                "curve": curve,
+            }
+            rows.append(row)
+    return rows
 
 
 AS_CONFIGURED = "as configured"
@@ -172,22 +167,16 @@ def converge(
     jobs = min(jobs or len(own_cores()), len(counts))
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     sharing["PJRT_NPROC"] = os.environ.get("PJRT_NPROC", "1")  # the same sums whatever `jobs` is
-    named = {workers: schedules_for(job.config.optimiser, workers) for workers in counts}
     log.info("emulating %s workers", ", ".join(map(str, counts)))
     with helpers(jobs, **sharing) as pool:
         tasks = {
-            pool.submit(emulate, job, workers, batch, list(named[workers]), target): workers
+            pool.submit(emulate, job, workers, batch, target): workers
             for workers in reversed(counts)  # the longest first
         }
-        results = {}
         for task in as_completed(tasks):
-            results[tasks[task]] = task.result()
+            task.result()  # a failure ends the others at once
             log.info("emulated %s", counted(tasks[task], "worker"))
-    rows = [
-        {"workers": workers, "schedule": name, **result}
-        for workers in counts
-        for name, result in zip(named[workers].values(), results[workers], strict=True)
-    ]
+    rows = [row for task in reversed(tasks) for row in task.result()]
     return {"emulated": True, "batch": batch, "saturates_at": saturation(rows), "rows": rows}
 
 

@@ -1,5 +1,10 @@
-"""Starts the ranks of a timed training, each with one core or one GPU of its own."""
+"""Starts the benchmark's processes. Each timed rank has one core or one GPU of its own.
 
+The ranks run this module as their program, given a configuration and the target auc.
+"""
+
+import json
+import multiprocessing
 import os
 import shlex
 import shutil
@@ -7,21 +12,50 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from frnn.hardware.binding import usable_gpus
+from frnn.config import load_config
+from frnn.hardware.binding import gpus_are_shared, own_gpus, usable_gpus
 from frnn.hardware.startup import settle_platform
-from frnn.hardware.world import World
+from frnn.hardware.world import World, join_world
+from frnn.models.lookup import approve_import
 from frnn.primitives.errors import InputError
+from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted
 from frnn.primitives.threads import own_cores
+from frnn.train.stopping import History
 
 _BUSY_SECONDS = 0.3  # spans several of the periods over which a container's CPU quota applies
 _LAST_LINES = 12
+_FEWEST_EPOCHS = 6  # the first is not timed, and the rest give a median
+
+
+@contextmanager
+def helpers(many: int, **environment: str) -> Iterator[ProcessPoolExecutor]:
+    """Start fresh processes. If this one started JAX, it would hold the GPUs that ranks need."""
+    others = set(multiprocessing.active_children())
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(many, context, _adopt, (environment,)) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for process in set(multiprocessing.active_children()) - others:
+                process.terminate()
+            raise
+
+
+def _adopt(environment: dict[str, str]) -> None:
+    import jax  # which reads its own variables as it is imported, perhaps before now
+
+    for name, value in environment.items():
+        if name.startswith("JAX_"):
+            jax.config.update(name.lower(), value)
+        os.environ[name] = value
 
 
 def physical_cores(system: Path = Path("/sys/devices/system/cpu")) -> dict[str, int]:
@@ -38,9 +72,7 @@ def physical_cores(system: Path = Path("/sys/devices/system/cpu")) -> dict[str, 
 def pin(world: World) -> None:
     """Confine each rank to a core that no other has. All ranks call this, before JAX starts."""
     if not hasattr(os, "sched_setaffinity"):
-        raise InputError(
-            "ranks cannot be pinned to cores on this system, so scaling cannot be timed"
-        )
+        raise InputError("this system cannot pin ranks to cores, so scaling cannot be timed")
     everyone = world.allgather((socket.gethostname(), physical_cores()))
     taken: set[tuple[str, str]] = set()
     for rank, (host, cores) in sorted(enumerate(everyone), key=lambda pair: len(pair[1][1])):
@@ -109,14 +141,15 @@ class Launcher:
             raise InputError("no mpirun was found; `pip install mpich`, or give --launcher")
         return sorted({1, *wanted})
 
-    def run(self, ranks: int, module: str, *arguments: object) -> None:
+    def train(self, ranks: int, config: Path, target: float) -> dict[str, Any]:
+        """Train on so many ranks, and return what they recorded of their hosts and cores."""
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
         environment.pop("PJRT_NPROC", None)
         if self.gpus:  # otherwise a few ranks would divide all the GPUs among them
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus[:ranks])
         launcher = [*self.command, "-n", str(ranks)] if self.command else []
         with subprocess.Popen(
-            [*launcher, sys.executable, "-m", module, *map(str, arguments)],
+            [*launcher, sys.executable, "-m", __name__, str(config), str(target)],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -133,3 +166,56 @@ class Launcher:
             raise InputError(
                 f"training on {counted(ranks, 'rank')} ended with status {job.returncode}: {cause}"
             )
+        path = config.with_suffix(".json")
+        conditions = json.loads(path.read_bytes()) if path.exists() else {"ranks": 0}
+        if conditions["ranks"] != ranks:
+            raise InputError(
+                f"the launcher was asked for {counted(ranks, 'rank')}, and {conditions['ranks']} "
+                "trained together; run `frnn doctor` under it"
+            )
+        return conditions
+
+
+def train_timed(path: Path, target: float, world: World) -> None:
+    """Train to the target area. The times go in the run, and their conditions beside `path`."""
+    config = load_config(path)
+    approve_import(config.model.type, path)
+    settle_platform(config.training.device)
+    if not own_gpus(world):
+        pin(world)
+    elif gpus_are_shared(world):
+        raise InputError("ranks would share a GPU, which says nothing of scaling; launch fewer")
+
+    from frnn.train.job import try_config
+    from frnn.train.parallel.ranks import claim_devices  # only now, so that JAX sees the one core
+
+    devices = claim_devices(world, config.training.device, config.parallel.sync)
+    if len(devices) > 1:
+        raise InputError(
+            f"each rank has {len(devices)} devices and should have one; "
+            "add --gpus-per-task=1 or its like to the launcher"
+        )
+    share_before = share_of_core(world)
+
+    def is_enough(history: History) -> bool:
+        reached = any(row["validation_auc"] >= target for row in history)
+        return reached and len(history) >= _FEWEST_EPOCHS
+
+    try_config(config, world, is_enough)
+    conditions = {
+        "ranks": world.size,
+        "hosts": len(set(world.allgather(socket.gethostname()))),
+        "device": devices[0].device_kind,
+        "share_of_core": min(share_before, share_of_core(world)),
+    }
+    if world.is_root:
+        write_text(path.with_suffix(".json"), json.dumps(conditions))
+
+
+if __name__ == "__main__":
+    try:
+        with join_world() as joined:
+            train_timed(Path(sys.argv[1]), float(sys.argv[2]), joined)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

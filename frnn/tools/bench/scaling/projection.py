@@ -64,14 +64,8 @@ def project(job: ProjectedJob, link: Interconnect) -> dict[str, Any]:
     for workers in WORKERS:
         step = step_time(job, link, workers)
         data_efficiency = job.patches(1) / (workers * job.patches(workers))
-        rows.append(
-            {
-                "workers": workers,
-                "step_s": step,
-                "efficiency": job.step / step,
-                "efficiency_on_these_shots": job.step / step * data_efficiency,
-            }
-        )
+        row = {"workers": workers, "step_s": step, "efficiency": job.step / step}
+        rows.append(row | {"efficiency_on_these_shots": row["efficiency"] * data_efficiency})
     return {
         "projection": True,
         "step_s": job.step,

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,7 @@ _MOST_TICKS = 8
 
 
 def describe(result: Result) -> str:
-    parts = {
-        "measured": _describe_measured,
-        "projected": _describe_projected,
-        "convergence": _describe_convergence,
-    }
-    blocks = ["\n".join(part(result)) for name, part in parts.items() if name in result]
+    blocks = ["\n".join(lines(result)) for name, (lines, _) in _PARTS.items() if name in result]
     return "\n\n".join([_title(result), *blocks])
 
 
@@ -52,21 +47,21 @@ def _describe_measured(result: Result) -> Iterator[str]:
         f"{result['length']} time steps; sync {result['sync']}, on up to "
         f"{counted(rows[-1]['hosts'], 'host')}"
     )
-    header = ["ranks", "epoch", "of which sync", "time steps/s", "speed-up"]
-    cells = [
-        [
-            f"{row['ranks']:,}",
-            f"{row['epoch_s']:.2f} s",
-            f"{row['synchronisation_s']:.3f} s",
-            f"{row['throughput']:,.0f}",
-            f"{row['speedup']:.2f}",
-            f"{row['seconds_to_target']:.1f} s, {counted(row['epochs_to_target'], 'epoch')}"
-            if row["epochs_to_target"]
-            else f"not reached: {row['best_auc']:.3f}",
-        ]
+    yield from _table(
+        {
+            "ranks": f"{row['ranks']:,}",
+            "epoch": f"{row['epoch_s']:.2f} s",
+            "of which sync": f"{row['synchronisation_s']:.3f} s",
+            "time steps/s": f"{row['throughput']:,.0f}",
+            "speed-up": f"{row['speedup']:.2f}",
+            f"to auc {result['target']:g}": (
+                f"{row['seconds_to_target']:.1f} s, {counted(row['epochs_to_target'], 'epoch')}"
+                if row["epochs_to_target"]
+                else f"not reached: {row['best_auc']:.3f}"
+            ),
+        }
         for row in rows
-    ]
-    yield from _table([*header, f"to auc {result['target']:g}"], cells)
+    )
     if measured["disturbed"]:
         least = percent(min(row["share_of_core"] for row in rows))
         yield _wrapped(
@@ -100,18 +95,16 @@ def _describe_projected(result: Result) -> Iterator[str]:
         f"{projected['message_bytes'] / 1e6:.3g} MB, and an assumed interconnect of "
         f"{_interconnect(projected)}"
     )
-    cells = [
-        [
-            f"{row['workers']:,}",
-            f"{1e3 * row['step_s']:.3f} ms",
-            percent(row["efficiency"]),
-            percent(row["efficiency_on_these_shots"]),
-        ]
+    yield from _table(
+        {
+            "workers": f"{row['workers']:,}",
+            "projected update": f"{1e3 * row['step_s']:.3f} ms",
+            "projected efficiency": percent(row["efficiency"]),
+            "on these shots alone": percent(row["efficiency_on_these_shots"]),
+        }
         for row in projected["rows"]
         if row["workers"] in _SHOWN_WORKERS
-    ]
-    header = ["workers", "projected update", "projected efficiency", "on these shots alone"]
-    yield from _table(header, cells)
+    )
     most, last = projected["most_workers_with_a_shot_a_lane"], projected["rows"][-1]["workers"]
     if most < last:
         yield _wrapped(
@@ -133,20 +126,18 @@ def _describe_convergence(result: Result) -> Iterator[str]:
         f"{counted(convergence['batch'], 'batch row')} of {result['length']} time steps each, "
         f"to a validation auc of {result['target']:g} within {counted(result['epochs'], 'epoch')}"
     )
-    cells = [
-        [
-            f"{row['workers']:,}",
-            row["schedule"],
-            f"{row['learning_rate']:.3g}",
-            f"{row['filled']:.0%}",
-            f"{row['epochs_to_target']:.2f}" if row["steps_to_target"] else _failure(row),
-            f"{row['steps_to_target']:,}" if row["steps_to_target"] else "-",
-            "-" if row["best_auc"] is None else f"{row['best_auc']:.3f}",
-        ]
+    yield from _table(
+        {
+            "workers": f"{row['workers']:,}",
+            "schedule": row["schedule"],
+            "rate": f"{row['learning_rate']:.3g}",
+            "batch filled": f"{row['filled']:.0%}",
+            "epochs": f"{row['epochs_to_target']:.2f}" if row["steps_to_target"] else _failure(row),
+            "updates": f"{row['steps_to_target']:,}" if row["steps_to_target"] else "-",
+            "best auc": "-" if row["best_auc"] is None else f"{row['best_auc']:.3f}",
+        }
         for row in rows
-    ]
-    header = ["workers", "schedule", "rate", "batch filled", "epochs", "updates", "best auc"]
-    yield from _table(header, cells)
+    )
     yield _wrapped(f"{_describe_saturation(convergence)} Each row is one seed.")
     if min(row["filled"] for row in rows) < _WELL_FILLED:
         yield "Partly empty batch rows make the effective batch smaller; more shots fill them."
@@ -173,10 +164,12 @@ def _describe_saturation(convergence: Result) -> str:
     )
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        yield "".join(cell.rjust(width + 2) for cell, width in zip(row, widths, strict=True))
+def _table(rows: Iterable[dict[str, str]]) -> Iterator[str]:
+    first, *others = rows
+    lines = [list(first), *(list(row.values()) for row in (first, *others))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        yield "".join(cell.rjust(width + 2) for cell, width in zip(line, widths, strict=True))
 
 
 def _wrapped(text: str) -> str:
@@ -185,12 +178,7 @@ def _wrapped(text: str) -> str:
 
 def draw(result: Result) -> Figure:
     """Draw one row of plots for each part of the benchmark that was run."""
-    known = {
-        "measured": (_plot_epoch_time, _plot_time_to_target),
-        "projected": (_plot_projection,),
-        "convergence": (_plot_updates_to_target, _plot_learning_curves),
-    }
-    parts = [plots for name, plots in known.items() if name in result]
+    parts = [plots for name, (_, plots) in _PARTS.items() if name in result]
     size = 2 * style.WIDTH, _ROW_HEIGHT * len(parts) + 0.3
     figure = style.NotebookFigure(figsize=size, layout="constrained")
     figure.suptitle(_title(result), color=style.INK, size=style.TEXT_SIZE + 1)
@@ -272,15 +260,14 @@ def _plot_updates_to_target(axes: Axes, result: Result) -> None:
 
 def _plot_learning_curves(axes: Axes, result: Result) -> None:
     rows = result["convergence"]["rows"]
+    most = rows[-1]["workers"]
     for row in rows:
-        if row["workers"] == rows[-1]["workers"]:
+        if row["workers"] == most:
             epochs = [point["epochs"] for point in row["curve"]]
             areas = [point["auc"] for point in row["curve"]]
             axes.plot(epochs, areas, color=_COLOURS[row["schedule"]], label=row["schedule"])
     axes.axhline(result["target"], ls=":", color=style.MUTED)
-    _set_labels(
-        axes, f"Emulated: {counted(rows[-1]['workers'], 'worker')}", "epochs", "validation auc"
-    )
+    _set_labels(axes, f"Emulated: {counted(most, 'worker')}", "epochs", "validation auc")
 
 
 def _plot_reached(
@@ -311,3 +298,10 @@ def _set_labels(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_title(title, loc="left", pad=24, color=style.INK, size=style.TEXT_SIZE, weight="bold")
     axes.set_xlabel(x, color=style.INK, size=style.TEXT_SIZE)
     axes.set_ylabel(y, color=style.INK, size=style.TEXT_SIZE)
+
+
+_PARTS = {
+    "measured": (_describe_measured, [_plot_epoch_time, _plot_time_to_target]),
+    "projected": (_describe_projected, [_plot_projection]),
+    "convergence": (_describe_convergence, [_plot_updates_to_target, _plot_learning_curves]),
+}

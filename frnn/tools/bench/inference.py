@@ -1,4 +1,4 @@
-"""Times one time step of a predictor in exported C, in ONNX Runtime and in Python."""
+"""Times an untrained LSTM: on whole shots, and one time step at a time in C, ONNX and Python."""
 
 import itertools
 import re
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from frnn.evaluate import AlarmSettings
@@ -15,19 +16,74 @@ from frnn.export.c import c_files
 from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files, require_onnx, session_for
 from frnn.export.reference import reference_episodes
-from frnn.models.model import NetworkModel
+from frnn.hardware.devices import replicate
+from frnn.models.kernels import RnnBackend
+from frnn.models.model import NetworkModel, backend_for
+from frnn.models.objective import Objective
+from frnn.models.scorer import NetworkScorer, patch_length
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.step import StepSpec, predictor_step
 from frnn.predictor.stream import Stream
+from frnn.preprocess.batches import ShotInputs
 from frnn.preprocess.normalise import Normaliser, NormaliserSettings, Scaling
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.primitives.errors import InputError
+from frnn.primitives.shot import Label, Shot, ShotId
 from frnn.tools.bench import scratch_folder
-from frnn.tools.bench.workload import FEATURES, WARNING
+from frnn.tools.bench.workload import FEATURES, WARNING, load_pytorch, milliseconds
+from frnn.train.step import DTYPES, resolve_precision
 
 _DT, _WARM_UP = 0.001, 200
+_TARGET = TargetSettings(warning=WARNING)
 _STATISTICS = ("median", "p99", "worst")
+
+
+def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[str, Any]:
+    """Time scoring, from inputs and weights on the device to scores on the host.
+
+    `ms` is in the precision of validation, and `fp32_ms` in that of final scores.
+    """
+    device, model = jax.local_devices()[0], ModelSettings(layers=layers, width=width)
+    values = np.random.default_rng(0).standard_normal((shots, steps, FEATURES), np.float32)
+    clock, missing = _DT * np.arange(steps), np.zeros((steps, FEATURES), bool)
+    drawn = [Shot(ShotId("random", k), Label(), clock, x, missing) for k, x in enumerate(values)]
+    normaliser = _unscaled(NormaliserSettings(type="var", mark_missing=False))
+    precision = resolve_precision("auto", device)
+    backends = {p: backend_for(model, "auto", DTYPES[p], device) for p in {precision, "fp32"}}
+
+    def time_product(backend: RnnBackend) -> float:
+        network = NetworkModel(model, normaliser.inputs, Objective(_TARGET), backend)
+        inputs = ShotInputs([steps] * shots, drawn.__getitem__, normaliser)
+        scorer = NetworkScorer(network, inputs, [device])
+        weights = replicate(network.initial_weights(0), [device])
+        if not np.ptp(scorer.run(weights)[0]) > 0:
+            raise RuntimeError("the scores that were to be timed are constant, or not numbers")
+        return milliseconds(lambda: scorer.run(weights))
+
+    times = {name: time_product(backend) for name, backend in backends.items()}
+    peers = {}
+    if pytorch := load_pytorch():
+        length = patch_length(backends[precision])
+        ready = pytorch.scorers(model, values, length, device.platform != "cpu")
+        peers = {name: milliseconds(score) for name, score in ready.items()}
+    return {
+        "device": device.device_kind,
+        "ms": times[precision],
+        "fp32_ms": times["fp32"],
+        "peers": peers,
+        "shots": shots,
+        "steps": steps,
+        "layers": layers,
+        "width": width,
+        "precision": precision,
+        "loop": backends[precision].kind,
+    }
+
+
+def _unscaled(settings: NormaliserSettings) -> Normaliser:
+    scaling = Scaling(centre=(0,) * FEATURES, gain=(1,) * FEATURES)
+    return Normaliser(settings=settings, channels=(1,) * FEATURES, machines={}, pooled=scaling)
 
 
 def bench_latency(layers: int, width: int, steps: int) -> dict[str, Any]:
@@ -57,20 +113,15 @@ def bench_latency(layers: int, width: int, steps: int) -> dict[str, Any]:
 
 def _untrained(model: ModelSettings) -> StepSpec:
     signals = {f"signal_{k}": SignalRecipe(channels=1, max_age=_DT) for k in range(FEATURES)}
-    scaling = Scaling(centre=(0,) * FEATURES, gain=(1,) * FEATURES)
     spec = PredictorSpec(
         recipe=ResolvedRecipe(dt=_DT, signals=signals),
-        normaliser=Normaliser(
-            settings=NormaliserSettings(), channels=(1,) * FEATURES, machines={}, pooled=scaling
-        ),
+        normaliser=_unscaled(NormaliserSettings()),
         model=model,
-        target=TargetSettings(warning=WARNING),
+        target=_TARGET,
         alarm=AlarmSettings(),
         simulated=True,
     )
-    weights = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective).initial_weights(
-        seed=0
-    )
+    weights = NetworkModel(model, spec.normaliser.inputs, spec.objective).initial_weights(seed=0)
     return StepSpec(Predictor(spec, weights, threshold=0.5), spec.recipe, "none")
 
 
@@ -82,22 +133,18 @@ def _bare_lstm(features: int, layers: int, width: int) -> bytes:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, (1, 1, size))
 
     random, nodes, weights = np.random.default_rng(0), [], []
-    before: list[str] = []
-    after: list[str] = []
-    x, size = "x", features
+    x, size, state = "x", features, []
     for k in range(layers):
         for name, columns in {"w": size, "r": width, "b": 2}.items():
             values = random.uniform(-1, 1, (1, 4 * width, columns)).astype("f4") / width**0.5
             values = values.reshape(1, -1) if name == "b" else values
             weights.append(numpy_helper.from_array(values, f"{name}{k}"))
-        old, new = [f"h{k}", f"c{k}"], [f"next_h{k}", f"next_c{k}"]
-        inputs = [x, f"w{k}", f"r{k}", f"b{k}", "", *old]
-        nodes.append(helper.make_node("LSTM", inputs, ["", *new], hidden_size=width))
-        before += old
-        after += new
-        x, size = new[0], width
-    ports = [port("x", features), *map(port, before)]
-    graph = helper.make_graph(nodes, "lstm", ports, list(map(port, after)), weights)
+        state += [f"h{k}", f"c{k}"]
+        inputs = [x, f"w{k}", f"r{k}", f"b{k}", "", f"h{k}", f"c{k}"]
+        x, size = f"next_h{k}", width
+        nodes.append(helper.make_node("LSTM", inputs, ["", x, f"next_c{k}"], hidden_size=width))
+    ports = [port("x", features), *map(port, state)]
+    graph = helper.make_graph(nodes, "lstm", ports, [port(f"next_{s}") for s in state], weights)
     versions = [helper.make_opsetid("", 17)]
     return helper.make_model(graph, ir_version=8, opset_imports=versions).SerializeToString()
 

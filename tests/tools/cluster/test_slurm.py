@@ -193,9 +193,8 @@ def test_submitting_reports_the_answer_of_sbatch(slurm, tmp_path, monkeypatch):
 
 
 def test_a_login_node_needs_neither_jax_nor_optuna_nor_mpi(inputs):
-    code = (
-        "import sys; sys.modules.update(jax=None, optuna=None, mpi4py=None); import frnn.__main__"
-    )
+    block = "import sys; sys.modules.update(jax=None, optuna=None, mpi4py=None)"
+    code = f"{block}; from frnn.__main__ import run; run()"
     words = ["slurm", inputs / "sweep.yaml", "--site", SITES / "gpu.yaml"]
     done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
     assert done.stdout.startswith("#!/bin/bash"), done.stderr

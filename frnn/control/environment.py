@@ -21,7 +21,7 @@ from frnn.control.settings import ControlConfig, Reward
 from frnn.control.system import Memory, OnlinePredictor, System
 from frnn.plant import MACHINES, TICK, Action, Machine, Parameters, Programme, State
 from frnn.plant.equilibrium import confinement_time
-from frnn.plant.programme import LONGEST_SHOT
+from frnn.plant.shots import LONGEST_SHOT
 from frnn.predictor.predictor import Predictor
 
 DEFAULT_PERIOD = 0.01

@@ -13,12 +13,12 @@ from jax import Array
 
 from frnn.plant import Action, Machine, Parameters, State
 from frnn.plant.equilibrium import (
+    DENSITY_UNIT,
     confinement_time,
     greenwald_density,
     normalised_beta,
     poloidal_field,
 )
-from frnn.plant.state import DENSITY_UNIT
 
 SIGNALS = ("ip", "lm", "dens", "pradtot", "pin", "energy", "energydt", "li", "q95")
 GAUGES: Mapping[str, tuple[float, float]] = {

@@ -11,22 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from frnn.plant.equilibrium import (
-    COOLING_RATE,
-    POWER_DEGRADATION,
-    confinement_time,
-    core_radiation,
-    full_current,
-    greenwald_density,
-    input_power,
-    net_power,
-    normalised_beta,
-    q95,
-    resonant_radius,
-    transport_loss,
-)
+from frnn.plant import equilibrium
+from frnn.plant.equilibrium import Action, State, Upsets, greenwald_density
 from frnn.plant.machines import Parameters
-from frnn.plant.state import Action, State, Upsets
 
 CAUSES = ("", "density limit", "locked mode", "beta limit", "impurity radiation")
 """Indexed by `State.cause`."""
@@ -77,7 +64,7 @@ def initial_state(params: Parameters, action: Action) -> State:
         current=current,
         heating=zero,
         density=density,
-        energy=loss * confinement_time(params, current, density, loss),
+        energy=loss * equilibrium.confinement_time(params, current, density, loss),
         impurity=zero,
         inductance=params.peaking,
         cold_edge=zero,
@@ -106,10 +93,11 @@ def step(params: Parameters, state: State, action: Action, key: Array, dt: float
         island=_next_island(params, state, dt),
         rotation=_next_rotation(params, state, dt),
         kink=_next_kink(params, state, dt),
-        upsets=_next_upsets(state.upsets, normalised_beta(params, state), key, dt),
+        upsets=_next_upsets(state.upsets, equilibrium.normalised_beta(params, state), key, dt),
         cause=state.cause,
     )
-    advanced = advanced._replace(cause=_disruption_cause(params, advanced))
+    reached = proximity(params, advanced)
+    advanced = advanced._replace(cause=jnp.where(reached.max() >= 1, reached.argmax() + 1, 0))
     return jax.tree.map(lambda old, new: jnp.where(state.disrupted, old, new), state, advanced)
 
 
@@ -119,16 +107,11 @@ def proximity(params: Parameters, state: State) -> Array:
     The cold edge must reach the q = 2 surface, and a locked island must span most of the way from
     there to the edge, so both have less room at low q95.
     """
-    room = 1 - resonant_radius(params, state)
+    room = 1 - equilibrium.resonant_radius(params, state)
     locked_width = state.island * locking(state)
     return jnp.stack(
         [state.cold_edge / room, locked_width / (0.6 * room), state.kink, state.cold_core], axis=-1
     )
-
-
-def _disruption_cause(params: Parameters, state: State) -> Array:
-    reached = proximity(params, state)
-    return jnp.where(reached.max() >= 1, reached.argmax() + 1, 0)
 
 
 def locking(state: State) -> Array:
@@ -145,7 +128,8 @@ def _next_island(params: Parameters, state: State, dt: float) -> Array:
     width = state.island
     distortion = 2 * jnp.maximum(state.inductance - 1.1, 0) + state.cold_core
     classical = distortion - params.tearing_stability - 2 * width
-    bootstrap = 0.1 * normalised_beta(params, state) * width / (width**2 + THRESHOLD_WIDTH**2)
+    beta = equilibrium.normalised_beta(params, state)
+    bootstrap = 0.1 * beta * width / (width**2 + THRESHOLD_WIDTH**2)
     unscreened = 1.1 * locking(state)
     seed = 2 * jnp.tanh(state.upsets.sawtooth)
     drive = classical + bootstrap + unscreened + seed
@@ -180,7 +164,8 @@ def _next_cold_core(params: Parameters, state: State, dt: float) -> Array:
 
     If it radiates more than the input power, it also drains the stored energy, ever faster.
     """
-    radiated, heating = core_radiation(params, state), input_power(params, state)
+    radiated = equilibrium.core_radiation(params, state)
+    heating = equilibrium.input_power(params, state)
     hollowing = 0.8 * jnp.maximum(radiated / heating - 0.7, 0) - state.cold_core
     drain = 0.25 * jnp.maximum(radiated - heating, 0) / state.energy
     return state.cold_core + dt * (hollowing / params.machine.cooling_time + drain)
@@ -188,21 +173,21 @@ def _next_cold_core(params: Parameters, state: State, dt: float) -> Array:
 
 def _next_kink(params: Parameters, state: State, dt: float) -> Array:
     """A resistive wall mode: it amplifies the error field near the beta limit, and grows above."""
-    excess = normalised_beta(params, state) / (params.beta_limit * state.inductance) - 1
+    excess = equilibrium.normalised_beta(params, state) / (params.beta_limit * state.inductance) - 1
     rate = excess * state.kink + params.error_field
     return state.kink + dt * rate / params.machine.wall_time
 
 
 def _allowed_current(params: Parameters, action: Action) -> Array:
     """The supplies hold q95 between 2 and 30."""
-    full = full_current(params)
+    full = equilibrium.full_current(params)
     return jnp.clip(action.current, 0.1 * full, 1.5 * full)
 
 
 def _current_ramp(params: Parameters, state: State, action: Action) -> Array:
     """The rate of change of the current, in A/s."""
     wanted = (_allowed_current(params, action) - state.current) / ACTUATOR_LAG
-    fastest = full_current(params) / FASTEST_RAMP
+    fastest = equilibrium.full_current(params) / FASTEST_RAMP
     return jnp.clip(wanted, -fastest, fastest)
 
 
@@ -217,16 +202,17 @@ def _next_density(params: Parameters, state: State, action: Action, dt: float) -
 
 def _next_energy(params: Parameters, state: State, dt: float) -> Array:
     """Transport is stiff in the energy, so the step is linearly implicit."""
-    stiffness = transport_loss(params, state) / state.energy / (1 - POWER_DEGRADATION)
-    change = dt * net_power(params, state) / (1 + dt * stiffness)
+    loss = equilibrium.transport_loss(params, state)
+    stiffness = loss / state.energy / (1 - equilibrium.POWER_DEGRADATION)
+    change = dt * equilibrium.net_power(params, state) / (1 + dt * stiffness)
     return jnp.maximum(state.energy + change, 0.5 * state.energy)
 
 
 def _next_impurity(params: Parameters, state: State, dt: float) -> Array:
     """Heating sputters metal off the wall, and now and then a flake falls in."""
     machine = params.machine
-    greenwald = greenwald_density(machine, full_current(params))
-    watts_per_impurity = COOLING_RATE * greenwald * machine.volume
+    greenwald = greenwald_density(machine, equilibrium.full_current(params))
+    watts_per_impurity = equilibrium.COOLING_RATE * greenwald * machine.volume
     load = state.heating + state.upsets.flake * machine.max_heating
     settled = params.sputtering * load / watts_per_impurity
     return state.impurity + dt * (settled - state.impurity) / machine.particle_time
@@ -236,8 +222,8 @@ def _next_inductance(params: Parameters, state: State, ramp: Array, dt: float) -
     """Current flows where it is hot, and a ramp adds or strips it at the edge first."""
     settled = (
         params.peaking
-        + 0.06 * (jnp.minimum(q95(params, state.current), 6) - 3.5)
-        - 0.08 * normalised_beta(params, state)
+        + 0.06 * (jnp.minimum(equilibrium.q95(params, state.current), 6) - 3.5)
+        - 0.08 * equilibrium.normalised_beta(params, state)
         + 2.5 * state.cold_edge
         - 0.3 * state.cold_core
     )
@@ -250,23 +236,21 @@ def _next_upsets(upsets: Upsets, beta: Array, key: Array, dt: float) -> Upsets:
     """Advance the disturbances. Their rate grows with normalised beta, so ramps have few."""
     draws = jax.random.uniform(key, (len(upsets),), minval=1e-9)
     exposure = dt * jnp.clip(beta - 0.5, 1e-6, 1)
+
+    def after_events(level: Array, events: Events, draw: Array) -> Array:
+        """A draw below the step's probability starts an event. Lower draws give larger ones."""
+        rarity = jnp.maximum(events.rate * exposure / draw, 1)
+        factor = jnp.minimum((rarity**events.tail - 1) / events.tail, LARGEST)
+        return level * jnp.exp(-dt / events.lifetime) + factor * events.size
+
     return Upsets(
-        outgassing=_next_event_level(upsets.outgassing, OUTGASSING, exposure, draws[0], dt),
-        flake=_next_event_level(upsets.flake, FLAKE, exposure, draws[1], dt),
-        sawtooth=_next_event_level(upsets.sawtooth, SAWTOOTH, exposure, draws[2], dt),
-        barrier=_next_event_level(upsets.barrier, BARRIER, exposure, draws[3], dt),
+        outgassing=after_events(upsets.outgassing, OUTGASSING, draws[0]),
+        flake=after_events(upsets.flake, FLAKE, draws[1]),
+        sawtooth=after_events(upsets.sawtooth, SAWTOOTH, draws[2]),
+        barrier=after_events(upsets.barrier, BARRIER, draws[3]),
         heat_turbulence=_next_turbulence(upsets.heat_turbulence, draws[4], dt),
         particle_turbulence=_next_turbulence(upsets.particle_turbulence, draws[5], dt),
     )
-
-
-def _next_event_level(
-    level: Array, events: Events, exposure: Array, draw: Array, dt: float
-) -> Array:
-    """A uniform draw below the step's probability starts an event. Lower draws give larger ones."""
-    rarity = jnp.maximum(events.rate * exposure / draw, 1)
-    factor = jnp.minimum((rarity**events.tail - 1) / events.tail, LARGEST)
-    return level * jnp.exp(-dt / events.lifetime) + factor * events.size
 
 
 def _next_turbulence(level: Array, draw: Array, dt: float) -> Array:

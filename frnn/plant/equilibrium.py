@@ -1,9 +1,11 @@
-"""Quantities derived from the plasma's state: q95, beta, the profiles and the power balance.
+"""The plasma's state, and what derives from it: q95, beta, the profiles and the power balance.
 
-Units are SI, except that densities are in 1e20 m^-3. The profiles' shapes are prescribed rather
-than solved for, and each instability changes them in its own way: a flat spot at the island, a cold
-edge, a hollow core or a steep barrier.
+Every field is a scalar of one shot. Units are SI, except that densities are in 1e20 m^-3. The
+profiles' shapes are prescribed rather than solved for, and each instability changes them in its
+own way: a flat spot at the island, a cold edge, a hollow core or a steep barrier.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,8 +13,9 @@ from jax.nn import sigmoid
 from scipy.constants import electron_volt, mu_0, pi
 
 from frnn.plant.machines import Machine, Parameters
-from frnn.plant.state import DENSITY_UNIT, State
 
+DENSITY_UNIT = 1e20
+"""Particles are counted in these units, because the square of a density overflows float32."""
 SHAPING = 1.3
 """The factor by which triangularity and toroidicity raise an elliptical cylinder's q."""
 POWER_DEGRADATION = 0.69
@@ -23,6 +26,66 @@ BREMSSTRAHLUNG = 5.35e3
 """In W m^-3, from hydrogen at 1e20 m^-3 and 1 keV."""
 COOLING_RATE = 2e9
 """In W m^-3 with electrons and impurity at 1e20 m^-3. That is 2e-31 W m^3, like tungsten's."""
+
+
+class Action(NamedTuple):
+    """Demands on the actuators, which follow with a lag and within their limits."""
+
+    current: Array
+    """Plasma current in A."""
+    gas: Array
+    """Fuelling in 1e20 electrons a second."""
+    heating: Array
+    """Auxiliary power in W."""
+
+
+class Upsets(NamedTuple):
+    """Random disturbances. Each is zero in a quiet plasma, and decays after an event."""
+
+    outgassing: Array
+    """Gas from a hot spot on the wall, relative to what would sustain the Greenwald density."""
+    flake: Array
+    """Influx from a flake of metal, relative to what the machine's full heating would sputter."""
+    sawtooth: Array
+    """The size of a sawtooth crash, which seeds the island. Its effect saturates at about 1."""
+    barrier: Array
+    """Relative gain in confinement from an internal transport barrier."""
+    heat_turbulence: Array
+    """Relative fluctuation of the energy confinement."""
+    particle_turbulence: Array
+    """Relative fluctuation of the particle confinement."""
+
+
+class State(NamedTuple):
+    current: Array
+    """Plasma current in A."""
+    heating: Array
+    """Auxiliary power delivered, in W."""
+    density: Array
+    """Mean electron density in 1e20 m^-3."""
+    energy: Array
+    """Stored thermal energy in J."""
+    impurity: Array
+    """Density of heavy impurity in 1e20 m^-3."""
+    inductance: Array
+    """Internal inductance li: how peaked the current is."""
+    cold_edge: Array
+    """Depth of the cold, radiating layer at the edge, as a fraction of the minor radius."""
+    cold_core: Array
+    """How hollow radiation has made the temperature: 0 not at all, 1 collapsed."""
+    island: Array
+    """Width of the 2/1 magnetic island, as a fraction of the minor radius."""
+    rotation: Array
+    """Rotation frequency of the island, relative to an unbraked plasma's at full heating."""
+    kink: Array
+    """Amplitude of the pressure-driven kink. The plasma disrupts at 1."""
+    upsets: Upsets
+    cause: Array
+    """int32 index into CAUSES: 0 until the plasma disrupts."""
+
+    @property
+    def disrupted(self) -> Array:
+        return self.cause > 0
 
 
 def q95(params: Parameters, current: Array) -> Array:

@@ -9,8 +9,8 @@ from jax import Array
 
 from frnn.plant import equilibrium
 from frnn.plant.dynamics import locking
+from frnn.plant.equilibrium import DENSITY_UNIT, State
 from frnn.plant.machines import Parameters
-from frnn.plant.state import DENSITY_UNIT, State
 
 UNITS: Mapping[str, str] = {
     "ip": "A",

@@ -1,9 +1,10 @@
-"""Runs programmed shots on the plant, and records them as `RawShot`s."""
+"""Programmed shots: the waveforms that an operator sets, and their recording as `RawShot`s."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count, islice
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +12,88 @@ import numpy as np
 from jax import Array
 
 from frnn.plant.dynamics import CAUSES, TICK, initial_state, step
-from frnn.plant.machines import MACHINES, Machine, Parameters, draw_parameters
-from frnn.plant.programme import LONGEST_SHOT, Programme, draw_programme, programmed_action
+from frnn.plant.equilibrium import Action, State, full_current, greenwald_density
+from frnn.plant.machines import MACHINES, Machine, Parameters, Ranges, draw_parameters, draw_uniform
 from frnn.plant.sensors import UNITS, measure
-from frnn.plant.state import State
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.shot import Label, RawShot, Series, ShotId
 from frnn.primitives.threads import in_threads
 
+LONGEST_SHOT = 4.0
 SHOTS_PER_SEED = 1_000_000
 BATCH = 128
 """Shots simulated at once. It is fixed, so that a shot does not depend on how many follow."""
 TICKS = round(LONGEST_SHOT / TICK) + 1
 QUICK_COMPILATION = {"xla_backend_optimization_level": 1}
 """Halves the time to compile, which for a thousand shots is longer than the time to run."""
+
+_Run = tuple[ShotId, Parameters, float, State]
+"""A shot with its parameters, programmed duration and states."""
+
+RANGES: Ranges = {
+    "duration": (2.4, LONGEST_SHOT),
+    "ramp_up": (0.4, 0.6),
+    "ramp_down": (0.6, 0.8),
+    "q95": (3.0, 4.6),
+    "greenwald_fraction": (0.4, 0.8),
+    "heating": (0.3, 0.9),
+    "step_at": (0.2, 0.8),
+    "gas_step": (0.8, 1.15),
+    "heating_step": (0.75, 1.3),
+}
+
+
+class Programme(NamedTuple):
+    """One shot's waveforms, with times in seconds. Gas and heating step once in the flat top."""
+
+    duration: Array
+    ramp_up: Array
+    ramp_down: Array
+    step_time: Array
+    flat_top: Action
+    after_step: Action
+
+
+def draw_programme(params: Parameters, key: Array, ranges: Ranges = RANGES) -> Programme:
+    """Draw a plausible experiment. It depends only on the machine and the field in `params`."""
+    machine, plan = params.machine, draw_uniform(ranges, key)
+    current = full_current(params) * 3 / plan["q95"]
+    density = plan["greenwald_fraction"] * greenwald_density(machine, current)
+    gas = density * machine.volume / machine.particle_time
+    heating = plan["heating"] * machine.max_heating
+    flat_top_length = plan["duration"] - plan["ramp_up"] - plan["ramp_down"]
+    return Programme(
+        duration=plan["duration"],
+        ramp_up=plan["ramp_up"],
+        ramp_down=plan["ramp_down"],
+        step_time=plan["ramp_up"] + plan["step_at"] * flat_top_length,
+        flat_top=Action(current, gas, heating),
+        after_step=Action(current, gas * plan["gas_step"], heating * plan["heating_step"]),
+    )
+
+
+def programmed_action(programme: Programme, time: Array) -> Action:
+    """The demands at a moment of the shot.
+
+    Heating comes on once the current is up. On the way down, gas goes first and then heating,
+    since the density and beta limits both fall with the current.
+    """
+    up = time / programme.ramp_up
+    down = 1 + (time - programme.duration) / programme.ramp_down
+    stepped = time >= programme.step_time
+    before, after = programme.flat_top, programme.after_step
+    current = 0.2 + 0.8 * _ramp(up, 0, 1) - 0.7 * _ramp(down, 0, 1)
+    gas = 0.2 + 0.8 * _ramp(up, 0, 1) - 0.4 * _ramp(down, -0.2, 0) - 0.55 * _ramp(down, 0, 0.8)
+    heating = _ramp(up, 0.7, 1.3) - 0.4 * _ramp(down, -0.1, 0.1) - 0.45 * _ramp(down, 0.1, 1)
+    return Action(
+        current=current * before.current,
+        gas=gas * jnp.where(stepped, after.gas, before.gas),
+        heating=heating * jnp.where(stepped, after.heating, before.heating),
+    )
+
+
+def _ramp(phase: Array, start: float, end: float) -> Array:
+    return jnp.clip((phase - start) / (end - start), 0, 1)
 
 
 def simulate(
@@ -79,10 +148,11 @@ def _record(shots: int, machine: str, seed: int, dt: float, points: int) -> Iter
     first = int(seed) * SHOTS_PER_SEED + 1
     ids = (ShotId(f"simulated-{machine}", first + index) for index in count())
 
-    def read_sensors(run: tuple[ShotId, Parameters, float, State]) -> RawShot:
+    def read_sensors(run: _Run) -> RawShot:
         shot, params, duration, states = run
-        label = _label(states.cause[: int(duration / TICK) + 1])
-        time = grid[grid <= (label.disruption or duration)]
+        causes = states.cause[: int(duration / TICK) + 1]
+        disruption = TICK * int(np.argmax(causes > 0)) if causes[-1] else None
+        time = grid[grid <= (disruption or duration)]
         keys = _keys(shot, "sensors", len(grid))
         with _on_cpu():
             signals = _sample(params, states, grid, keys, points)
@@ -91,17 +161,15 @@ def _record(shots: int, machine: str, seed: int, dt: float, points: int) -> Iter
             for name, unit in UNITS.items()
             if name in signals
         }
-        return RawShot(shot, label, series)
+        return RawShot(shot, Label(disruption, CAUSES[causes[-1]]), series)
 
     runs = islice(_run(MACHINES[machine], ids), shots)
     yield read_sensors(next(runs))  # the first runs alone, so that only one thread compiles
     yield from in_threads(read_sensors, runs)
 
 
-def _run(
-    machine: Machine, ids: Iterator[ShotId]
-) -> Iterator[tuple[ShotId, Parameters, float, State]]:
-    """Each shot's parameters, programmed duration and states, computed a batch at a time."""
+def _run(machine: Machine, ids: Iterator[ShotId]) -> Iterator[_Run]:
+    """Simulate the shots a batch at a time."""
     while batch := list(islice(ids, BATCH)):
         keys = np.stack([_keys(shot, "plasma", 2 + TICKS) for shot in batch])
         with _on_cpu():
@@ -142,9 +210,3 @@ def _sample(
     before = ticks.astype(int)
     seen = jax.tree.map(lambda past: (1 - share) * past[before] + share * past[before + 1], states)
     return jax.vmap(partial(measure, params, profile_points=points))(seen, keys)
-
-
-def _label(causes: Array) -> Label:
-    if not causes[-1]:
-        return Label()
-    return Label(TICK * int(np.argmax(causes > 0)), CAUSES[causes[-1]])

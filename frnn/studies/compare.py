@@ -22,10 +22,8 @@ from frnn.studies.crossval_folder import CrossvalFolder, tested
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SINGLE_RUN_SUFFIXES = (*FIGURE_SUFFIXES, ".html")
-_FILES = Outputs(
-    "frnn compare", ("name", "runs", "simulated"), (".csv", ".md", *_SINGLE_RUN_SUFFIXES)
-)
+_SUFFIXES = (".csv", ".md", *FIGURE_SUFFIXES, ".html")
+_FILES = Outputs("frnn compare", ("name", "runs", "simulated"), _SUFFIXES)
 _METRICS = (*CURVE_METRICS, "tpr", "fpr")
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~$!])")
 
@@ -49,7 +47,7 @@ def compare(folders: Sequence[Path], out: Out) -> pd.DataFrame:
     if not folders:
         raise InputError("name the runs to compare")
     compared = list(map(_read, _names(folders), folders))
-    drawn = [path for path in paths if path.suffix in _SINGLE_RUN_SUFFIXES]
+    drawn = [path for path in paths if path.suffix not in (".csv", ".md")]
     if drawn and (several := [each.name for each in compared if len(each.runs) > 1]):
         raise InputError(
             f"{drawn[0]}: shows single runs, and each run of {several[0]} has its own curve; "
@@ -110,16 +108,11 @@ def _read(name: str, path: Path) -> _Compared:
     if folds.record.exists():
         runs = [folds.run(row["fold"], row["seed"]) for row in folds.read_summary()["runs"]]
     alarm = runs[0].read_record().spec.alarm
-    metrics = [_finished_metrics(run) for run in runs]
-    return _Compared(name, runs, alarm, metrics[0], [run.read_scores("test") for run in runs])
-
-
-def _finished_metrics(run: RunFolder) -> dict[str, Any]:
-    if (metrics := run.read_metrics()) is None:
-        raise InputError(f"{run.path}: has not finished; train into it again to resume")
-    if "test" not in metrics:
-        raise InputError(f"{run.path}: has no test shots to be compared on")
-    return metrics
+    for run in runs:
+        if "test" not in run.finished_metrics():
+            raise InputError(f"{run.path}: has no test shots to be compared on")
+    scores = [run.read_scores("test") for run in runs]
+    return _Compared(name, runs, alarm, runs[0].finished_metrics(), scores)
 
 
 def _row(this: _Compared, first: _Compared) -> dict[str, Any]:

@@ -7,21 +7,23 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from frnn.evaluate import alarmed, apply_rule, paired_difference
+from frnn.evaluate import paired_difference, style
 from frnn.evaluate.intervals import AREAS, as_columns
-from frnn.evaluate.style import mark_simulated
 from frnn.predictor.predictor import Predictor
 from frnn.preprocess.derive import OPS
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import milliseconds, shortened
 from frnn.primitives.outputs import FIGURE_SUFFIXES, Out, Outputs
 from frnn.primitives.shot import Label, ScoredShot, Shot, ShotId
-from frnn.studies.explain_plots import importance_figure, occlusion_figure
 from frnn.studies.views import read_shot
 
 log = logging.getLogger(__name__)
@@ -60,9 +62,7 @@ def explain_signals(
         log.warning("%d of these %d shots were used to train this predictor", seen, len(shots))
     table = permutation_importance(predictor, shots)
     _IMPORTANCE_FILES.write_table(paths, table)
-    _IMPORTANCE_FILES.write_figure(
-        paths, lambda: mark_simulated(importance_figure(table), simulated)
-    )
+    _IMPORTANCE_FILES.write_figure(paths, lambda: importance_figure(table, simulated))
     return table
 
 
@@ -77,9 +77,8 @@ def explain_shot(
     found = occlusion(predictor, shot)
     table = found.table()
     _OCCLUSION_FILES.write_table(paths, table)
-    _OCCLUSION_FILES.write_figure(
-        paths, lambda: mark_simulated(occlusion_figure(found, predictor.threshold), simulated)
-    )
+    threshold = predictor.threshold
+    _OCCLUSION_FILES.write_figure(paths, lambda: occlusion_figure(found, threshold, simulated))
     return table
 
 
@@ -103,16 +102,13 @@ def signal_groups(recipe: ResolvedRecipe) -> list[SignalGroup]:
     groups = []
     for name in dict.fromkeys(name for names in origins for name in names):
         own = np.array([name in names for names in origins])
-        groups.append(
-            SignalGroup(name, own, np.repeat(own, widths), np.repeat(own & rates, widths))
-        )
+        groups.append(SignalGroup(name, own, own.repeat(widths), (own & rates).repeat(widths)))
     return groups
 
 
 def _is_rate(recipe: ResolvedRecipe, name: str) -> bool:
     """Whether a signal is a difference or deviation, or a mean, multiple or fraction of one."""
-    derive = recipe.signals[name].derive
-    if derive is None:
+    if (derive := recipe.signals[name].derive) is None:
         return False
     return OPS[derive.op].is_rate([_is_rate(recipe, operand) for operand in derive.of])
 
@@ -123,22 +119,16 @@ def permutation_importance(predictor: Predictor, shots: Sequence[Shot]) -> pd.Da
     Zeros or a mean would show the predictor a plasma that never was. A clean shot of the same
     machine, at the same time on its clock, gives a real trace that says nothing of this shot.
     """
-    recipe, alarm = predictor.spec.recipe, predictor.spec.alarm
 
     def scores(altered: Iterable[Shot]) -> list[ScoredShot]:
         # The true signal still arms the alarm, since only the model's use of it is in question.
-        return [
-            raw.scored(apply_rule(raw.score, shot, recipe.layout, recipe.dt, alarm))
-            for raw, shot in zip(predictor.raw_scores(altered), shots, strict=True)
-        ]
+        pairs = zip(predictor.raw_scores(altered), shots, strict=True)
+        return [raw.scored(predictor.alarm.apply(raw.score, shot)) for raw, shot in pairs]
 
     permutations, unaltered, rows = draw_replacements(shots), [predictor.scores(shots)], []
-    for group in signal_groups(recipe):
-        altered = [
-            scores(permuted(shot, other, group) for shot, other in zip(shots, others, strict=True))
-            for others in permutations
-        ]
-        loss = paired_difference(unaltered, altered, alarm)
+    for group in signal_groups(predictor.spec.recipe):
+        altered = [scores(map(permuted, shots, others, repeat(group))) for others in permutations]
+        loss = paired_difference(unaltered, altered, predictor.spec.alarm)
         rows.append({"signal": group.name, **as_columns(loss, AREAS, "_loss")})
     rows.sort(key=lambda row: -sum(row[f"{area}_loss"] for area in AREAS))
     return pd.DataFrame(rows)
@@ -219,8 +209,8 @@ def occlusion(predictor: Predictor, shot: Shot) -> Occlusion:
     """Hold each measured signal from several times, up to `max_warning` before the alarm."""
     spec = predictor.spec
     (raw,) = predictor.raw_scores([shot])
-    effective = apply_rule(raw.score, shot, spec.recipe.layout, spec.recipe.dt, spec.alarm)
-    raised = alarmed(effective, predictor.threshold)
+    effective = predictor.alarm.apply(raw.score, shot)
+    raised = predictor.alarm.raised(effective)
     step = int((raised if raised[-1] else effective).argmax())
     reach = min(step, round(spec.alarm.max_warning / spec.recipe.dt))
     back = np.unique(np.geomspace(1, max(reach, 1), _MOST_STARTS).round()).astype(int)
@@ -240,3 +230,92 @@ def occluded(shot: Shot, group: SignalGroup, start: int, last: int) -> Shot:
     values[later, group.rates] *= 0  # a rate that has no value yet stays NaN
     missing[later, group.signals] = missing[start, group.signals]
     return replace(shot, time=shot.time[kept], values=values, missing=missing)
+
+
+_MOST_SIGNALS = 24
+_COLOURS = (style.ORANGE, style.PURPLE, style.GREEN)
+_SMALLEST_DRAWN = 0.1
+"""A signal gets its own line if its drop is over this share of the largest."""
+
+
+def importance_figure(table: pd.DataFrame, simulated: bool) -> Figure:
+    """Bars of both areas' loss by signal, with 95% intervals."""
+    shown = table.head(_MOST_SIGNALS)
+    figure = _figure(1.2 + 0.3 * len(shown))
+    axes = figure.subplots()
+    for area, colour, shift in zip(AREAS, (style.BLUE, style.ORANGE), (-0.19, 0.19), strict=True):
+        rows = np.arange(len(shown)) + shift
+        axes.barh(rows, shown[f"{area}_loss"], 0.36, color=colour, label=area)
+        low, high = shown[f"{area}_loss_low"], shown[f"{area}_loss_high"]
+        axes.hlines(rows, low, high, color=style.INK, linewidth=0.9)
+    axes.axvline(0, color=style.RULE, linewidth=0.9)
+    axes.grid(axis="x", color=style.GRID)
+    _style_axes(axes, "Permutation importance: area lost (95% interval)")
+    _name_rows(axes, shown["signal"], len(table))
+    style.add_legend(axes)
+    return style.mark_simulated(figure, simulated)
+
+
+def occlusion_figure(found: Occlusion, threshold: float, simulated: bool) -> Figure:
+    """The score with and without the chief signals' occlusion, above a map of all the drops."""
+    heights = 1.7, 0.22 * min(len(found.signals), _MOST_SIGNALS)
+    figure = _figure(2.1 + sum(heights))
+    above, below = figure.subplots(2, height_ratios=heights)
+    moment = "alarm" if found.alarmed else "peak"
+    _draw_scores(above, found, threshold, moment)
+    _draw_drops(below, found, moment)
+    return style.mark_simulated(figure, simulated)
+
+
+def _draw_scores(axes: Axes, found: Occlusion, threshold: float, moment: str) -> None:
+    time, score, step = found.scored.time, found.scored.score, found.step
+    shown = slice(found.starts[-1], step + (step - found.starts[-1]) // 2 + 1)
+    axes.plot(time[shown], score[shown], color=style.BLUE, linewidth=1.8, label="score")
+    axes.axhline(threshold, color=style.RED, linewidth=0.9, linestyle="--", label="threshold")
+    axes.axvline(time[step], color=style.RED, linewidth=1.1, label=moment)
+    label = found.scored.label
+    if label and label.disruption is not None and shown.stop >= len(time):
+        axes.axvline(label.disruption, color=style.INK, linestyle=":", label="disruption")
+    drops = found.drops.max(axis=1)
+    for index, colour in zip(found.order, _COLOURS, strict=False):
+        if drops[index] > _SMALLEST_DRAWN * drops.max():
+            onset = found.onsets[index]
+            after = slice(found.starts[onset], step + 1)
+            (line,) = axes.plot(time[after], found.scores[index, onset, after], "o-", color=colour)
+            name = shortened(found.signals[index], 18)
+            line.set(markevery=[0], markersize=4, label=f" {name} occluded")
+    _style_axes(axes, f"Time in {shortened(str(found.scored.id))} (s)")
+    style.add_legend(axes)
+
+
+def _draw_drops(axes: Axes, found: Occlusion, moment: str) -> None:
+    order, time = found.order[:_MOST_SIGNALS], found.scored.time
+    drops, back = found.drops[order, ::-1], (time[found.step] - time[found.starts])[::-1]
+    limit = float(np.abs(drops).max()) or 1.0
+    columns, rows = np.arange(len(back) + 1) - 0.5, np.arange(len(order) + 1) - 0.5
+    mesh = axes.pcolormesh(columns, rows, drops, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    ticks = range(0, len(back), 1 + len(back) // 8)
+    axes.set_xticks(ticks, [milliseconds(back[tick]).removesuffix(" ms") for tick in ticks])
+    _style_axes(axes, f"Occluded from (ms before the {moment})")
+    _name_rows(axes, [found.signals[index] for index in order], len(found.signals))
+    bar = axes.figure.colorbar(mesh, ax=axes, aspect=3 * len(order))
+    bar.set_label("Drop in score", color=style.INK, size=style.SMALL_TEXT_SIZE)
+    style.tidy(bar.ax)
+
+
+def _figure(height: float) -> Figure:
+    return style.NotebookFigure(figsize=(1.1 * style.WIDTH, height), layout="constrained")
+
+
+def _style_axes(axes: Axes, xlabel: str) -> None:
+    style.tidy(axes)
+    axes.set_xlabel(xlabel, color=style.INK, size=style.TEXT_SIZE, parse_math=False, usetex=False)
+
+
+def _name_rows(axes: Axes, names: Sequence[str], total: int) -> None:
+    """Label the rows verbatim, since a name with dollar signs is not a formula."""
+    labels = [shortened(name, 24) for name in names]
+    axes.set_yticks(range(len(labels)), labels, parse_math=False, usetex=False, color=style.INK)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    if total > len(labels):
+        axes.set_ylabel(f"The first {len(labels)} of {total} signals", color=style.MUTED)

@@ -16,10 +16,9 @@ from frnn.plant import (
     observe,
     step,
 )
-from frnn.plant.equilibrium import full_current, greenwald_density, resonant_radius
+from frnn.plant.equilibrium import Upsets, full_current, greenwald_density, resonant_radius
 from frnn.plant.machines import RANGES
 from frnn.plant.shots import QUICK_COMPILATION
-from frnn.plant.state import Upsets
 
 STEPS = 3000
 TIME = TICK * np.arange(STEPS)

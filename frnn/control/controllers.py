@@ -14,11 +14,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from frnn.control.environment import Environment, Seeds
-from frnn.control.observation import Observation, features
-from frnn.control.rollouts import Controllers, roll_out
+from frnn.control.environment import Controller, Environment, Seeds, roll_out
 from frnn.control.settings import TuningSettings
-from frnn.control.system import System
+from frnn.control.system import Observation, System, features
 
 Layers = Mapping[str, Array]
 """A perceptron's arrays: "0.weight", "0.bias", "1.weight" and so on. Files store these names."""
@@ -36,10 +34,8 @@ class Policy(NamedTuple):
 
 
 def inputs(system: System, observation: Observation, sees_predictor: Array | bool) -> Array:
-    score, alarm = (
-        jnp.where(sees_predictor, observation.score, 0),
-        observation.alarm & sees_predictor,
-    )
+    score = jnp.where(sees_predictor, observation.score, 0)
+    alarm = observation.alarm & sees_predictor
     return features(system.machine, observation._replace(score=score, alarm=alarm))
 
 
@@ -141,6 +137,30 @@ class Rule(NamedTuple):
         return urgency, jnp.add(self.standing, jnp.dot(urgency, self.response))
 
 
+class Controllers(NamedTuple):
+    """Several controllers, of which one is obeyed, so that one compilation serves them all."""
+
+    members: Mapping[str, Controller]
+    chosen: int = 0
+    """An index into the sorted names."""
+
+    def choose(self, name: str) -> "Controllers":
+        return self._replace(chosen=sorted(self.members).index(name))
+
+    def with_member(self, name: str, member: Controller) -> "Controllers":
+        """Replace the member of this name, and choose it."""
+        return Controllers({**self.members, name: member}).choose(name)
+
+    def reset(self) -> Any:
+        return {name: member.reset() for name, member in self.members.items()}
+
+    def act(self, system: System, memory: Any, observation: Observation) -> tuple[Any, Array]:
+        memories, actions = {}, {}
+        for name, member in sorted(self.members.items()):
+            memories[name], actions[name] = member.act(system, memory[name], observation)
+        return memories, jnp.stack(list(actions.values()))[self.chosen]
+
+
 TUNED: Mapping[str, Any] = {"ramp_down": RampDown, "rule": Rule}
 
 _ELITE = 0.25
@@ -150,11 +170,7 @@ _PERSISTENCE = 0.7
 
 
 def tune(
-    environment: Environment,
-    controllers: Controllers,
-    name: str,
-    settings: TuningSettings,
-    seed: int,
+    environment: Environment, members: Controllers, name: str, settings: TuningSettings, seed: int
 ) -> Any:
     """Tune the named reference controller by the cross-entropy method, on tuning shots alone."""
     (centre, rebuild), (spread, _) = map(ravel_pytree, TUNED[name].guess())
@@ -166,7 +182,7 @@ def tune(
         # In mirrored pairs, so that a parameter of no consequence does not drift.
         half = rng.standard_normal((pairs, len(centre)))
         candidates = np.asarray(centre) + np.asarray(spread) * np.concatenate([half, -half])
-        choices = (controllers.with_member(name, rebuild(row)) for row in candidates)
+        choices = (members.with_member(name, rebuild(row)) for row in candidates)
         rewards = [roll_out(environment, each, keys).reward.mean() for each in choices]
         elite = candidates[np.argsort(rewards)[-max(round(_ELITE * len(candidates)), 2) :]]
         spread = _PERSISTENCE * spread + (1 - _PERSISTENCE) * elite.std(axis=0, ddof=1)

@@ -1,14 +1,15 @@
-"""One shot in closed loop, as pure functions that training, evaluation and Gymnasium share.
+"""Shots in closed loop: the pure functions that all routes share, and rollouts of whole shots.
 
-A shot's key fixes its physics, its programme and every random event, whatever is done to it,
-so controllers can be compared shot by shot.
+Training, evaluation and Gymnasium all step an `Environment`. A shot's key fixes its physics, its
+programme and every random event, whatever is done to it, so controllers can be compared by shot.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +17,13 @@ import numpy as np
 from jax import Array
 
 from frnn import plant
-from frnn.control.observation import Cue, Observation
-from frnn.control.settings import ControlConfig, Reward
-from frnn.control.system import Memory, OnlinePredictor, System
-from frnn.plant import MACHINES, TICK, Action, Machine, Parameters, Programme, State
+from frnn.control.settings import DEFAULT_PERIOD, ControlConfig, Reward, Shift
+from frnn.control.system import Cue, Memory, Observation, OnlinePredictor, System, commands
+from frnn.plant import MACHINES, TICK, Action, Parameters, Programme, State, proximity
 from frnn.plant.equilibrium import confinement_time
 from frnn.plant.shots import LONGEST_SHOT
 from frnn.predictor.predictor import Predictor
 
-DEFAULT_PERIOD = 0.01
 LANDING = 0.3
 """The share of its flat-top current at which a programme ends. A plasma brought there is safe."""
 
@@ -107,18 +106,15 @@ class Environment:
         keys = jax.random.split(episode.key, ticks + 2)
 
         def tick(states: tuple[State, State], key: Array) -> tuple[tuple[State, State], None]:
-            return (
-                states[1],
-                plant.step(episode.params, states[1], arrived, key, period / ticks),
-            ), None
+            _, now = states
+            return (now, plant.step(episode.params, now, arrived, key, period / ticks)), None
 
         (lagging, plasma), _ = jax.lax.scan(tick, (episode.plasma, episode.plasma), keys[2:])
         plasma = jax.tree.map(lambda *both: jnp.where(episode.over, *both), episode.plasma, plasma)
         steps = episode.steps + ~episode.over
         time = period * steps
-        landed = (time > programme.ramp_up) & (
-            plasma.current <= LANDING * programme.flat_top.current
-        )
+        is_low = plasma.current <= LANDING * programme.flat_top.current
+        landed = (time > programme.ramp_up) & is_low
         moved = episode._replace(
             plasma=plasma,
             key=keys[0],
@@ -156,14 +152,128 @@ def planned_energy(episode: Episode) -> Array:
 
 def _shifted(params: Parameters, shift: Factors) -> Parameters:
     def scaled(values: Any) -> dict[str, Any]:
-        return {
-            name: getattr(values, name) * shift[name] for name in shift if name in values._fields
-        }
+        return {key: getattr(values, key) * shift[key] for key in shift if key in values._fields}
 
-    machine: Machine = params.machine._replace(**scaled(params.machine))
+    machine = params.machine._replace(**scaled(params.machine))
     return params._replace(machine=machine, **scaled(params))
 
 
 def _whole(seconds: float, step: float) -> int:
     """The number of steps that covers a time."""
     return math.ceil(seconds / step - 1e-6)
+
+
+BATCH = 256
+"""Shots run side by side. Always this many, so that a shot does not depend on how many follow."""
+_EARLY = 0.1
+"""Seconds before the programme's end, beyond which a landing has cut the shot short."""
+
+
+class Controller(Protocol):
+    """A pytree of parameters. Its memory is a pytree too, and system.py describes its action."""
+
+    def reset(self) -> Any: ...
+
+    def act(self, system: System, memory: Any, observation: Observation) -> tuple[Any, Array]: ...
+
+
+class Trace(NamedTuple):
+    """Each (shots, periods, ...). SI units, and densities in 1e20 m^-3."""
+
+    live: Array
+    """Whether the period was part of the shot."""
+    cue: Cue
+    signals: dict[str, Array]
+    score: Array
+    alarm: Array
+    command: Action
+    """Fields so far are taken at a period's start. The rest are true values at its end."""
+    current: Array
+    density: Array
+    heating: Array
+    energy: Array
+    proximity: Array
+
+
+class Outcomes(NamedTuple):
+    """Each (shots,)."""
+
+    cause: np.ndarray
+    """Index into CAUSES; 0 for a shot that did not disrupt."""
+    performance: np.ndarray
+    """Stored energy integrated over the shot, in MJ s."""
+    heating: np.ndarray
+    """Auxiliary energy put in, in MJ."""
+    reward: np.ndarray
+    seconds: np.ndarray
+    ended_early: np.ndarray
+    ended_unstable: np.ndarray
+    """Counted as clean, but with an instability over halfway to a disruption at its end."""
+    trim: np.ndarray
+    """(shots, 3) the mean over the shot."""
+
+
+def roll_out(
+    environment: Environment, controller: Controller, keys: Array, shift: Shift | None = None
+) -> Outcomes:
+    run = partial(_roll_out, environment, controller, _factors(shift or Shift()))
+    return _in_batches(lambda batch: run(batch)[0], keys)
+
+
+def trace(environment: Environment, controller: Controller, keys: Array) -> Trace:
+    run = partial(_roll_out, environment, controller, _factors(Shift()))
+    return _in_batches(lambda batch: run(batch)[1], keys)
+
+
+def _in_batches(run: Callable[[np.ndarray], Any], keys: Array) -> Any:
+    batches = np.resize(keys, (math.ceil(len(keys) / BATCH), BATCH, 2))
+    parts = [jax.device_get(run(batch)) for batch in batches]
+    return jax.tree.map(lambda *each: np.concatenate(each)[: len(keys)], *parts)
+
+
+def _factors(shift: Shift) -> Factors:
+    return {name: np.float32(factor) for name, factor in shift}
+
+
+@partial(jax.jit, static_argnums=0)
+@partial(jax.vmap, in_axes=(None, None, None, 0))
+def _roll_out(
+    environment: Environment, controller: Controller, shift: Factors, key: Array
+) -> tuple[Outcomes, Trace]:
+    system = environment.system
+
+    def period(carried: tuple[Episode, Any], _: None) -> tuple[Any, Any]:
+        before, memory = carried
+        observation = before.observation
+        memory, action = controller.act(system, memory, observation)
+        after, reward = environment.advance(before, action)
+        plasma, trim = after.plasma, after.observation.trim
+        row = Trace(
+            live=~before.over,
+            cue=observation.cue,
+            signals=before.signals,
+            score=observation.score,
+            alarm=observation.alarm,
+            command=commands(system.machine, observation.cue.demand, trim),
+            current=plasma.current,
+            density=plasma.density,
+            heating=plasma.heating,
+            energy=plasma.energy,
+            proximity=proximity(after.params, plasma).max(),
+        )
+        return (after, memory), (reward, trim, row)
+
+    start = environment.begin(key, shift), controller.reset()
+    (last, _), (reward, trim, traces) = jax.lax.scan(period, start, length=environment.most_steps)
+    seconds = system.period * last.steps
+    outcomes: Any = (
+        last.plasma.cause,
+        system.period * jnp.sum(traces.energy / 1e6, where=traces.live),
+        system.period * jnp.sum(traces.heating / 1e6, where=traces.live),
+        reward.sum(),
+        seconds,
+        ~last.plasma.disrupted & (seconds < last.programme.duration - _EARLY),
+        ~last.plasma.disrupted & (traces.proximity[-1] > 0.5),
+        jnp.mean(trim, axis=0, where=traces.live[:, None]),
+    )
+    return Outcomes(*outcomes), traces

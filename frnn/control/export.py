@@ -8,13 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from frnn.control.controllers import Policy
-from frnn.control.environment import Environment, Seeds
+from frnn.control.environment import BATCH, Environment, Seeds, trace
 from frnn.control.folder import ControlFolder
 from frnn.control.metrics import CAUTION, headline
-from frnn.control.observation import SIGNALS, Cue
-from frnn.control.rollouts import BATCH, trace
-from frnn.control.system import Memory, System
+from frnn.control.system import SIGNALS, Cue, Memory, System
 from frnn.export.folder import exporter
 from frnn.hardware.startup import start_jax
 from frnn.plant import UNITS, Action
@@ -43,10 +40,6 @@ def controller_step(folder: ControlFolder) -> Step:
         "its sample, and is held for a period.",
         headline(metrics),
     )
-    return _step(system, policy, about)
-
-
-def _step(system: System, policy: Policy, about: tuple[str, ...]) -> Step:
     channels, units = _channels(system), _units(system)
     starts = np.cumsum([0, *channels.values()])
 
@@ -104,9 +97,8 @@ def reference_episodes(folder: ControlFolder) -> list[Episode]:
             "sample": np.column_stack([own.signals[name] for name in _channels(system)]),
         }
         command = np.column_stack(own.command) / _units(system)
-        episodes.append(
-            Episode(inputs, {"command": command, "score": own.score, "alarm": own.alarm})
-        )
+        outputs = {"command": command, "score": own.score, "alarm": own.alarm}
+        episodes.append(Episode(inputs, outputs))
     return episodes
 
 

@@ -11,8 +11,8 @@ import yaml
 
 from frnn.control.controllers import TUNED, Policy, perceptron
 from frnn.control.metrics import describe
-from frnn.control.observation import FEATURES
 from frnn.control.settings import ControlConfig
+from frnn.control.system import FEATURES
 from frnn.predictor.predictor import Predictor
 from frnn.primitives.files import read_versioned, write_text
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
@@ -92,22 +92,18 @@ class ControlFolder(JobFolder[ControlRecord]):
             return Policy(layers, bool(file["sees_predictor"][()]))
 
     def write_references(self, tuned: Mapping[str, Any]) -> None:
-        values = {
-            name: jax.tree.map(np.ndarray.tolist, own._asdict()) for name, own in tuned.items()
-        }
-        write_json(self.references, {"version": VERSION, **values})
+        fields = {name: own._asdict() for name, own in tuned.items()}
+        write_json(self.references, {"version": VERSION} | jax.tree.map(np.ndarray.tolist, fields))
 
     def read_references(self) -> dict[str, Any]:
-        def parse(kind: Any, values: Any) -> Any:
-            shapes = map(np.shape, kind.guess()[0])
-            arrays = (np.array(values[field], np.float32) for field in kind._fields)
-            return kind(*map(np.reshape, arrays, shapes))
+        def parse(values: Any) -> dict[str, Any]:
+            tuned = {}
+            for name, kind in TUNED.items():
+                arrays = (np.array(values[name][field], np.float32) for field in kind._fields)
+                tuned[name] = kind(*map(np.reshape, arrays, map(np.shape, kind.guess()[0])))
+            return tuned
 
-        return read_versioned(
-            self.references,
-            VERSION,
-            lambda values: {name: parse(kind, values[name]) for name, kind in TUNED.items()},
-        )
+        return read_versioned(self.references, VERSION, parse)
 
 
 def as_yaml(config: ControlConfig) -> str:

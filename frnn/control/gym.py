@@ -4,6 +4,7 @@ gymnasium.make("frnn.control.gym:Tokamak-v0", config="conf/control.yaml", overri
 """
 
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -11,9 +12,8 @@ import jax
 import numpy as np
 
 from frnn.control.environment import Environment, Seeds
-from frnn.control.observation import BOUND, FEATURES, features
 from frnn.control.settings import load_control
-from frnn.control.system import predictor_of
+from frnn.control.system import BOUND, FEATURES, features, predictor_of
 from frnn.hardware.startup import start_jax
 from frnn.plant import CAUSES
 from frnn.primitives.errors import InputError
@@ -37,15 +37,12 @@ class _Tokamak(gymnasium.Env):
     ) -> None:
         settings = load_control(config, overrides)
         start_jax()
-        environment = Environment.of(
-            settings, predictor_of(settings.predictor) if settings.predictor else None
-        )
+        predictor = predictor_of(settings.predictor) if settings.predictor else None
+        environment = Environment.of(settings, predictor)
         self.observation_space = gymnasium.spaces.Box(-BOUND, BOUND, (FEATURES,))
         self.action_space = gymnasium.spaces.Box(-1, 1, (3,))
         self._begin, self._advance = jax.jit(environment.begin), jax.jit(environment.advance)
-        self._features = jax.jit(
-            lambda observation: features(environment.system.machine, observation)
-        )
+        self._features = jax.jit(partial(features, environment.system.machine))
         self._seed, self._episode = settings.seed, None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -68,11 +65,8 @@ class _Tokamak(gymnasium.Env):
         self._episode = episode
         signals = {name: np.array(value) for name, value in episode.signals.items()}
         time, cause = float(episode.observation.cue.time), CAUSES[episode.plasma.cause]
-        return np.array(self._features(episode.observation)), {
-            "time": time,
-            "cause": cause,
-            "signals": signals,
-        }
+        info = {"time": time, "cause": cause, "signals": signals}
+        return np.array(self._features(episode.observation)), info
 
 
 gymnasium.register("Tokamak-v0", entry_point=f"{__name__}:_Tokamak")

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from frnn.config import load_config
-from frnn.control.controllers import TUNED, NoAction, tune
-from frnn.control.environment import DEFAULT_PERIOD, Environment, Seeds
+from frnn.control.controllers import TUNED, Controllers, NoAction, tune
+from frnn.control.environment import Controller, Environment, Outcomes, Seeds, roll_out
 from frnn.control.folder import ControlFolder, ControlRecord
 from frnn.control.metrics import CAUTION, TITLES, summarise
 from frnn.control.ppo import Trainer, train_policy
 from frnn.control.report import write_report
-from frnn.control.rollouts import Controller, Controllers, Outcomes, roll_out
-from frnn.control.settings import ControlConfig
+from frnn.control.settings import DEFAULT_PERIOD, ControlConfig
 from frnn.control.system import OnlinePredictor, predictor_of
 from frnn.hardware.world import World
 from frnn.plant import CAUSES, simulate
@@ -59,10 +58,11 @@ def run_control(config: ControlConfig) -> dict[str, Any]:
         ready: dict[str, Controller] = {"policy": folder.read_policy(), "none": NoAction()}
         if not folder.references.exists():
             guesses = {name: kind.guess()[0] for name, kind in TUNED.items()}
-            controllers = Controllers(ready | guesses)
-            folder.write_references(
-                {name: _tuned(name, environment, controllers, config) for name in TUNED}
-            )
+            controllers, tuned = Controllers(ready | guesses), {}
+            for name in TUNED:
+                log.info("tuning the %s", TITLES[name])
+                tuned[name] = tune(environment, controllers, name, config.tuning, config.seed)
+            folder.write_references(tuned)
         _evaluate(environment, Controllers(ready | folder.read_references()), config, folder)
         return folder.read_metrics()
 
@@ -101,13 +101,6 @@ def _train_predictor(config: ControlConfig, run: Path) -> Path:
     return run
 
 
-def _tuned(
-    name: str, environment: Environment, controllers: Controllers, config: ControlConfig
-) -> Controller:
-    log.info("tuning the %s", TITLES[name])
-    return tune(environment, controllers, name, config.tuning, config.seed)
-
-
 def _evaluate(
     environment: Environment, members: Controllers, config: ControlConfig, folder: ControlFolder
 ) -> None:
@@ -115,25 +108,18 @@ def _evaluate(
     test = config.test
     keys = Seeds.TEST.keys(config.seed, np.arange(test.shots))
     controllers = {name: members.choose(name) for name in TITLES}
-    without_predictor = members.with_member(
-        "policy", folder.read_policy()._replace(sees_predictor=False)
-    )
+    blinded = members.with_member("policy", folder.read_policy()._replace(sees_predictor=False))
     log.info("evaluating on %s", counted(test.shots, "test shot"))
     outcomes = {name: roll_out(environment, each, keys) for name, each in controllers.items()}
-    outcomes["policy_blinded"] = roll_out(environment, without_predictor, keys)
+    outcomes["policy_blinded"] = roll_out(environment, blinded, keys)
     shifted = {}
     for title, shift in test.shifts.items():
         log.info("evaluating on shifted physics: %s", title)
         own = {name: roll_out(environment, each, keys, shift) for name, each in controllers.items()}
         shifted[title] = {"factors": shift.changes} | summarise(own)
     about = {"machine": config.machine, "shots": test.shots, "period": environment.system.period}
-    metrics = {
-        "simulated": True,
-        "caution": CAUTION,
-        **about,
-        **summarise(outcomes),
-        "shifted": shifted,
-    }
+    metrics = {"simulated": True, "caution": CAUTION} | about | summarise(outcomes)
+    metrics["shifted"] = shifted
     write_table(folder.shots, _table(outcomes))
     write_report(folder, config, metrics, environment, controllers, outcomes)
     folder.write_metrics(metrics)

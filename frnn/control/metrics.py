@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from frnn.control.rollouts import Outcomes
+from frnn.control.environment import Outcomes
 from frnn.evaluate.intervals import REPLICATES, wilson_interval
 from frnn.plant import CAUSES, Action
 from frnn.primitives.formatting import counted, percent, shortened
@@ -89,32 +89,24 @@ def headline(metrics: Metrics) -> str:
 
 
 def describe(metrics: Metrics) -> str:
+    def cells(own: Metrics, sign: str) -> list[str]:
+        rate = with_interval(own, "disruption_rate", "{:" + sign + ".1%}")
+        energy = with_interval(own, "performance", "{:" + sign + ".2f}")
+        return [rate, energy, f"{own['heating']:{sign}.1f}"]
+
     rows = [["", "disrupted", "stored energy, MJ s", "heating, MJ", "ended early", "unstable"]]
     for name, title in TITLES.items():
-        own = metrics[name]
-        rate, energy = (
-            with_interval(own, "disruption_rate", "{:.1%}"),
-            with_interval(own, "performance", "{:.2f}"),
-        )
-        ends = (percent(own[f"ended_{end}"]) for end in ("early", "unstable"))
-        rows.append([title, rate, energy, f"{own['heating']:.1f}", *ends])
+        ends = (percent(metrics[name][f"ended_{end}"]) for end in ("early", "unstable"))
+        rows.append([title, *cells(metrics[name], ""), *ends])
     for name in list(TITLES)[1:]:
-        lead = metrics["policy_minus"][name]
-        rate, energy = (
-            with_interval(lead, "disruption_rate", "{:+.1%}"),
-            with_interval(lead, "performance", "{:+.2f}"),
-        )
-        rows.append([f"policy minus {name}", rate, energy, f"{lead['heating']:+.1f}", "", ""])
-    parts = [
-        f"{counted(metrics['shots'], 'unseen simulated shot')}, with 95% intervals:",
-        _aligned(rows),
-    ]
+        rows.append([f"policy minus {name}", *cells(metrics["policy_minus"][name], "+"), "", ""])
+    shots = counted(metrics["shots"], "unseen simulated shot")
+    parts = [f"{shots}, with 95% intervals:", _aligned(rows)]
     if shifts := metrics["shifted"]:
         rows = [["disrupted on shifted physics", *TITLES]]
         for title, own in shifts.items():
-            rows.append(
-                [shortened(title), *(percent(own[name]["disruption_rate"]) for name in TITLES)]
-            )
+            rates = (percent(own[name]["disruption_rate"]) for name in TITLES)
+            rows.append([shortened(title), *rates])
         parts.append(_aligned(rows))
     return "\n\n".join([*parts, CAUTION])
 

@@ -21,8 +21,8 @@ from jax import Array
 from frnn.control.controllers import Layers, Policy, draw_layers, inputs, perceptron
 from frnn.control.environment import Environment, Episode, Seeds, planned_energy
 from frnn.control.folder import CHECKPOINT, HISTORY_COLUMNS, ControlFolder
-from frnn.control.observation import FEATURES
 from frnn.control.settings import PolicySettings
+from frnn.control.system import FEATURES
 from frnn.plant import proximity
 from frnn.plant.machines import RANGES
 from frnn.primitives.formatting import counted, percent
@@ -106,13 +106,10 @@ class Trainer:
         over = episodes.over
         fresh = self._shots(state.shots + jnp.cumsum(over) - 1)
         renewed = jax.tree.map(partial(jax.vmap(jnp.where), over), fresh, episodes)
-        totals = {
-            "shots": over.sum(),
-            "disrupted": episodes.plasma.disrupted.sum(),
-            "reward": reward,
-        }
-        shots = state.shots + over.sum()
-        return TrainState(networks, moments, renewed, shots, state.updates + 1), totals
+        ended, disrupted = over.sum(), episodes.plasma.disrupted.sum()
+        totals = {"shots": ended, "disrupted": disrupted, "reward": reward}
+        state = TrainState(networks, moments, renewed, state.shots + ended, state.updates + 1)
+        return state, totals
 
     def _explore(
         self, state: TrainState, noise: Array, key: Array
@@ -121,25 +118,16 @@ class Trainer:
         system = self.environment.system
 
         def look(episode: Episode) -> tuple[Array, Array, Array]:
-            seen, hidden = (
-                inputs(system, episode.observation, self.settings.sees_predictor),
-                _hidden(episode),
-            )
+            seen = inputs(system, episode.observation, self.settings.sees_predictor)
+            hidden = _hidden(episode)
             return seen, hidden, jnp.where(episode.over, 0, _value(critic, seen, hidden))
 
         def period(episode: Episode, draw: Array) -> tuple[Episode, Any]:
             seen, hidden, value = look(episode)
             action = perceptron(actor, seen) + noise * draw
             moved, reward = self.environment.advance(episode, action)
-            return moved, (
-                seen,
-                hidden,
-                action,
-                _log_probability(draw),
-                ~episode.over,
-                value,
-                reward,
-            )
+            log_probability, live = _log_probability(draw), ~episode.over
+            return moved, (seen, hidden, action, log_probability, live, value, reward)
 
         draws = jax.random.normal(key, (ROLLOUT // NOISE_HELD, self.settings.plants, 3))
         draws = draws.repeat(NOISE_HELD, axis=0)
@@ -147,9 +135,8 @@ class Trainer:
         seen, hidden, action, log_probability, live, value, reward = steps
         last = jax.vmap(look)(episodes)[2]
         advantage = advantages(reward, value, last, system.period)
-        gained = Experience(
-            seen, hidden, action, log_probability, live, advantage, value + advantage
-        )
+        returns = value + advantage
+        gained = Experience(seen, hidden, action, log_probability, live, advantage, returns)
         return episodes, gained, reward.sum()
 
     def _learn(
@@ -284,10 +271,8 @@ def _describe(rows: list[list[float]]) -> str:
     shots, disrupted, reward = np.sum(rows, axis=0)
     if not shots:
         return "no shot has ended"
-    return (
-        f"{percent(disrupted / shots)} of {counted(int(shots), 'training shot')} disrupted, "
-        f"reward {reward / shots:.2f}"
-    )
+    ended = counted(int(shots), "training shot")
+    return f"{percent(disrupted / shots)} of {ended} disrupted, reward {reward / shots:.2f}"
 
 
 def _save(folder: ControlFolder, state: TrainState, rows: list[list[float]]) -> None:

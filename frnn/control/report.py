@@ -10,23 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from frnn.control import metrics as summary
-from frnn.control.environment import Environment, Seeds
+from frnn.control.environment import Controller, Environment, Outcomes, Seeds, Trace, trace
 from frnn.control.folder import ControlFolder, as_yaml
 from frnn.control.metrics import TITLES
-from frnn.control.rollouts import Controller, Outcomes, Trace, trace
 from frnn.control.settings import ControlConfig
 from frnn.evaluate import style
 from frnn.evaluate.report import render_page
 from frnn.plant import CAUSES
 from frnn.primitives.files import write_text
 
-COLOURS = {
-    "policy": style.BLUE,
-    "none": style.MUTED,
-    "ramp_down": style.ORANGE,
-    "rule": style.GREEN,
-}
-
+COLOURS = dict(zip(TITLES, (style.BLUE, style.MUTED, style.ORANGE, style.GREEN), strict=True))
 _ROWS = {
     "energy": ("Energy, MJ", 1e6),
     "current": ("Current, MA", 1e6),

@@ -17,6 +17,8 @@ from frnn.primitives.settings import (
     load_settings,
 )
 
+DEFAULT_PERIOD = 0.01
+
 Factor = Annotated[float, Field(ge=0.5, le=2)]
 
 

@@ -246,9 +246,8 @@ class RunFolder(JobFolder[RunRecord]):
         labels, table, scored = self.read_splits(), self.read_score_table(split), []
         for (machine, number), rows in table.groupby(["machine", "shot"], sort=False):
             shot = ShotId(machine, int(number))
-            scored.append(
-                ScoredShot(shot, labels[shot][1], rows.time.to_numpy(), rows.score.to_numpy())
-            )
+            time, score = rows.time.to_numpy(), rows.score.to_numpy()
+            scored.append(ScoredShot(shot, labels[shot][1], time, score))
         return scored
 
 
@@ -260,12 +259,10 @@ def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Ta
         words, codes = np.unique(texts, return_inverse=True)
         return pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), steps), words)
 
-    return pa.table(
-        {
-            "machine": repeated([shot.id.machine for shot in shots]),
-            "shot": np.repeat([shot.id.number for shot in shots], steps),
-            "time": np.concatenate([shot.time for shot in shots]),
-            "score": np.concatenate([shot.score for shot in shots]),
-            **{name: repeated(texts) for name, texts in per_shot.items()},
-        }
-    )
+    columns = {
+        "machine": repeated([shot.id.machine for shot in shots]),
+        "shot": np.repeat([shot.id.number for shot in shots], steps),
+        "time": np.concatenate([shot.time for shot in shots]),
+        "score": np.concatenate([shot.score for shot in shots]),
+    }
+    return pa.table(columns | {name: repeated(texts) for name, texts in per_shot.items()})

@@ -92,11 +92,10 @@ def draft_store(config: Config, target: Path, reuse: bool = False) -> Iterator[D
     scratch.unlink(missing_ok=True)
     try:
         with Store(target) if reuse else open_as_store(recipe, scratch, others) as store:
-            if is_source and store.path == scratch:
+            is_new = store.path == scratch
+            if is_source and is_new:
                 raise InputError(f"{target}: was made by another recipe, so this is another job")
-            yield Draft(
-                store, store.recipe.but(source=recipe.source), store.path == scratch, target
-            )
+            yield Draft(store, store.recipe.but(source=recipe.source), is_new, target)
     finally:
         scratch.unlink(missing_ok=True)
 

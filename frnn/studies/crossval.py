@@ -1,11 +1,11 @@
 """Cross-validation: an ordinary run for each fold and seed, all on one store."""
 
 import logging
-import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import groupby, product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,7 @@ import pandas as pd
 
 from frnn.config import Config
 from frnn.hardware.world import World
-from frnn.predictor.job_data import (
-    config_changes,
-    digest,
-    draft_store,
-    with_data,
-    with_store,
-)
+from frnn.predictor import job_data
 from frnn.preprocess.splits import Splits, split_shots
 from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError, suggest
@@ -28,12 +22,11 @@ from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
 from frnn.primitives.tables import write_table
 from frnn.sources.tables.load import read_table
-from frnn.studies.crossval_folder import CrossvalFolder, CrossvalRecord, summarise
+from frnn.studies.crossval_folder import CrossvalFolder, CrossvalRecord
 from frnn.train.job import run_job
 from frnn.train.setup import input_changes
 
 log = logging.getLogger(__name__)
-
 
 _DEFAULT_FOLDS = 5
 _FEWEST_BLOCKS, _FEWEST_BLOCKS_A_FOLD = 20, 4
@@ -42,9 +35,8 @@ _FEWEST_BLOCKS, _FEWEST_BLOCKS_A_FOLD = 20, 4
 def grouped_folds(shots: Sequence[ShotId], folds: int, block: int, seed: int) -> pd.DataFrame:
     """A table of machine, shot and fold. Blocks of neighbouring shots stay in one fold."""
     if not 2 <= folds <= len(shots):
-        raise InputError(
-            f"folds should be from 2 to the {len(shots):,} labelled shots, not {folds}"
-        )
+        most = f"the {len(shots):,} labelled shots"
+        raise InputError(f"folds should be from 2 to {most}, not {folds}")
     rng = np.random.default_rng(seed)
     blocks = []
     for _, members in groupby(sorted(shots), key=lambda shot: shot.machine):
@@ -79,9 +71,9 @@ def cross_validate(config: Config, folds: int | None, seeds: int, world: World) 
         cases = [(fold, config.seed + k) for k, fold in product(range(seeds), numbers)]
         for count, (fold, seed) in enumerate(cases, start=1):
             log.info("run %d of %d: fold %d, seed %d", count, len(cases), fold, seed)
-            own = with_data(shared, split=shared.data.split.but(fold=fold))
+            own = job_data.with_data(shared, split=shared.data.split.but(fold=fold))
             run_job(own.but(out=folder.run(fold, seed).path, seed=seed), world, warn=count == 1)
-        return world.on_root(lambda: _finalise(folder, cases, config))
+        return world.on_root(lambda: folder.write_summary(cases, config.alarm))
 
 
 def _check(config: Config, seeds: int) -> None:
@@ -105,15 +97,15 @@ def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple
     made_its_folds = earlier and not earlier.config.data.split.file
     if not given and folder.folds.exists() and not made_its_folds:
         raise InputError(f"{folder.folds}: would be overwritten; name it in data.split.file")
-    with draft_store(config, folder.store) as draft, tempfile.TemporaryDirectory() as scratch:
+    with job_data.draft_store(config, folder.store) as draft, TemporaryDirectory() as scratch:
         entries = [entry for entry in draft.store.entries if entry.label]
-        config = with_store(config, draft.recipe, draft.path)
+        config = job_data.with_store(config, draft.recipe, draft.path)
         file = given or _deal_folds(entries, config, folds, Path(scratch, folder.folds.name))
         by_fold = {fold: _split(entries, config, file, fold) for fold in folds_in(file)}
         if folds not in (None, len(by_fold)):
             raise InputError(f"{file}: names {len(by_fold)} folds, not {folds}")
         tests = {str(fold): splits["test"] for fold, splits in by_fold.items()}
-        record = CrossvalRecord(config=config, folds=len(by_fold), data=digest(tests))
+        record = CrossvalRecord(config=config, folds=len(by_fold), data=job_data.digest(tests))
         if earlier and folder.has_begun:
             folder.refuse_if_different(_changes(earlier, record))
             for fold, splits in by_fold.items():  # The runs know what the record leaves out.
@@ -125,7 +117,7 @@ def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple
         if not given:
             write_text(folder.folds, file.read_text(encoding="utf-8"))
     split = config.data.split.but(file=given or folder.folds.resolve())
-    return with_data(config, split=split), list(by_fold)
+    return job_data.with_data(config, split=split), list(by_fold)
 
 
 def _deal_folds(entries: list[Entry], config: Config, folds: int | None, path: Path) -> Path:
@@ -145,17 +137,9 @@ def _split(entries: list[Entry], config: Config, file: Path, fold: int) -> Split
 
 
 def _changes(before: CrossvalRecord, now: CrossvalRecord) -> list[str]:
-    found = config_changes(before.config, now.config)
+    found = job_data.config_changes(before.config, now.config)
     if before.folds != now.folds:
         found.append(f"it has {before.folds} folds, not {now.folds}")
     if not found and before.data != now.data:
         found.append("the shots, their labels or their folds have changed")
     return found
-
-
-def _finalise(
-    folder: CrossvalFolder, cases: list[tuple[int, int]], config: Config
-) -> dict[str, Any]:
-    summary = summarise({case: folder.run(*case) for case in cases}, config.alarm)
-    folder.write_summary(summary)
-    return summary

@@ -18,6 +18,9 @@ from frnn.primitives.tables import write_table
 
 VERSION = 2
 
+_RATES = {"tpr": "disruptive", "strict_tpr": "disruptive", "fpr": "clean"}
+"""Each rate, with the class of shots that it is a share of."""
+
 
 class CrossvalRecord(Settings):
     """crossval.json: what a later job must agree with to resume."""
@@ -61,29 +64,24 @@ class CrossvalFolder(JobFolder[CrossvalRecord]):
         self.require_finished(self.summary)
         return read_versioned(self.summary, VERSION, checked)
 
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_table(self.table, pd.DataFrame(summary["runs"]))
+    def write_summary(self, cases: list[tuple[int, int]], alarm: AlarmSettings) -> dict[str, Any]:
+        """Summarise the finished runs of these folds and seeds, and give summary.json's content."""
+        runs = [self.run(fold, seed) for fold, seed in cases]
+        metrics = [run.finished_metrics() for run in runs]
+        rows = [_row(*case, own) for case, own in zip(cases, metrics, strict=True)]
+        summary = {
+            "version": VERSION,
+            "folds": len({fold for fold, _ in cases}),
+            "seeds": len({seed for _, seed in cases}),
+            "simulated": metrics[0]["simulated"],
+            "validation": estimate([run.read_scores("validation") for run in runs], alarm),
+            "test": tested(runs, alarm),
+            "findings": metrics[0]["findings"],
+            "runs": rows,
+        }
+        write_table(self.table, pd.DataFrame(rows))
         write_json(self.summary, summary)
-
-
-_RATES = {"tpr": "disruptive", "strict_tpr": "disruptive", "fpr": "clean"}
-"""Each rate, with the class of shots that it is a share of."""
-
-
-def summarise(runs: Mapping[tuple[int, int], RunFolder], alarm: AlarmSettings) -> dict[str, Any]:
-    """The content of summary.json, from finished runs by fold and seed."""
-    metrics = {case: run.finished_metrics() for case, run in runs.items()}
-    first = next(iter(metrics.values()))
-    return {
-        "version": VERSION,
-        "folds": len({fold for fold, _ in runs}),
-        "seeds": len({seed for _, seed in runs}),
-        "simulated": first["simulated"],
-        "validation": estimate([run.read_scores("validation") for run in runs.values()], alarm),
-        "test": tested(list(runs.values()), alarm),
-        "findings": first["findings"],
-        "runs": [_row(*case, own) for case, own in metrics.items()],
-    }
+        return summary
 
 
 def tested(runs: Sequence[RunFolder], alarm: AlarmSettings) -> dict[str, Any]:
@@ -125,9 +123,7 @@ def _row(fold: int, seed: int, metrics: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "fold": fold,
         "seed": seed,
-        **{
-            name: metrics["test"][name] for name in (*CURVE_METRICS, *_RATES, "disruptive", "clean")
-        },
+        **{key: metrics["test"][key] for key in (*CURVE_METRICS, *_RATES, "disruptive", "clean")},
         **{f"validation_{name}": metrics["validation"][name] for name in CURVE_METRICS},
         **{name: metrics[name] for name in ("threshold", "best_epoch", "epochs")},
     }

@@ -11,17 +11,9 @@ from frnn.config import Config
 from frnn.evaluate import check_rule, clean_shots_needed
 from frnn.models.model import Weights
 from frnn.models.settings import BASELINES
+from frnn.predictor import job_data
 from frnn.predictor.folder import VERSION, Ancestry, RunFolder, RunRecord
 from frnn.predictor.input_checks import describe_inputs
-from frnn.predictor.job_data import (
-    Draft,
-    config_changes,
-    digest,
-    draft_store,
-    shot_changes,
-    with_data,
-    write_labels,
-)
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.preprocess.normalise import fit_normaliser
 from frnn.preprocess.recipe import Recording, ResolvedRecipe
@@ -101,11 +93,7 @@ def _fixed_by_weights(spec: PredictorSpec, same_machine: bool) -> dict[str, obje
     return {
         **{f"model.{key}": value for key, value in spec.model if key != "dropout"},
         "data.signals": list(signals),
-        **{
-            f"{name}.{key}": getattr(signal, key)
-            for name, signal in signals.items()
-            for key in keys
-        },
+        **{f"{name}.{key}": getattr(signals[name], key) for name in signals for key in keys},
         "data.dt": spec.recipe.dt,
         "data.normaliser": spec.normaliser.settings,
         "number of horizons": len(spec.objective.horizons),
@@ -146,9 +134,9 @@ def set_up_job(
     has passed the caller's `check`.
     """
     earlier = folder.earlier_record() if folder.has_progress else None
-    with draft_store(config, folder.store) as draft, _open_inputs(config, draft) as store:
+    with job_data.draft_store(config, folder.store) as draft, _open_inputs(config, draft) as store:
         recipe = store.recipe.but(source=draft.recipe.source)
-        config = with_absolute_paths(with_data(config, **dict(recipe)))
+        config = with_absolute_paths(job_data.with_data(config, **dict(recipe)))
         splits = split_shots(store.entries, config.data.split, config.seed)
         _announce(store, splits)
         _check(config, recipe, splits)
@@ -159,7 +147,7 @@ def set_up_job(
         if check:
             check(record.spec, splits)
         folder.write_record(record)
-        write_labels(folder.splits, splits)
+        job_data.write_labels(folder.splits, splits)
         draft.promote(fresh=not earlier)
     if draft.is_new and config.data.staged:
         log.warning("data.staged is not used, since the recipe changes the store's shots")
@@ -167,7 +155,7 @@ def set_up_job(
     return JobSpec(config, record.spec, draft.path, splits, start)
 
 
-def _open_inputs(config: Config, draft: Draft) -> Store:
+def _open_inputs(config: Config, draft: job_data.Draft) -> Store:
     """Open a view of the signals that the model is to read."""
     layout = draft.store.recipe.layout
     names = [signal.name for signal in layout if config.data.profiles or signal.channels == 1]
@@ -187,7 +175,7 @@ def _announce(store: Store, splits: Splits) -> None:
 
 
 def _begin(config: Config, spec: PredictorSpec, splits: Splits) -> tuple[RunRecord, Parent | None]:
-    record = RunRecord(config=config, data=digest(splits), design=spec)
+    record = RunRecord(config=config, data=job_data.digest(splits), design=spec)
     if not config.training.start_from:
         return record, None
     parent = Parent.load(config.training.start_from)
@@ -197,9 +185,8 @@ def _begin(config: Config, spec: PredictorSpec, splits: Splits) -> tuple[RunReco
 def _resume(
     earlier: RunRecord, config: Config, store: Store, splits: Splits, folder: RunFolder
 ) -> tuple[RunRecord, Parent | None]:
-    folder.refuse_if_different(
-        config_changes(earlier.config, config) or input_changes(folder, config, store, splits)
-    )
+    folder.refuse_if_different(job_data.config_changes(earlier.config, config))
+    folder.refuse_if_different(input_changes(folder, config, store, splits))
     spec = earlier.spec
     if not spec.recordings:  # Format 2 kept none.
         spec = spec.but(**_about_sources(store, splits))
@@ -209,7 +196,7 @@ def _resume(
 def input_changes(folder: RunFolder, config: Config, store: Store, splits: Splits) -> list[str]:
     """How what a run began with has changed outside its configuration: its shots or its parent."""
     earlier = folder.read_record()
-    found = shot_changes(earlier.data, folder.splits, splits)
+    found = job_data.shot_changes(earlier.data, folder.splits, splits)
     before, now = _calibrations(earlier.spec.recordings), _calibrations(store.recordings)
     changed = (key for key in before if now.get(key, before[key]) != before[key])
     found += [f"the scale or latency of {name} on {machine} differs" for machine, name in changed]

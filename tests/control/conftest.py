@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frnn.control.environment import Environment, Seeds
-from frnn.control.rollouts import BATCH
+from frnn.control.environment import BATCH, Environment, Seeds
 from frnn.control.settings import ControlConfig
 
 ARCHIVES = sorted(Path(__file__).parent.glob("released/*.tar.xz"))

@@ -14,11 +14,10 @@ import pytest
 
 import frnn
 from frnn.control.controllers import NoAction
-from frnn.control.environment import Environment, Seeds
+from frnn.control.environment import Environment, Seeds, trace
 from frnn.control.export import controller_step, reference_episodes
 from frnn.control.folder import ControlFolder
 from frnn.control.metrics import CAUTION
-from frnn.control.rollouts import trace
 from frnn.control.settings import ControlConfig
 from frnn.control.system import predictor_of
 from frnn.export.c import c_files

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from frnn.control.controllers import Rule, tune
-from frnn.control.environment import Seeds
-from frnn.control.rollouts import Controllers, roll_out, trace
+from frnn.control.controllers import Controllers, Rule, tune
+from frnn.control.environment import Seeds, roll_out, trace
 from frnn.control.settings import Shift, TuningSettings
 from frnn.primitives.errors import InputError
 

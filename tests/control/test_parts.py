@@ -8,12 +8,19 @@ import pytest
 from frnn import plant
 from frnn.control import ppo
 from frnn.control.controllers import RampDown
-from frnn.control.environment import Seeds
+from frnn.control.environment import Outcomes, Seeds
 from frnn.control.metrics import summarise
-from frnn.control.observation import FEATURES, GAUGES, Cue, blank_observation, features, with_sample
-from frnn.control.rollouts import Outcomes
 from frnn.control.settings import Limits
-from frnn.control.system import commands, next_trim
+from frnn.control.system import (
+    FEATURES,
+    GAUGES,
+    Cue,
+    blank_observation,
+    commands,
+    features,
+    next_trim,
+    with_sample,
+)
 
 MACHINE = plant.MACHINES["large"]
 DEMAND = plant.Action(2e6, 200.0, 16e6)

@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from frnn.config import Config, DataSettings
@@ -72,15 +73,13 @@ def _typed(sweep: Sweep, key: str) -> Dimension:
     dimension = sweep.search.space[key]
     if dimension.choices or dimension.type:
         return dimension
-    ends = [_read(_config_with(sweep, key, end), key) for end in dimension.ends]
+    names = key.replace("data.signals.", "data.adjust.", 1).split(".")
+    ends = [reduce(_part, names, _config_with(sweep, key, end)) for end in dimension.ends]
     return dimension.but(type="int" if all(type(end) is int for end in ends) else "float")
 
 
-def _read(config: Config, key: str) -> Any:
-    value: Any = config
-    for name in key.replace("data.signals.", "data.adjust.", 1).split("."):
-        value = value[name] if isinstance(value, dict) else getattr(value, name)
-    return value
+def _part(value: Any, name: str) -> Any:
+    return value[name] if isinstance(value, dict) else getattr(value, name)
 
 
 def _values_to_check(dimension: Dimension) -> list[Any]:
@@ -105,11 +104,8 @@ def _config_with(sweep: Sweep, key: str, value: Any) -> Config:
 
 
 def _other_points(sweep: Sweep, key: str) -> Iterator[Point]:
-    others = {
-        name: _values_to_check(dimension)
-        for name, dimension in sweep.search.space.items()
-        if name != key
-    }
+    space = sweep.search.space
+    others = {name: _values_to_check(space[name]) for name in space if name != key}
     if math.prod(map(len, others.values())) <= _MOST_OTHER_POINTS:
         rows: Any = itertools.product(*others.values())
     else:

@@ -15,15 +15,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -34,15 +29,18 @@ from frnn.studies.sweep.settings import Dimension, Point, Search
 
 log = logging.getLogger(__name__)
 
+STUDY = "frnn"
+MOST_CRASHES = 2
+"""A trial fails once its process has crashed this often without finishing an epoch."""
+MOST_DEATHS = 10
+"""Likewise for the deaths of its worker, which are seldom the trial's fault."""
+
+_FINISHED_BEFORE_PRUNING = 4
 _RANDOM_START, _MOST_REDRAWS = 6, 20
 
 
 def distributions(search: Search) -> dict[str, BaseDistribution]:
     return {key: _distribution(dimension) for key, dimension in search.space.items()}
-
-
-def direction(search: Search) -> Literal["minimize", "maximize"]:
-    return "minimize" if search.metric == "loss" else "maximize"
 
 
 def next_point(search: Search, trials: Sequence[FrozenTrial]) -> Point:
@@ -73,13 +71,11 @@ def _sample(search: Search, past: Sequence[FrozenTrial], seed: int) -> Point:
         sampler = optuna.samplers.TPESampler(  # which is random without past trials
             seed=seed, n_startup_trials=_RANDOM_START, multivariate=True, constant_liar=True
         )
-        study = optuna.create_study(sampler=sampler, direction=direction(search))
+        study = optuna.create_study(sampler=sampler, direction=search.direction)
         study.add_trials(map(_for_sampler, past))
         drawn = study.ask(dict(sorted(distributions(search).items()))).params
-    space = search.space
-    return {
-        key: held if space[key].choices else space[key].rounded(held) for key, held in drawn.items()
-    }
+    ranges = {key: dimension for key, dimension in search.space.items() if not dimension.choices}
+    return drawn | {key: dimension.rounded(drawn[key]) for key, dimension in ranges.items()}
 
 
 def _for_sampler(trial: FrozenTrial) -> FrozenTrial:
@@ -93,20 +89,11 @@ def _for_sampler(trial: FrozenTrial) -> FrozenTrial:
 
 def _distribution(dimension: Dimension) -> BaseDistribution:
     if dimension.choices or dimension.points:
-        return CategoricalDistribution(dimension.finite or [])
+        return optuna.distributions.CategoricalDistribution(dimension.finite or [])
     low, high = dimension.ends
     if dimension.type == "int":
         return IntDistribution(int(low), int(high), log=dimension.log)
     return FloatDistribution(low, high, log=dimension.log)
-
-
-STUDY = "frnn"
-MOST_CRASHES = 2
-"""A trial fails once its process has crashed this often without finishing an epoch."""
-MOST_DEATHS = 10
-"""Likewise for the deaths of its worker, which are seldom the trial's fault."""
-
-_FINISHED_BEFORE_PRUNING = 4
 
 
 @dataclass(frozen=True)
@@ -122,7 +109,7 @@ class Claim:
 class Journal:
     def __init__(self, folder: SweepFolder, search: Search) -> None:
         self._folder, self._search = folder, search
-        self._open: tuple[JournalStorage, optuna.Study] | None = None
+        self._loaded: optuna.Study | None = None
 
     def trials(self) -> list[FrozenTrial]:
         with self._study() as study:
@@ -231,11 +218,6 @@ class Journal:
     def _lock(self, number: int) -> Path:
         return self._folder.lock_file(f"trial-{number}")
 
-    @property
-    def _storage(self) -> JournalStorage:
-        assert self._open
-        return self._open[0]
-
     @contextmanager
     def _study(self) -> Iterator[optuna.Study]:
         path, verbosity = self._folder.journal, optuna.logging.get_verbosity()
@@ -243,23 +225,22 @@ class Journal:
         try:
             with lock(self._folder.lock_file("journal")):
                 _drop_partial_line(path)
-                self._open = self._open or self._load(path)
-                yield self._open[1]
+                self._loaded = self._loaded or self._load(path)
+                yield self._loaded
         finally:
             optuna.logging.set_verbosity(verbosity)
 
-    def _load(self, path: Path) -> tuple[JournalStorage, optuna.Study]:
+    def _load(self, path: Path) -> optuna.Study:
         try:
             for line in path.read_bytes().splitlines():  # Optuna would pass over a bad last one
                 json.loads(line)
             storage = JournalStorage(JournalFileBackend(str(path), _AlreadyHeld()))  # type: ignore[arg-type]
         except (ValueError, KeyError, TypeError, AssertionError) as error:
             raise InputError(f"{path}: is damaged: {error}") from error
+        self._storage: JournalStorage = storage
         if not storage.get_all_studies():
-            optuna.create_study(
-                storage=storage, study_name=STUDY, direction=direction(self._search)
-            )
-        return storage, optuna.load_study(study_name=STUDY, storage=storage)
+            optuna.create_study(storage=storage, study_name=STUDY, direction=self._search.direction)
+        return optuna.load_study(study_name=STUDY, storage=storage)
 
 
 class _AlreadyHeld:

@@ -20,7 +20,7 @@ from frnn.studies.sweep.folder import SweepFolder
 from frnn.studies.sweep.journal import Journal
 from frnn.studies.sweep.settings import Search
 from frnn.studies.sweep.setup import SweepSpec
-from frnn.train.stopping import History, best_epoch, has_finished
+from frnn.train.stopping import History, best_epoch
 
 OBJECTIVE_NAMES = {
     "both": "mean of auc and strict_auc",
@@ -42,19 +42,12 @@ def has_epochs(history: History) -> bool:
     return "validation_loss" in history[0]
 
 
-def is_complete(history: History, config: Config) -> bool:
-    return not has_epochs(history) or has_finished(history, config.training)
-
-
 def trial_metrics(history: History, config: Config, metric: str) -> dict[str, Any]:
     """A trial's columns in the table."""
     kept = best_epoch(history, config.training) if has_epochs(history) else 1
     row = history[kept - 1]
-    found = {
-        "value": objective(row, metric),
-        "auc": row["validation_auc"],
-        "strict_auc": row["validation_strict_auc"],
-    }
+    found = {"value": objective(row, metric)}
+    found |= {area: objective(row, area) for area in ("auc", "strict_auc")}
     if not has_epochs(history):
         return found
     seconds = round(sum(epoch["seconds"] for epoch in history), 1)
@@ -67,7 +60,6 @@ _STATES = {
     TrialState.RUNNING: "unfinished",
     TrialState.FAIL: "failed",
 }
-_COUNTS = ("rank", "best_epoch", "epochs")
 
 
 def write_results(spec: SweepSpec, journal: Journal, at_end: bool = False) -> pd.DataFrame:
@@ -110,7 +102,7 @@ def ranked(trials: Sequence[FrozenTrial], search: Search) -> pd.DataFrame:
     for key in search.space:
         numbers = pd.to_numeric(table[key], errors="coerce")
         table[key] = numbers if numbers.notna().all() else table[key]
-    return table.astype(dict.fromkeys(_COUNTS, "Int64"))
+    return table.astype(dict.fromkeys(["rank", "best_epoch", "epochs"], "Int64"))
 
 
 def _best_yaml(spec: SweepSpec, trial: FrozenTrial, trials: int) -> str:

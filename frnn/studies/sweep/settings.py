@@ -22,6 +22,7 @@ Point = dict[str, Any]
 """A value for each swept key: a number from a range, or a choice's label."""
 
 _MOST_POINTS = 10_000
+_DEFAULT_TRIALS = 20
 
 
 class Dimension(Settings):
@@ -63,9 +64,9 @@ class Dimension(Settings):
 
     @property
     def ends(self) -> tuple[float, float]:
-        assert self.low is not None
-        assert self.high is not None
-        return _plain(self.low), _plain(self.high)
+        ends = (end for end in (self.low, self.high) if end is not None)
+        low, high = (int(end) if end.is_integer() else end for end in ends)
+        return low, high
 
     @property
     def finite(self) -> list[Any] | None:
@@ -113,13 +114,6 @@ def _as_written(value: Any) -> Any:
     return Unquoted(json.dumps(value) if isinstance(value, bool) else value)
 
 
-def _plain(number: float) -> float:
-    return int(number) if number.is_integer() else number
-
-
-_DEFAULT_TRIALS = 20
-
-
 class Search(Settings):
     """The keys that every job of one sweep must agree on."""
 
@@ -130,6 +124,10 @@ class Search(Settings):
     """The epochs after which a trial that lags may be pruned. None prunes no trial."""
     seed: int = Field(0, ge=0, lt=2**31)
     """The sampler's seed. Trials train with that of the base configuration."""
+
+    @property
+    def direction(self) -> Literal["minimize", "maximize"]:
+        return "minimize" if self.metric == "loss" else "maximize"
 
 
 class _Keys(Search):
@@ -225,9 +223,8 @@ def load_sweep(config: str | PathLike[str] | Mapping[str, Any], overrides: Overr
         raise InputError(f"{name}base: should be a training configuration's path, or its keys")
     places = {key.replace("base.", "set.", 1): at for key, at in places.items()} | places
     search = Search(**{key: getattr(own, key) for key in Search.model_fields})
-    sweep = Sweep(
-        search, own.out, own.trials, own.workers, dict(base or {}), changes, beside, places
-    )
+    base = dict(base or {})
+    sweep = Sweep(search, own.out, own.trials, own.workers, base, changes, beside, places)
     sweep.base_config()
     return sweep
 
@@ -298,9 +295,8 @@ def _dotted(values: Mapping[str, Any], schema: Any) -> Iterator[tuple[str, Any]]
 
 
 def _beside(file: Path | None, written: Any, overridden: Any = ()) -> dict[str, Path]:
-    return (
-        {text: file.parent / text for text in _texts(written) - _texts(overridden)} if file else {}
-    )
+    texts = _texts(written) - _texts(overridden)
+    return {text: file.parent / text for text in texts} if file else {}
 
 
 def _texts(values: Any) -> set[str]:

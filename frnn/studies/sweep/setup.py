@@ -9,15 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from frnn.config import Config
-from frnn.predictor.job_data import (
-    config_changes,
-    digest,
-    draft_store,
-    shot_changes,
-    with_data,
-    with_store,
-    write_labels,
-)
+from frnn.predictor import job_data
 from frnn.preprocess.layers import expand
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.splits import Splits, SplitSettings, split_shots
@@ -47,8 +39,8 @@ class SweepSpec:
         """The split comes from the sweep's file, so that no seed or recipe can move a shot."""
         config = with_absolute_paths(self.sweep.config_at(point)).but(out=out)
         if not sweeps_recipe(self.sweep):
-            config = with_store(config, self.record.config.data, self.store)
-        return with_data(config, split=SplitSettings(file=self.folder.splits))
+            config = job_data.with_store(config, self.record.config.data, self.store)
+        return job_data.with_data(config, split=SplitSettings(file=self.folder.splits))
 
 
 @contextmanager
@@ -71,13 +63,14 @@ def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
     files = _files_digest(base)
     same_files = earlier is not None and earlier.files == files
     remove_leftovers(folder.path)
-    with draft_store(base, folder.store, reuse=same_files and folder.store.exists()) as draft:
+    reuse = same_files and folder.store.exists()
+    with job_data.draft_store(base, folder.store, reuse) as draft:
         splits = split_shots(draft.store.entries, base.data.split, base.seed)
         log.info("data: %s", describe_shots(summarise_store(draft.store)))
         record = SweepRecord(
             search=sweep.search,
-            config=with_data(base, **dict(draft.recipe)),
-            data=digest(splits),
+            config=job_data.with_data(base, **dict(draft.recipe)),
+            data=job_data.digest(splits),
             validation=validation_digest(splits),
             start=_predictors_digest([base, *_swept_starts(sweep)]),
             files=files,
@@ -96,7 +89,7 @@ def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
         if not folder.store.exists():  # else it has the same shots, and other hosts may be reading
             draft.promote(fresh=True)
     if not folder.splits.exists():
-        write_labels(folder.splits, splits)
+        job_data.write_labels(folder.splits, splits)
     log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
     return SweepSpec(sweep, folder, record, draft.path)
 
@@ -110,11 +103,12 @@ def _changes(
     epochs, training = before.config.training.epochs, now.config.training
     if training.epochs != epochs:  # a run may raise it, but finished trials cannot train on
         found.append(f"training.epochs was {epochs}, and is now {training.epochs}")
-    found += config_changes(before.config, now.config.but(training=training.but(epochs=epochs)))
+    same_epochs = now.config.but(training=training.but(epochs=epochs))
+    found += job_data.config_changes(before.config, same_epochs)
     # Older records have a digest of the base's predictor alone.
     if before.start not in (now.start, _predictors_digest([now.config])):
         found.append("its trials started from other weights")
-    return found or shot_changes(before.data, folder.splits, splits)
+    return found or job_data.shot_changes(before.data, folder.splits, splits)
 
 
 def _is_in_use(folder: SweepFolder, record: SweepRecord) -> bool:

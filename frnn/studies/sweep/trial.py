@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -133,11 +134,8 @@ def main(descriptor: int, parent: int) -> None:
         return
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
-    try:
-        with stop_at_once(), log_to_stderr():
-            serve(Connection(descriptor))
-    except (EOFError, ConnectionError, KeyboardInterrupt):
-        pass
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt), stop_at_once(), log_to_stderr():
+        serve(Connection(descriptor))
 
 
 if __name__ == "__main__":

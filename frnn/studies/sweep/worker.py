@@ -24,25 +24,21 @@ from frnn.primitives.formatting import counted
 from frnn.primitives.interruption import Stopped, stop_at_once, stop_when_ready
 from frnn.studies.sweep.checks import sweeps_recipe
 from frnn.studies.sweep.journal import Claim, Journal
-from frnn.studies.sweep.results import (
-    has_epochs,
-    is_complete,
-    objective,
-    trial_metrics,
-    write_results,
-)
+from frnn.studies.sweep.results import has_epochs, objective, trial_metrics, write_results
 from frnn.studies.sweep.settings import Sweep, given_keys
 from frnn.studies.sweep.setup import SweepSpec, joined
 from frnn.studies.sweep.trial import Message, receive, send
+from frnn.train.stopping import has_finished
 
 log = logging.getLogger(__name__)
-
 
 Environment = dict[str, str]
 
 # A process that saw these would take itself for one of the launcher's ranks.
 _LAUNCHERS = ("OMPI_", "PMI_", "PMIX_", "PALS_", "HYDI_", "MPI_LOCAL", "SLURM_STEP_NUM_TASKS")
 _MOST_CPU_WORKERS = 4
+_TRIALS_PER_PROCESS = 8  # JAX never frees some memory, but is slow to load
+_POLL_SECONDS = 0.5
 
 
 class TrialProcess:
@@ -119,10 +115,6 @@ def divide(
     return [common | {"CUDA_VISIBLE_DEVICES": gpus[k % len(gpus)]} for k in range(workers)]
 
 
-_TRIALS_PER_PROCESS = 8  # JAX never frees some memory, but is slow to load
-_POLL_SECONDS = 0.5
-
-
 @dataclass
 class _Slot:
     """The place of one trial among those that a worker trains at a time."""
@@ -138,10 +130,9 @@ class _Slot:
 
 
 class Worker:
-    def __init__(
-        self, spec: SweepSpec, journal: Journal, asked_to_stop: Callable[[], bool]
-    ) -> None:
-        self._spec, self._journal, self._asked = spec, journal, asked_to_stop
+    def __init__(self, spec: SweepSpec, journal: Journal, asked: Callable[[], bool]) -> None:
+        """`asked` says whether the job has been asked to stop."""
+        self._spec, self._journal, self._asked = spec, journal, asked
         self._search = spec.sweep.search
 
     def work(self, environments: Sequence[Environment]) -> None:
@@ -181,9 +172,7 @@ class Worker:
             self._fail(slot, claim, " ".join(str(error).split()))
             return
         known_good = spec.trial_config(self._journal.trained_point() or {}, config.out / "check")
-        if slot.process and (
-            slot.process.requests >= _TRIALS_PER_PROCESS or slot.process.has_message
-        ):
+        if (idle := slot.process) and (idle.requests >= _TRIALS_PER_PROCESS or idle.has_message):
             slot.end_process()
         slot.process = slot.process or TrialProcess(slot.environment)
         slot.process.requests += 1
@@ -225,14 +214,13 @@ class Worker:
         if has_epochs(history):
             self._report(claim, message)  # a kill may have come between checkpoint and report
         found = trial_metrics(history, config, self._search.metric)
-        complete = is_complete(history, config)
-        if complete:
-            notes = {"figures": found, "config": message["config"]}
-            self._journal.finish(claim, TrialState.COMPLETE, found["value"], **notes)
+        if has_epochs(history) and not has_finished(history, config.training):
+            state, notes = TrialState.PRUNED, {}
+            outcome = f"pruned after {counted(len(history), 'epoch')}"
         else:
-            self._journal.finish(claim, TrialState.PRUNED, found["value"], figures=found)
-        state = "complete" if complete else f"pruned after {counted(len(history), 'epoch')}"
-        log.info("trial %d is %s: %.3f", claim.number, state, found["value"])
+            state, notes, outcome = TrialState.COMPLETE, {"config": message["config"]}, "complete"
+        self._journal.finish(claim, state, found["value"], figures=found, **notes)
+        log.info("trial %d is %s: %.3f", claim.number, outcome, found["value"])
         self._clean_up(slot, claim)
 
     def _fail(self, slot: _Slot, claim: Claim, cause: str) -> None:
@@ -277,7 +265,10 @@ def work_on(sweep: Sweep, world: World) -> tuple[SweepSpec, pd.DataFrame]:
         slots = environments(world, sweep.workers, spec.record.config.training.device != "cpu")
         at_once = sum(world.allgather(len(slots)))
         if world.is_root:
-            _announce(sweep, at_once)
+            sampler, trials = sweep.search.sampler, counted(sweep.trials, "trial")
+            grid = f"a grid of {counted(sweep.grid_size, 'point')}"
+            kind = grid if sampler == "grid" else sampler
+            log.info("sweep: %s from %s, up to %d at a time", trials, kind, at_once)
         with stop_when_ready() as asked:
             Worker(spec, journal, asked).work(slots)
             if any(world.allgather(asked())):
@@ -285,12 +276,6 @@ def work_on(sweep: Sweep, world: World) -> tuple[SweepSpec, pd.DataFrame]:
                     log.info("stopped when asked; the same command carries on")
                 raise Stopped(together=True)
             return spec, world.on_root(lambda: _finalise(spec, journal))
-
-
-def _announce(sweep: Sweep, at_once: int) -> None:
-    sampler = sweep.search.sampler
-    kind = f"a grid of {counted(sweep.grid_size, 'point')}" if sampler == "grid" else sampler
-    log.info("sweep: %s from %s, up to %d at a time", counted(sweep.trials, "trial"), kind, at_once)
 
 
 def _finalise(spec: SweepSpec, journal: Journal) -> pd.DataFrame:

@@ -8,19 +8,30 @@ the new shots: their path, their recipe if they have one, and the overrides.
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from frnn.preprocess.layers import Data, Layer, expand, layer_of, load_recipe, merge, transfer
+from frnn.preprocess.layers import (
+    Data,
+    Layer,
+    expand,
+    in_use,
+    layer_of,
+    load_recipe,
+    merge,
+    transfer,
+)
 from frnn.preprocess.pipeline import Part, Prepared, Selection, open_if_store, open_raw
+from frnn.preprocess.prepare import window_level
 from frnn.preprocess.recipe import Recipe, Recording, ResolvedRecipe
+from frnn.preprocess.store_source import rescaled_window
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.formatting import listed
+from frnn.primitives.formatting import bare, listed
 from frnn.primitives.settings import Overrides, as_changes
-from frnn.primitives.shot import UNNAMED_MACHINE
+from frnn.primitives.shot import UNNAMED_MACHINE, machine_named
 from frnn.sources.source import ReadOptions, Source
-from frnn.sources.tables.table import bare
 
 if TYPE_CHECKING:
     from frnn.predictor.predictor import PredictorSpec
@@ -47,8 +58,10 @@ def open_new_shots(
     with open_if_store(given.get("source")) as store:
         if store:
             for k, name in sorted({(entry.recording, entry.id.machine) for entry in store.entries}):
-                machine = _machine_for(spec, name, given)
-                layer = recipe_for(spec, machine, given, store.recordings[k])
+                stored = store.recordings[k]
+                origin = _stated_machine(spec, {"source": stored.recipe.source})
+                machine = _machine_for(spec, name, {"machine": origin} | given)
+                layer = recipe_for(spec, machine, given, stored)
                 layer.pop("machine", None)
                 parts.append(Part.of_store(store, k, layer, {name: machine}))
         else:
@@ -87,16 +100,20 @@ def recipe_for(
     # Files of format 1 kept only their first source's recipe, so the others' are not `known`.
     recipes_are_known = all(one.known for one in (trained, stored) if one)
     if trained and recipes_are_known:
-        layer = transfer(trained.recipe, given, done)
-        applied = _keys_lacking(layer, done, _VALUE_KEYS | {"valid", "absolute"}) if done else []
-        if done and done.window not in (None, trained.recipe.window):
+        layer = transfer(trained.for_raw_shots, given, done)
+        applied = (
+            _keys_lacking(layer, done, _VALUE_KEYS | {"valid", "absolute", "derive"})
+            if done
+            else []
+        )
+        if stored and _has_another_window(stored, trained, layer, machine):
             applied.append("its own window")
         if applied:
             message = "%s: was made with %s, unlike the shots that this run was trained on"
             log.warning(message, layer["source"], listed(applied))
         return layer
 
-    layer = transfer(spec.recipe, given, done, other_machines=[machine])
+    layer = transfer(spec.recordings[0].for_raw_shots, given, done, other_machines=[machine])
     if trained and not trained.known:
         log.warning(
             "this run was stored without the recipe of '%s', so its scores are right only if the "
@@ -150,9 +167,20 @@ def live_recipe(
             raise InputError(f"'{name}' was not derived so in training; feed it ready-made")
         max_age = spec.recipe.signals.get(name, signal).max_age or spec.recipe.dt
         signals[name] = signal.filled(unit=signal.source_unit or "", max_age=max_age)
-    recipe = recipe.but(signals=signals, window=recipe.window and recipe.window.among(signals))
+    window = (rescaled_window(stored, signals) if stored else None) or recipe.window
+    recipe = recipe.but(signals=signals, window=window and window.among(signals))
     _warn_of_unchecked_units(spec, machine, recipe)
     return recipe, machine
+
+
+def warn_of_like_names(machines: Sequence[str]) -> None:
+    """Warn if sources spelt one machine in two ways, since training then treats it as two."""
+    if alike := [one for one in machines if list(map(bare, machines)).count(bare(one)) > 1]:
+        log.warning(
+            "%s count as different machines, each with its own recipe and statistics; "
+            "if they are one, spell it alike in every source and train again",
+            listed(alike),
+        )
 
 
 def refuse_alarm_keys(overrides: Overrides) -> None:
@@ -199,7 +227,8 @@ def _machine_for(spec: PredictorSpec, name: str, given: Layer) -> str:
                 f"the shots name no machine, and are read like those of {listed(first)}; "
                 f"set machine= to one of {', '.join(known)}"
             )
-    return name if name in known else next((one for one in known if bare(one) == bare(name)), name)
+    warn_of_like_names([one for one in known if bare(one) == bare(name)])
+    return machine_named(name, known)
 
 
 def _recordings_for(
@@ -211,7 +240,9 @@ def _recordings_for(
     """
     if own := spec.recordings_of(machine):
         sources = {given.get("source"), stored and stored.recipe.source} - {None}
-        return [recording for recording in own if recording.recipe.source in sources][:1] or own
+        alike = [one for one in own if stored and _way(one.recipe) == _way(stored.recipe)]
+        same_file = [one for one in own if one.recipe.source in sources]
+        return [one for one in same_file if one in alike] or same_file or own
     # If either side has no name they may be one machine, unless the user has said otherwise.
     declared = given.get("machine") or (stored and stored.recipe.machine)
     anonymous = spec.machines == [UNNAMED_MACHINE] and not declared
@@ -262,6 +293,18 @@ def _open_file(spec: PredictorSpec, given: Layer, data: Data) -> tuple[Source, s
     if not wanted and (unit := tried.time_unit) not in (None, "s", given.get("time_unit")):
         log.warning("%s: its times are read in %s, as in training; else set time_unit", place, unit)
     return source, place, machines
+
+
+def _has_another_window(stored: Recording, trained: Recording, layer: Layer, machine: str) -> bool:
+    """Say whether a store was cut to a window that is not, in the same unit, that of training."""
+    signals = in_use(Recipe.model_validate(merge(layer_of(stored.recipe), layer)))
+    theirs, ours = rescaled_window(stored, signals), trained.for_raw_shots.window
+    if not theirs or not ours or theirs.signal.casefold() != ours.signal.casefold():
+        return bool(theirs)
+    try:
+        return not math.isclose(window_level(theirs, machine), window_level(ours, machine))
+    except InputError:  # Training has no threshold for this machine.
+        return True
 
 
 def _way(recipe: ResolvedRecipe) -> object:

@@ -18,11 +18,10 @@ from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import hold
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import milliseconds
+from frnn.primitives.formatting import bare, milliseconds
 from frnn.primitives.settings import Overrides
 from frnn.primitives.shot import ScoredShot, Series, ShotId
 from frnn.primitives.step import TOLERANCE
-from frnn.sources.tables.table import bare
 
 log = logging.getLogger(__name__)
 

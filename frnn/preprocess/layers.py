@@ -14,6 +14,7 @@ from typing import Any
 
 from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalDefinition, SignalRecipe
 from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.formatting import bare
 from frnn.primitives.settings import Overrides, as_changes, load_settings, with_absolute_paths
 from frnn.primitives.yaml_file import read_yaml
 
@@ -156,7 +157,9 @@ def transfer(
     if other_machines:
         carried = ["min_duration", "max_missing", "unreadable"]
         thresholds = trained.window and trained.window.threshold
-        if isinstance(thresholds, dict) and thresholds.keys() >= {*other_machines}:
+        if isinstance(thresholds, dict) and {*map(bare, other_machines)} <= {
+            *map(bare, thresholds)
+        }:
             carried.append("window")
         base = {key: base[key] for key in carried}
         if stored:

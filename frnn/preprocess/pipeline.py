@@ -13,7 +13,7 @@ from frnn.preprocess.layers import Data, Layer, expand, layer_of, merge, transfe
 from frnn.preprocess.prepare import Exclusion, class_of, prepare
 from frnn.preprocess.recipe import Recipe, Recording, ResolvedRecipe
 from frnn.preprocess.store import STORE, Provenance, Store, write_store
-from frnn.preprocess.store_source import StoreSource, held_as_wanted
+from frnn.preprocess.store_source import StoreSource, held_as_wanted, rescaled_window
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Shot, ShotId
 from frnn.primitives.threads import in_threads
@@ -52,8 +52,10 @@ class Part:
         stored = StoreSource(store, recording, asked)
         source = Selection(labelled(stored, stored.remaining), stored.recorded, names)
         part = cls.of_source(source, str(store.path), stored.remaining)
-        recipe, known = stored.overall(part.remaining), store.recordings[recording].known
-        return replace(part, recording=part.recording.but(recipe=recipe, known=known))
+        recipe, done = stored.overall(part.remaining), store.recordings[recording]
+        window = rescaled_window(done, recipe.signals)
+        whole = done.but(machines=part.recording.machines, recipe=recipe, rescaled_window=window)
+        return replace(part, recording=whole)
 
     def __iter__(self) -> Iterator[Shot | Exclusion]:
         # A source that is already in memory, such as a table, gains nothing from workers.

@@ -12,7 +12,7 @@ from frnn.preprocess.derive import make_op
 from frnn.preprocess.recipe import ResolvedRecipe, Window
 from frnn.preprocess.resample import cadence, grid, hold, refuse_empty_grid, rounding
 from frnn.primitives.errors import InputError
-from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId
+from frnn.primitives.shot import Label, RawShot, Series, Shot, ShotId, machine_named
 from frnn.primitives.step import Array, Stage
 
 _Held = tuple[np.ndarray, np.ndarray]
@@ -126,6 +126,7 @@ def window_level(window: Window, machine: str) -> float:
     """The magnitude that the window's signal must reach on this machine."""
     if not isinstance(window.threshold, dict):
         return window.threshold
+    machine = machine_named(machine, window.threshold)
     if machine not in window.threshold:
         raise InputError(f"window.threshold has no value for the machine '{machine}'")
     return window.threshold[machine]

@@ -154,6 +154,14 @@ class Recording(Settings):
     known: bool = True
     """Store format 1 and predictor format 1 kept the first source's recipe alone. For the machines
     of their other sources this is false, and that first recipe only says what the signals are."""
+    rescaled_window: Window | None = None
+    """If a store had been cut to the recipe's window before that signal was scaled or converted,
+    this is the same window in the signal's final unit."""
+
+    @property
+    def for_raw_shots(self) -> ResolvedRecipe:
+        """The recipe that makes the same shots straight from the original source."""
+        return self.recipe.but(window=self.rescaled_window or self.recipe.window)
 
     @classmethod
     def from_format_1(

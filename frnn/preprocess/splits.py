@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 
 from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.formatting import bare
 from frnn.primitives.settings import InputPath, Settings
-from frnn.primitives.shot import ShotId
+from frnn.primitives.shot import ShotId, machine_named
 from frnn.sources.tables.load import read_table
-from frnn.sources.tables.table import bare
 
 log = logging.getLogger(__name__)
 
@@ -92,12 +92,13 @@ def _across_machines(
     entries: Sequence[Entry], settings: SplitSettings, rng: np.random.Generator
 ) -> dict[Entry, str]:
     machines = sorted({entry.id.machine for entry in entries})
-    if settings.test_machine not in machines or len(machines) < 2:
+    tested = machine_named(settings.test_machine or "", machines)
+    if tested not in machines or len(machines) < 2:
         raise InputError(
             f"data.split.test_machine should be one of several machines, and the labelled shots "
             f"are of {', '.join(machines)}"
         )
-    others = [entry for entry in entries if entry.id.machine != settings.test_machine]
+    others = [entry for entry in entries if entry.id.machine != tested]
     names = _divide(others, settings, settings.validation, 0, rng)
     held_out = sorted(set(entries) - names.keys(), key=lambda entry: entry.id)
     names |= dict.fromkeys(held_out, "test")

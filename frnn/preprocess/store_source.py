@@ -6,8 +6,9 @@ from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
+from frnn.preprocess.calibrate import conversion
 from frnn.preprocess.layers import Layer, in_use, layer_of, merge
-from frnn.preprocess.recipe import Recipe, ResolvedRecipe, SignalRecipe
+from frnn.preprocess.recipe import Recipe, Recording, ResolvedRecipe, SignalRecipe, Window
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import listed
@@ -142,6 +143,19 @@ class StoreSource:
     def _stored_name(self, name: str, signal: SignalRecipe) -> str | None:
         names = (self._stored_names.get(key.casefold()) for key in (name, *signal.aliases))
         return next(filter(None, names), None)
+
+
+def rescaled_window(stored: Recording, signals: Mapping[str, SignalRecipe]) -> Window | None:
+    """Return the window that a store was cut to, with its threshold in the unit of `signals`."""
+    if not (window := stored.for_raw_shots.window):
+        return None
+    before, after = stored.recipe.signals[window.signal], signals[window.among(signals).signal]
+    factor = conversion(before.unit or "", after.unit or "") * abs(
+        after.scale / (before.scale or 1)
+    )
+    if isinstance(window.threshold, dict):
+        return window.but(threshold={name: factor * at for name, at in window.threshold.items()})
+    return window.but(threshold=factor * window.threshold)
 
 
 def held_as_wanted(store: Store, asked: Recipe) -> list[str] | None:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -23,6 +24,12 @@ def shortened(name: str, length: int = 36) -> str:
     """Fit a name on one line. It is cut in the middle, because related names differ at the ends."""
     name = " ".join(name.split())
     return name if len(name) <= length else f"{name[: length // 2]}…{name[-length // 2 :]}"
+
+
+def bare(name: str) -> str:
+    """A name's letters and digits in lower case, by which `C-Mod` and `cmod` compare equal."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(filter(str.isalnum, folded)) or folded
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,11 +1,13 @@
 """A shot in its three forms: as a source records it, on the time grid, and scored."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+
+from frnn.primitives.formatting import bare
 
 UNNAMED_MACHINE = "unnamed"
 UNLABELLED = "The shots are unlabelled"
@@ -22,16 +24,23 @@ class ShotId(NamedTuple):
         return f"{'shot' if self.machine == UNNAMED_MACHINE else self.machine} {self.number}"
 
 
+def machine_named(name: str, machines: Collection[str]) -> str:
+    """Return the spelling that `machines` has of a machine, or `name` if it is not among them."""
+    if name in machines:
+        return name
+    return next((machine for machine in machines if bare(machine) == bare(name)), name)
+
+
 def among(shots: Iterable[ShotId], known: Iterable[ShotId]) -> list[ShotId]:
     """Return the `shots` that may be `known` ones, since an unnamed machine could be any."""
     machines = defaultdict(set)
     for shot in known:
-        machines[shot.number].add(shot.machine)
+        machines[shot.number].add(bare(shot.machine))
     return [
         shot
         for shot in shots
         if (names := machines.get(shot.number))
-        and (shot.machine in names or UNNAMED_MACHINE in (shot.machine, *names))
+        and (bare(shot.machine) in names or UNNAMED_MACHINE in (shot.machine, *names))
     ]
 
 

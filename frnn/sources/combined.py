@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import bare
 from frnn.primitives.shot import RawShot, Series, ShotId
 from frnn.sources.files import in_order
 from frnn.sources.source import Source, Wanted
 from frnn.sources.tables.bookkeeping import check_agreement
-from frnn.sources.tables.table import bare
 
 _MAX_NOTES = 12
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import listed
+from frnn.primitives.formatting import bare, listed
 from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, RawShot, Series, ShotId
 from frnn.sources.combined import Combined, join
 from frnn.sources.files import check_times, has_number, in_order, listing, read_matrix, shot_numbers
@@ -19,7 +19,7 @@ from frnn.sources.source import ReadOptions, ShotIndex, Source, Wanted, is_wante
 from frnn.sources.tables.bookkeeping import PER_SECOND, header_unit, seconds
 from frnn.sources.tables.load import load_table
 from frnn.sources.tables.long_table import NEVER_SIGNALS, LongTable
-from frnn.sources.tables.table import Header, Table, bare, find_column
+from frnn.sources.tables.table import Header, Table, find_column
 
 _SUFFIXES = re.compile(r"(?i)(\.(txt|dat|csv|tsv|asc|out|parquet))?(\.gz)?$")
 _FILES_TRIED = 8

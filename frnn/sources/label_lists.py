@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import counted, listed
+from frnn.primitives.formatting import bare, counted, listed
 from frnn.primitives.shot import UNLABELLED, UNNAMED_MACHINE, Label, RawShot, ShotId
 from frnn.sources.source import Columns, ReadOptions, Source, Wanted, position
 from frnn.sources.tables import bookkeeping
 from frnn.sources.tables.bookkeeping import PER_SECOND, SUSPECT_TIME, TIME_NAMES, check_agreement
 from frnn.sources.tables.layout import COMMENT, Layout, find_layout, find_numeric_layout
 from frnn.sources.tables.load import load_table
-from frnn.sources.tables.table import MAX_SHOTS, Table, bare, check_limit, find_column, is_text
+from frnn.sources.tables.table import MAX_SHOTS, Table, check_limit, find_column, is_text
 from frnn.sources.tree import catalogue
 
 SHOT_NAMES = ("shot", "shot_id", "shot_number", "shot_no", "pulse", "discharge")

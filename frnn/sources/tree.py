@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import Field
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import bare
 from frnn.primitives.settings import Settings, load_settings
 from frnn.primitives.shot import UNNAMED_MACHINE, RawShot, Series, ShotId
 from frnn.sources.files import check_times, in_order, listing, read_matrix
 from frnn.sources.source import SHOT_DIGITS, ReadOptions, ShotIndex, Wanted, is_wanted, passed_over
-from frnn.sources.tables.table import bare
 
 
 class CatalogueEntry(Settings):

@@ -21,6 +21,7 @@ from frnn.models.settings import NETWORKS
 from frnn.predictor import scoring
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import Predictor, PredictorSpec
+from frnn.predictor.reading import warn_of_like_names
 from frnn.predictor.report import caution, write_run_report
 from frnn.preprocess.audit import audit_store
 from frnn.preprocess.splits import Splits
@@ -64,6 +65,8 @@ def run_job(config: Config, world: World, warn: bool = True) -> None:
         if world.on_root(lambda: _is_finished(job.config)):
             log.info("%s has already finished", RunFolder(config.out).path)
             return
+        if world.is_root:
+            warn_of_like_names(job.spec.machines)
         with job.open_store() as store:
             findings = _audit(job, store) if world.is_root else []
             fit = _fit(job, store, backend, world, devices)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import frnn
+from frnn.primitives.shot import ShotId, among
 from tests import synthetic
 
 TABLE = synthetic.table(120)
@@ -168,3 +169,58 @@ def test_a_threshold_that_is_set_holds_by_every_route(joined):
     run.threshold = 1e9
     assert not run.predict(table).alarm.any()
     assert run.stream(machine="JET").threshold == 1e9
+
+
+def fit(tmp_path, out="run", **data):
+    return frnn.fit(THRESHOLD | {"data": data, "out": tmp_path / out}, quiet=True)
+
+
+@pytest.mark.parametrize("change", [{"scale": 0.5}, {"unit": "kA"}])
+def test_a_store_s_window_follows_its_signal_to_another_scale(tmp_path, caplog, change):
+    table = TABLE.assign(ip=TABLE.ip * np.minimum(TABLE.time / 0.1, 1), machine="m")
+    table = table.rename(columns={"ip": "ip [A]"})
+    store = frnn.make_store(table, tmp_path / "s.h5", {"window.threshold": 4.4e5})
+    run = fit(tmp_path, source=store, adjust={"ip": change})
+    caplog.clear()
+    for source in table, store, run.path / "store.h5":
+        assert_as_trained(run, run.predict(source), "m")
+    level = "220000 A" if "scale" in change else "440 kA"
+    assert level in repr(run.stream())
+    assert level in repr(run.stream({"source": store}))
+    assert not caplog.text
+
+
+def test_a_store_that_is_made_again_keeps_two_ways_of_one_machine_apart(tmp_path, caplog):
+    for k, latency in enumerate([0.03, 0]):
+        TABLE[TABLE.shot % 4 // 2 == k].to_csv(tmp_path / f"{k}.csv", index=False)
+        recipe = f"{{source: {k}.csv, machine: m, adjust: {{mode: {{latency: {latency}}}}}}}"
+        (tmp_path / f"{k}.yaml").write_text(recipe)
+    first = fit(tmp_path, "first", source=tmp_path / "0.yaml", others=tmp_path / "1.yaml")
+    run = fit(tmp_path, source=first.path / "store.h5", min_duration=0.05)
+    predicted = run.predict(run.path / "store.h5")
+    assert_as_trained(run, predicted.sort_values(["shot", "time"]), "m")
+
+
+def test_a_derived_signal_is_not_taken_in_silence_for_a_measured_one(run, tmp_path, caplog):
+    signals = {"ip": {}, "n_e": {}, "raw": {"aliases": "mode", "keep": False}}
+    signals["mode"] = {"derive": {"op": "mean", "of": "raw", "over": 0.05}}
+    run.predict(frnn.make_store(synthetic.table(2), tmp_path / "s.h5", {"signals": signals}))
+    assert "was made with signals.mode.derive" in caplog.text
+
+
+def test_a_machine_s_spelling_does_not_matter_to_a_window_or_a_split(tmp_path):
+    TABLE.assign(machine=OWNER).to_csv(tmp_path / "all.csv", index=False)
+    window = {"threshold": {"jet": 1, "cmod": 1, "SMALL": 1}}
+    run = fit(tmp_path, source=tmp_path / "all.csv", window=window, split={"test_machine": "cmod"})
+    assert set(run.scores.query("split == 'test'").machine) == {"C-Mod"}
+
+
+def test_two_spellings_in_a_join_are_named(tmp_path, caplog):
+    for k, name in enumerate(["C-Mod", "cmod"]):
+        TABLE[TABLE.shot % 4 // 2 == k].assign(machine=name).to_csv(
+            tmp_path / f"{k}.csv", index=False
+        )
+    run = fit(tmp_path, source=tmp_path / "0.csv", others=tmp_path / "1.csv")
+    run.predict(tmp_path / "1.csv")
+    assert caplog.text.count("C-Mod, cmod count as different machines") == 2
+    assert among([ShotId("cmod", 1), ShotId("jet", 1)], [ShotId("C-Mod", 1)]) == [("cmod", 1)]

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.formatting import bare
 from frnn.primitives.shot import UNNAMED_MACHINE, Label, ShotId
 from frnn.sources.source import ReadOptions
-from frnn.sources.tables.table import Header, Table, bare, first, floats, is_numeric
+from frnn.sources.tables.table import Header, Table, first, floats, is_numeric
 
 TIME_NAMES = (
     "t_disrupt", "t_disruption", "t_dis", "t_d", "time_disrupt", "time_of_disruption",

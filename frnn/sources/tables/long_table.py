@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.formatting import counted
+from frnn.primitives.formatting import bare, counted
 from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
 from frnn.sources.source import Columns, ReadOptions, Wanted, is_wanted
 from frnn.sources.tables import bookkeeping
 from frnn.sources.tables.load import read_frame
-from frnn.sources.tables.table import MAX_SHOTS, Header, Table, bare, check_limit, first, signal
+from frnn.sources.tables.table import MAX_SHOTS, Header, Table, check_limit, first, signal
 
 # Row counters, DisruptionPy's provenance, and the usual label even where another is in use,
 # each without its punctuation.

@@ -4,7 +4,6 @@ Arrow does the parsing, a column at a time, and rounds correctly. A gap becomes 
 """
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import counted
+from frnn.primitives.formatting import bare, counted
 
 # Sizes far above real use, past which a table is refused before it can exhaust memory.
 MAX_COLUMNS = 10_000
@@ -127,12 +126,6 @@ class Header(NamedTuple):
     def unnamed(self) -> bool:
         """Whether the name is blank, or is what pandas calls an index that had no name."""
         return bool(UNNAMED.fullmatch(self.key))
-
-
-def bare(name: str) -> str:
-    """A name's letters and digits in lower case, by which `C-Mod` and `cmod` compare equal."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(filter(str.isalnum, folded)) or folded
 
 
 def find_column(headers: Iterable[str], name: str) -> str | None:

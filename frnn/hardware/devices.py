@@ -1,18 +1,27 @@
-"""Moves pytrees to and from the leading device axis that `jax.pmap` expects.
+"""Claims a rank's devices, and moves pytrees to and from the device axis that `jax.pmap` expects.
 
 When the devices of several ranks share gradients, the axis spans all of them. Each rank then
 supplies and receives only the parts on its own devices.
 """
 
+import ipaddress
+import os
+import socket
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from frnn.hardware.binding import bind, gpus_are_shared
+from frnn.hardware.startup import start_jax
+from frnn.hardware.world import World
+from frnn.primitives.errors import InputError
+
 AXIS = "devices"
+_ADDRESS = "JAX_COORDINATOR_ADDRESS"
 
 Devices = Sequence[jax.Device]
 
@@ -107,3 +116,69 @@ def _local(devices: Devices) -> list[jax.Device]:
 
 def _sharding(devices: Devices) -> NamedSharding:
     return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS))
+
+
+def claim_devices(
+    world: World, wanted: Literal["auto", "cpu", "gpu"] = "auto", sync: str = "average"
+) -> list[jax.Device]:
+    """Give this rank's devices. Every rank gets equally many. All ranks call this."""
+    start_jax(wanted)
+    bind(world)
+    if sync == "gradient" and world.size > 1:
+        if "cpu" not in (wanted, jax.config.values["jax_platforms"]) and gpus_are_shared(world):
+            raise InputError(
+                "parallel.sync=gradient needs a GPU for each rank, since NCCL refuses ranks that "
+                "share one; launch fewer ranks, or use parallel.sync=average"
+            )
+        _link(world)
+    devices = jax.local_devices(backend="cpu" if wanted == "cpu" else None)
+    if wanted == "gpu" and devices[0].platform != "gpu":
+        raise InputError("a GPU was demanded, but JAX could not start it; `frnn doctor` says why")
+    kinds = world.allgather((devices[0].platform, len(devices)))
+    if len(platforms := {platform for platform, _ in kinds}) > 1:
+        raise InputError(
+            f"some ranks have a {' and some a '.join(sorted(platforms)).upper()}; "
+            "run `frnn doctor` under the same launcher, or set training.device=cpu"
+        )
+    return devices[: min(count for _, count in kinds)]
+
+
+def _link(world: World) -> None:
+    """Make the ranks one JAX program. All call this, before any has used a device."""
+    if jax.distributed.is_initialized():
+        return
+    hosts = set(world.allgather(socket.gethostname()))
+    address = world.on_root(lambda: os.environ.get(_ADDRESS) or _free_address(len(hosts) == 1))
+    # The coordinator is on the cluster, where a site's web proxy cannot reach it.
+    exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, [exempt, address.rpartition(":")[0]]))  # noqa: SIM112
+    # Or each rank would wait for the others' share of the tuning, even of what they have cached.
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
+    jax.config.update("jax_check_proxy_envs", False)
+    jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
+    try:
+        jax.distributed.initialize(
+            address,
+            world.size,
+            world.rank,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+        )
+    except RuntimeError as error:
+        raise InputError(
+            f"parallel.sync=gradient could not link the ranks through {address}: {error}"
+        ) from error
+
+
+def _free_address(one_host: bool) -> str:
+    name = socket.gethostname()
+    advice = f"set {_ADDRESS} to an ADDRESS:PORT of rank 0 that the other hosts can reach"
+    try:
+        host = "127.0.0.1" if one_host else socket.gethostbyname(name)
+        with socket.create_server((host, 0)) as probe:
+            port = probe.getsockname()[1]
+    except OSError as error:
+        raise InputError(f"rank 0 cannot listen as {name} ({error}); {advice}") from error
+    if not one_host and ipaddress.ip_address(host).is_loopback:
+        raise InputError(f"rank 0's host name, {name}, resolves to {host}; {advice}")
+    return f"{host}:{port}"

@@ -13,7 +13,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from frnn.models.encoder import ProfileEncoder
-from frnn.models.kernels import RnnBackend
+from frnn.models.kernels.backend import RnnBackend
 from frnn.models.lookup import built_in_class, users_module
 from frnn.models.settings import ModelSettings
 from frnn.primitives.errors import InputError, suggest

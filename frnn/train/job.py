@@ -11,11 +11,11 @@ import pandas as pd
 
 from frnn.config import Config, unused_keys
 from frnn.evaluate import shot_metrics, tune_threshold
-from frnn.hardware.devices import Devices
+from frnn.hardware.devices import Devices, claim_devices
 from frnn.hardware.world import World
 from frnn.models.baseline import Baseline, Example
-from frnn.models.kernels import RnnBackend
-from frnn.models.model import NetworkModel, Weights, backend_for, make_model
+from frnn.models.kernels.backend import RnnBackend, backend_for
+from frnn.models.model import NetworkModel, Weights, make_model
 from frnn.models.network import check_network
 from frnn.models.settings import NETWORKS
 from frnn.predictor import scoring
@@ -31,13 +31,11 @@ from frnn.primitives.shot import ScoredShot, lead_of
 from frnn.primitives.tables import write_table
 from frnn.primitives.threads import in_groups, in_threads
 from frnn.train.loader import batch_size
-from frnn.train.loop import Watcher, train_network
+from frnn.train.loop import Watcher, train_network, validation_areas
 from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
-from frnn.train.parallel.ranks import claim_devices
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over
-from frnn.train.validation import validation_areas
 
 log = logging.getLogger(__name__)
 

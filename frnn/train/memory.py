@@ -13,7 +13,7 @@ from frnn.config import Config
 from frnn.hardware.binding import gpus_are_shared, memory_limits, physical_memory
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
-from frnn.models.kernels import CELLS
+from frnn.models.kernels.cells import CELLS
 from frnn.models.model import NetworkModel
 from frnn.models.settings import NETWORKS, ModelSettings
 from frnn.predictor import scoring

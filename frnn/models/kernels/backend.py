@@ -10,8 +10,9 @@ from jax.typing import DTypeLike
 from frnn.hardware.devices import nvidia_architecture
 from frnn.models.kernels import fused
 from frnn.models.kernels.build import BuildError
-from frnn.models.kernels.cells import LSTM, Cell, LayerState, LayerWeights, Result
+from frnn.models.kernels.cells import CELLS, LSTM, Cell, LayerState, LayerWeights, Result
 from frnn.models.kernels.scan import accelerator_layer, cpu_layer
+from frnn.models.settings import ModelSettings
 from frnn.primitives.errors import InputError
 
 
@@ -85,3 +86,18 @@ def _prepare_fused(cell: Cell, width: int, dtype: DTypeLike, device: jax.Device)
     except BuildError as error:
         return str(error)
     return None
+
+
+def backend_for(
+    model: ModelSettings,
+    wanted: Literal["auto", "fused", "scan"],
+    dtype: DTypeLike,
+    device: jax.Device,
+) -> RnnBackend:
+    """Choose the fastest RNN backend that can run on the device, with products in `dtype`."""
+    if model.type in CELLS:
+        return choose_backend(wanted, model.width, dtype, device, CELLS[model.type])
+    reason = "the fused kernel is for the LSTM and the GRU"
+    if wanted == "fused":
+        raise InputError(f"training.loop is fused and model.type {model.type}, but {reason}")
+    return RnnBackend("scan", dtype, reason, device.platform)

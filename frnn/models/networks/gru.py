@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.models.kernels import GRU, LayerState, LayerWeights, as_sums, run_layer
+from frnn.models.kernels.backend import run_layer
+from frnn.models.kernels.cells import GRU, LayerState, LayerWeights, as_sums
 from frnn.models.network import Network, NetworkSpec
 
 

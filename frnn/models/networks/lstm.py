@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.models.kernels import LSTM, LayerState, LayerWeights, run_layer
+from frnn.models.kernels.backend import run_layer
+from frnn.models.kernels.cells import LSTM, LayerState, LayerWeights
 from frnn.models.network import Network, NetworkSpec
 
 

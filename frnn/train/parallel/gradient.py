@@ -1,8 +1,6 @@
 """Summing gradients on the devices, by NCCL between GPUs and by gloo between CPUs."""
 
-import ipaddress
 import os
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -13,11 +11,8 @@ from typing import Any
 import jax
 
 from frnn.hardware.devices import replicate, spread, total
-from frnn.hardware.world import World
-from frnn.primitives.errors import InputError
 from frnn.train.parallel.sync import Status, Sync, SyncSpec
 
-_ADDRESS = "JAX_COORDINATOR_ADDRESS"
 _TRIALS = 5
 
 
@@ -48,47 +43,6 @@ class Gradient(Sync):
             jax.block_until_ready(add_up(weights))
             seconds.append(time.perf_counter() - began)
         return min(seconds)
-
-
-def link(world: World) -> None:
-    """Make the ranks one JAX program. All call this, before any has used a device."""
-    if jax.distributed.is_initialized():
-        return
-    hosts = set(world.allgather(socket.gethostname()))
-    address = world.on_root(lambda: os.environ.get(_ADDRESS) or _free_address(len(hosts) == 1))
-    # The coordinator is on the cluster, where a site's web proxy cannot reach it.
-    exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-    os.environ["no_grpc_proxy"] = ",".join(filter(None, [exempt, address.rpartition(":")[0]]))  # noqa: SIM112
-    # Or each rank would wait for the others' share of the tuning, even of what they have cached.
-    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
-    jax.config.update("jax_check_proxy_envs", False)
-    jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
-    try:
-        jax.distributed.initialize(
-            address,
-            world.size,
-            world.rank,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
-        )
-    except RuntimeError as error:
-        raise InputError(
-            f"parallel.sync=gradient could not link the ranks through {address}: {error}"
-        ) from error
-
-
-def _free_address(one_host: bool) -> str:
-    name = socket.gethostname()
-    advice = f"set {_ADDRESS} to an ADDRESS:PORT of rank 0 that the other hosts can reach"
-    try:
-        host = "127.0.0.1" if one_host else socket.gethostbyname(name)
-        with socket.create_server((host, 0)) as probe:
-            port = probe.getsockname()[1]
-    except OSError as error:
-        raise InputError(f"rank 0 cannot listen as {name} ({error}); {advice}") from error
-    if not one_host and ipaddress.ip_address(host).is_loopback:
-        raise InputError(f"rank 0's host name, {name}, resolves to {host}; {advice}")
-    return f"{host}:{port}"
 
 
 @contextmanager

@@ -24,9 +24,8 @@ from frnn.control.settings import ControlConfig, Limits
 from frnn.plant import UNITS, Action, Machine, Parameters, State, equilibrium
 from frnn.plant.equilibrium import DENSITY_UNIT, greenwald_density, poloidal_field
 from frnn.predictor.folder import RunFolder
-from frnn.predictor.ports import StepSpec
 from frnn.predictor.predictor import Predictor
-from frnn.predictor.step import predictor_step
+from frnn.predictor.step import StepSpec, predictor_step
 from frnn.preprocess.calibrate import input_unit
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds

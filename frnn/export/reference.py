@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from frnn.evaluate.rules import UNARMED, active_rules, alarmed
-from frnn.predictor.ports import StepSpec
 from frnn.predictor.scoring import RawScores, raw_scores
+from frnn.predictor.step import StepSpec
 from frnn.preprocess.calibrate import input_factor, input_unit
 from frnn.preprocess.derive import look_back
 from frnn.preprocess.prepare import prepare, window_level

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 from frnn.models.encoder import Convolutions
-from frnn.models.kernels import RnnBackend
-from frnn.models.model import NetworkModel, backend_for
+from frnn.models.kernels.backend import RnnBackend, backend_for
+from frnn.models.model import NetworkModel
 from frnn.models.network import check_network
 from frnn.models.objective import Objective
 from frnn.models.settings import NETWORKS, EncoderSettings, ModelSettings, TargetSettings

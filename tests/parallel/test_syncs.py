@@ -28,7 +28,8 @@ SCRIPT = """
     from mpi4py import MPI
     from frnn.hardware import world as module
     from frnn.hardware.devices import first_replica, replicate
-    from frnn.train.parallel.ranks import claim_devices, make_sync
+    from frnn.hardware.devices import claim_devices
+    from frnn.train.parallel import make_sync
     from frnn.config import ParallelSettings
     from frnn.train.parallel.sync import SyncSpec, Status
     from frnn.primitives.stopwatch import Stopwatch

@@ -8,7 +8,7 @@ import pytest
 
 import frnn
 from frnn.config import Config
-from frnn.models.kernels import RnnBackend
+from frnn.models.kernels.backend import RnnBackend
 from frnn.models.model import NetworkModel
 from frnn.models.objective import Objective
 from frnn.models.settings import NETWORKS, ModelSettings

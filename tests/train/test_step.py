@@ -8,7 +8,7 @@ import pytest
 
 from frnn.config import Config, OptimiserSettings, TrainingSettings
 from frnn.hardware.devices import first_replica, own_parts, replicate
-from frnn.models.kernels import RnnBackend
+from frnn.models.kernels.backend import RnnBackend
 from frnn.models.model import NetworkModel
 from frnn.models.objective import Objective
 from frnn.preprocess.batches import BatchLayout, ShotInputs

@@ -17,10 +17,9 @@ from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files, require_onnx, session_for
 from frnn.export.reference import reference_episodes
 from frnn.hardware.devices import replicate
-from frnn.models.kernels import RnnBackend
-from frnn.models.model import NetworkModel, backend_for
+from frnn.models.kernels.backend import RnnBackend, backend_for
+from frnn.models.model import NetworkModel, NetworkScorer, patch_length
 from frnn.models.objective import Objective
-from frnn.models.scorer import NetworkScorer, patch_length
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.step import StepSpec, predictor_step

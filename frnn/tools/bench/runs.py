@@ -21,7 +21,7 @@ import frnn
 from frnn.config import load_config
 from frnn.hardware.startup import start_jax
 from frnn.hardware.world import World
-from frnn.models.model import backend_for
+from frnn.models.kernels.backend import backend_for
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.threads import for_each

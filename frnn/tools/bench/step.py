@@ -18,16 +18,9 @@ from pydantic import ValidationError
 from frnn.config import Config, TrainingSettings
 from frnn.evaluate import style
 from frnn.hardware.devices import first_replica, replicate
-from frnn.models.kernels import (
-    CELLS,
-    LSTM,
-    LayerState,
-    LayerWeights,
-    RnnBackend,
-    choose_backend,
-    run_layer,
-)
-from frnn.models.model import NetworkModel, backend_for
+from frnn.models.kernels.backend import RnnBackend, backend_for, choose_backend, run_layer
+from frnn.models.kernels.cells import CELLS, LSTM, LayerState, LayerWeights
+from frnn.models.model import NetworkModel
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.preprocess.batches import BatchLayout

@@ -11,7 +11,7 @@ from types import ModuleType
 import numpy as np
 
 from frnn.config import OptimiserSettings
-from frnn.models.kernels import CELLS
+from frnn.models.kernels.cells import CELLS
 from frnn.models.settings import ModelSettings
 from frnn.preprocess.batches import PackedShots
 

@@ -23,7 +23,7 @@ from frnn.hardware.startup import (
     gpus_are_allowed,
     settle_platform,
 )
-from frnn.models.kernels import choose_backend
+from frnn.models.kernels.backend import choose_backend
 from frnn.models.kernels.build import find_nvcc
 from frnn.models.kernels.fused import OLDEST_ARCHITECTURE
 from frnn.primitives.errors import InputError

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from frnn.models.kernels import build, choose_backend
+from frnn.models.kernels import build
+from frnn.models.kernels.backend import choose_backend
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import cache_folder
 

@@ -7,14 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from frnn.models.kernels import (
-    CELLS,
-    LayerState,
-    LayerWeights,
-    RnnBackend,
-    choose_backend,
-    run_layer,
-)
+from frnn.models.kernels.backend import RnnBackend, choose_backend, run_layer
+from frnn.models.kernels.cells import CELLS, LayerState, LayerWeights
 
 
 def on_gpu(*values):

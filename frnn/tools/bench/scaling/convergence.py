@@ -16,22 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from frnn.config import OptimiserSettings
-from frnn.hardware.devices import first_replica, replicate
+from frnn.hardware.devices import claim_devices, first_replica, replicate
 from frnn.hardware.world import World
+from frnn.models.kernels.backend import backend_for
 from frnn.models.lookup import approve_import
-from frnn.models.model import NetworkModel, Weights, backend_for
+from frnn.models.model import NetworkModel, Weights
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
 from frnn.primitives.threads import own_cores
 from frnn.tools.bench.scaling.launch import helpers
 from frnn.train.loader import Loader, batch_size, make_sampler, training_inputs
-from frnn.train.loop import plan_epoch
+from frnn.train.loop import Validator, plan_epoch
 from frnn.train.memory import memory_budget
-from frnn.train.parallel.ranks import claim_devices
 from frnn.train.setup import JobSpec
 from frnn.train.step import DTYPES, initial_state, learning_rates, make_step, resolve_precision
-from frnn.train.validation import Validator
 
 log = logging.getLogger(__name__)
 

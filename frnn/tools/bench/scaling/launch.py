@@ -186,8 +186,8 @@ def train_timed(path: Path, target: float, world: World) -> None:
     elif gpus_are_shared(world):
         raise InputError("ranks would share a GPU, which says nothing of scaling; launch fewer")
 
+    from frnn.hardware.devices import claim_devices  # only now, so that JAX sees the one core
     from frnn.train.job import try_config
-    from frnn.train.parallel.ranks import claim_devices  # only now, so that JAX sees the one core
 
     devices = claim_devices(world, config.training.device, config.parallel.sync)
     if len(devices) > 1:

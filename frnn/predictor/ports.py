@@ -1,5 +1,0 @@
-"""`StepSpec` is now in step.py."""
-
-from frnn.predictor.step import StepSpec
-
-__all__ = ["StepSpec"]

@@ -88,6 +88,7 @@ def recipe_for(
     `stored` is what the shots have been through already, if they come from a store. A machine
     that the predictor has no recording of gets only the definitions of the signals.
     """
+    warn_of_like_names([one for one in spec.machines if bare(one) == bare(machine)])
     ways = _recordings_for(spec, machine, given, stored)
     trained, done = next(iter(ways), None), stored.recipe if stored else None
     if any(_way(other.recipe) != _way(ways[0].recipe) for other in ways[1:]):
@@ -198,6 +199,10 @@ def _given(spec: PredictorSpec, data: Data, overrides: Overrides) -> Layer:
     given = layer_of(expand(load_recipe(data, overrides)))
     if given.get("dt", spec.recipe.dt) != spec.recipe.dt:
         log.warning("using the run's time step of %g s, not %g s", spec.recipe.dt, given["dt"])
+    derived = {name.casefold() for name, signal in spec.recipe.signals.items() if signal.derive}
+    for name, signal in load_recipe(None, overrides).adjust.items():
+        if name.casefold() in derived and not signal.derive:
+            log.warning("'%s' is derived as in training; override its operands instead", name)
     return given
 
 
@@ -227,7 +232,6 @@ def _machine_for(spec: PredictorSpec, name: str, given: Layer) -> str:
                 f"the shots name no machine, and are read like those of {listed(first)}; "
                 f"set machine= to one of {', '.join(known)}"
             )
-    warn_of_like_names([one for one in known if bare(one) == bare(name)])
     return machine_named(name, known)
 
 

@@ -224,3 +224,9 @@ def test_two_spellings_in_a_join_are_named(tmp_path, caplog):
     run.predict(tmp_path / "1.csv")
     assert caplog.text.count("C-Mod, cmod count as different machines") == 2
     assert among([ShotId("cmod", 1), ShotId("jet", 1)], [ShotId("C-Mod", 1)]) == [("cmod", 1)]
+
+
+def test_an_override_of_a_derived_signal_is_not_dropped_in_silence(shots_csv, tmp_path, caplog):
+    run = fit(tmp_path, source=shots_csv, adjust={"t": {"derive": {"op": "time"}}})
+    run.predict(synthetic.table(1), {"signals.t.scale": 2})
+    assert "'t' is derived as in training" in caplog.text

@@ -137,6 +137,7 @@ def test_the_c_holds_its_commands_finite_over_gaps(finished, tmp_path):
     passes(tmp_path, f"CFLAGS={STRICT} {SANITISED}")
 
 
+@pytest.mark.long
 def test_the_shipped_configuration_meets_its_targets(tmp_path):
     finish(f"out={tmp_path}")
     metrics = json.loads((tmp_path / "metrics.json").read_text())

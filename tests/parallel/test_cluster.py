@@ -55,6 +55,7 @@ def auc_on(tmp_path_factory):
     return train
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ranks", [2, 4])
 @pytest.mark.parametrize("mode", MODES)
 def test_every_mode_learns_what_one_rank_does(auc_on, mode, ranks):
@@ -215,6 +216,7 @@ def test_each_rank_reads_only_its_own_shots_and_a_second_job_is_refused(conf, tm
     assert (second.returncode, second.stderr.count("another job is training")) == (2, 1)
 
 
+@pytest.mark.privileged
 def test_a_disk_that_fills_costs_only_the_work_since_the_last_checkpoint(conf, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

@@ -12,7 +12,7 @@ import pytest
 import frnn
 from tests.ranks import MPIRUN, TRAIN, assert_same_bits, launch
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.privileged]
 
 ADDRESSES = {"north": "10.213.0.1", "south": "10.213.0.2"}
 

@@ -7,4 +7,4 @@ cd "$(dirname "$0")/.."
 scripts/setup.sh
 export PATH="$PWD/.venv/bin:$PATH"
 
-pytest -m slow "$@"
+pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m slow "$@"

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from frnn.evaluate.rules import UNARMED, active_rules, alarmed
-from frnn.predictor.scoring import RawScores, raw_scores
+from frnn.predictor.scoring import RawScores
 from frnn.predictor.step import StepSpec
 from frnn.preprocess.calibrate import input_factor, input_unit
 from frnn.preprocess.derive import look_back
@@ -28,7 +28,7 @@ def reference_episodes(step_spec: StepSpec) -> list[Episode]:
     """Four shots: the highest and the lowest scoring of those with gaps, and of those without."""
     drawn = [_draw(step_spec, number) for number in range(_SHOTS)]
     shots = [_prepared(step_spec, inputs, number) for number, inputs in enumerate(drawn)]
-    scored = raw_scores(step_spec.spec, step_spec.predictor.weights, shots, jax.local_devices()[:1])
+    scored = step_spec.predictor.raw_scores(shots, jax.local_devices()[:1])
     episodes = [
         Episode(inputs, _expected(step_spec, inputs["time"], raw))
         for inputs, raw in zip(drawn, scored, strict=True)

@@ -18,14 +18,16 @@ from pydantic import Field
 
 from frnn.evaluate import AlarmSettings
 from frnn.evaluate.rules import Alarm
+from frnn.hardware.devices import Devices
 from frnn.models.baseline import Task
-from frnn.models.model import Weights
+from frnn.models.model import Weights, make_model
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.input_checks import InputStatistics, checked
 from frnn.predictor.reading import live_recipe, open_new_shots
-from frnn.predictor.scoring import RawScores, raw_scores
+from frnn.predictor.scoring import VALUES_AT_ONCE, RawScores
 from frnn.predictor.step import StepSpec
+from frnn.preprocess.batches import ShotInputs
 from frnn.preprocess.layers import Data
 from frnn.preprocess.normalise import Normaliser
 from frnn.preprocess.pipeline import Prepared
@@ -34,6 +36,7 @@ from frnn.preprocess.store import Store
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
 from frnn.primitives.settings import Overrides, Settings
 from frnn.primitives.shot import ScoredShot, Shot
+from frnn.primitives.threads import in_groups
 
 PREDICTOR = Format("frnn predictor", version=2)
 
@@ -107,9 +110,16 @@ class Predictor:
         """Pass shots through, and after the last one warn of signals unlike those of training."""
         return checked(shots, self.spec.recipe, self.spec.inputs)
 
-    def raw_scores(self, shots: Iterable[Shot]) -> Iterator[RawScores]:
-        """Score shots by the model alone, in float32."""
-        return raw_scores(self.spec, self.weights, shots, jax.local_devices())
+    def raw_scores(self, shots: Iterable[Shot], devices: Devices = ()) -> Iterator[RawScores]:
+        """Score shots by the model alone, a group at a time. The model's scorer normalises them."""
+        model, devices = make_model(self.spec), devices or jax.local_devices()
+        for group in in_groups(shots, lambda shot: shot.values.size, VALUES_AT_ONCE):
+            lengths = [len(shot.time) for shot in group]
+            inputs = ShotInputs(lengths, group.__getitem__, self.spec.normaliser)
+            for shot, outputs in zip(
+                group, model.score(self.weights, inputs, devices), strict=True
+            ):
+                yield RawScores(shot, model.outputs, *model.outputs.split(outputs))
 
     def scores(self, shots: Iterable[Shot]) -> list[ScoredShot]:
         """Score shots under the alarm rules. The alarm sounds where these pass the threshold."""

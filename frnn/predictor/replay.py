@@ -18,9 +18,9 @@ from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import hold
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import bare, milliseconds
+from frnn.primitives.formatting import milliseconds
 from frnn.primitives.settings import Overrides
-from frnn.primitives.shot import ScoredShot, Series, ShotId
+from frnn.primitives.shot import ScoredShot, Series, ShotId, machine_named
 from frnn.primitives.step import TOLERANCE
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,8 @@ def choose_shot(shot: int | str, among: Iterable[ShotId], place: str) -> ShotId:
     if not number.removeprefix("-").isdecimal():
         raise InputError(f"'{shot}' is not a shot; write its number, or MACHINE:NUMBER")
     found = [one for one in among if one.number == int(number)]
-    found = [one for one in found if one.machine == machine] or [
-        one for one in found if not machine or bare(machine) == bare(one.machine)
-    ]
+    machine = machine_named(machine, [one.machine for one in found])
+    found = [one for one in found if machine in ("", one.machine)]
     if not found:
         raise InputError(f"{place}: has no shot {shot}")
     if len(found) > 1:

@@ -1,6 +1,6 @@
-"""Scoring whole shots: a model's raw scores first, and the alarm rule as a separate last stage."""
+"""A model's raw scores of a shot, and scoring stored shots without holding them in memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,12 +9,10 @@ import numpy as np
 
 from frnn.evaluate import apply_rule
 from frnn.evaluate.rules import arming_channel, watched_signals
-from frnn.hardware.devices import Devices
-from frnn.models.model import Outputs, Weights, make_model
+from frnn.models.model import Outputs, make_model
 from frnn.preprocess.batches import ShotInputs
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.shot import ScoredShot, Shot
-from frnn.primitives.threads import in_groups
 
 if TYPE_CHECKING:
     from frnn.predictor.predictor import PredictorSpec
@@ -43,27 +41,6 @@ class RawScores:
         if self.meaning.causes:
             extras["cause"] = np.array(self.meaning.causes, object)[self.causes.argmax(axis=1)]
         return ScoredShot(self.shot.id, self.shot.label, self.shot.time, score, extras)
-
-
-def raw_scores(
-    spec: "PredictorSpec", weights: Weights, shots: Iterable[Shot], devices: Devices
-) -> Iterator[RawScores]:
-    """Score shots in order, a group at a time. `ShotInputs` normalises each as the model reads."""
-    model = make_model(spec)
-    for group in in_groups(shots, lambda shot: shot.values.size, VALUES_AT_ONCE):
-        inputs = ShotInputs([len(shot.time) for shot in group], group.__getitem__, spec.normaliser)
-        for shot, outputs in zip(group, model.score(weights, inputs, devices), strict=True):
-            yield RawScores(shot, model.outputs, *model.outputs.split(outputs))
-
-
-def score_shots(
-    spec: "PredictorSpec", weights: Weights, shots: Iterable[Shot], devices: Devices
-) -> list[ScoredShot]:
-    """Score shots under the alarm rule of `spec`."""
-    return [
-        raw.scored(apply_rule(raw.score, raw.shot, spec.recipe.layout, spec.recipe.dt, spec.alarm))
-        for raw in raw_scores(spec, weights, shots, devices)
-    ]
 
 
 class StoredShots:

@@ -82,8 +82,8 @@ def try_config(config: Config, world: World, watch: Watcher) -> History:
         fit = _fit(job, store, backend, world, devices, watch)
         if fit.history:
             return fit.history
-        shots = map(store.read, job.splits["validation"])
-        scored = scoring.score_shots(job.spec, fit.weights, shots, devices)
+        shots = scoring.StoredShots(job.spec, store, job.splits["validation"], scratch=None)
+        scored = shots.scored(make_model(job.spec).score(fit.weights, shots.inputs, devices))
     return [{"epoch": 1, **validation_areas(scored, job)}]
 
 

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from frnn.config import Config
 from frnn.evaluate import check_rule, clean_shots_needed
@@ -189,7 +188,7 @@ def _resume(
     folder.refuse_if_different(input_changes(folder, config, store, splits))
     spec = earlier.spec
     if not spec.recordings:  # Format 2 kept none.
-        spec = spec.but(**_about_sources(store, splits))
+        spec = spec.but(recordings=store.recordings, inputs=describe_inputs(store, splits["train"]))
     return earlier.but(config=config, spec=spec, version=VERSION), _parent_if_present(config)
 
 
@@ -255,12 +254,9 @@ def _predictor_spec(
         causes=_causes(splits) if config.target.cause_weight else (),
         alarm=config.alarm,
         simulated=store.provenance.simulated,
-        **_about_sources(store, splits),
+        recordings=store.recordings,
+        inputs=describe_inputs(store, splits["train"]),
     )
-
-
-def _about_sources(store: Store, splits: Splits) -> dict[str, Any]:
-    return {"recordings": store.recordings, "inputs": describe_inputs(store, splits["train"])}
 
 
 def _causes(splits: Splits) -> tuple[str, ...]:

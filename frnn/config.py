@@ -1,7 +1,6 @@
 """The keys of a training configuration, and loading one. docs/training.md describes the keys."""
 
 import shlex
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,6 +18,7 @@ from frnn.preprocess.normalise import NormaliserSettings
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.splits import SplitSettings
 from frnn.primitives.errors import InputError
+from frnn.primitives.job_folder import ConfigSource, load_job
 from frnn.primitives.settings import (
     InputPath,
     InputPaths,
@@ -26,7 +26,6 @@ from frnn.primitives.settings import (
     Overrides,
     Settings,
     as_changes,
-    load_settings,
 )
 from frnn.primitives.yaml_file import read_yaml
 
@@ -188,20 +187,13 @@ _FRNN_ONLY = {"fs_path", "paths", "callbacks", "num_gpus"}
 """Top-level keys of Princeton FRNN's conf.yaml. One alone may be a slip in a file of ours."""
 
 
-def load_config(
-    config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides = ()
-) -> Config:
-    """A run's own config.yaml means that run, even if its folder has moved since."""
+def load_config(config: ConfigSource, overrides: Overrides = ()) -> Config:
     changes = as_adjustments(as_changes(overrides))
-    if config is None or isinstance(config, Mapping):
-        return load_settings(Config, config, changes)
-    path = Path(config)
-    if path.name == "config.yaml" and path.with_name("run.json").exists():
-        changes = {"out": path.parent} | changes
     try:
-        return load_settings(Config, path, changes)
+        return load_job(Config, "run", config, changes)
     except InputError:
-        if path.is_file() and len(_FRNN_ONLY & read_yaml(path).values.keys()) > 1:
+        path = Path(config) if isinstance(config, str | PathLike) else None
+        if path and path.is_file() and len(_FRNN_ONLY & read_yaml(path).values.keys()) > 1:
             raise InputError(
                 f"{path}: is a configuration of Princeton FRNN; convert it first: "
                 f"frnn convert {shlex.quote(str(path))} --out converted.yaml"

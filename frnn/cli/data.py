@@ -10,7 +10,7 @@ import typer
 
 import frnn
 from frnn.cli.arguments import Json, Overrides, Source, StoreOut
-from frnn.primitives.formatting import counted, percent
+from frnn.primitives.formatting import counted, percent, tally
 
 _WRAPPER = textwrap.TextWrapper(
     100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
@@ -82,9 +82,9 @@ def _audit_lines(result: Mapping[str, Any]) -> Iterator[str]:
     """The findings come last, where they stay in sight under a long table."""
     total, read = sum(result["shots"].values()), result["shots_read"]
     sampled = f"; the signals of {read:,} were examined" if read < total else ""
-    yield f"data: {counted(total, 'shot')} ({_counts(result['shots'])}){sampled}"
+    yield f"data: {counted(total, 'shot')} ({tally(result['shots'])}){sampled}"
     for kind, reasons in result["exclusions"].items():
-        yield f"left out, {kind}: {_counts(reasons)}"
+        yield f"left out, {kind}: {tally(reasons)}"
     if clock := result["elapsed_time"]:
         yield f"elapsed time alone: auc {clock['auc']:.2f}, strict_auc {clock['strict_auc']:.2f}"
     yield ""
@@ -105,7 +105,3 @@ def _coverage_table(coverage: Mapping[str, Any], classes: list[str]) -> Iterator
         shares = (by_class[kind] for kind in classes)
         cells = (f"{percent(of['present']):>13}{percent(of['missing']):>15}" for of in shares)
         yield name.ljust(width) + "".join(cells)
-
-
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

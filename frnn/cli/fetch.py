@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from frnn.primitives.formatting import tally
+
 if TYPE_CHECKING:
     from frnn.tools.fetch.mast import Outcome, Wanted
 
@@ -47,8 +49,8 @@ def mast(
 
     counts = Counter[str](outcome.status for outcome in outcomes)
     counts["not tried, as the server is out of reach"] = len(numbers) - len(outcomes)
-    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
-    typer.echo(f"\nshots: {tally} ({sum(outcome.size for outcome in outcomes) / 1e6:.1f} MB)")
+    megabytes = sum(outcome.size for outcome in outcomes) / 1e6
+    typer.echo(f"\nshots: {tally(counts)} ({megabytes:.1f} MB)")
     whole = counts["fetched"] + counts["already here"]
     if whole:
         typer.echo(f"next: {_next_command(out, wanted, known)}")

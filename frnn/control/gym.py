@@ -3,9 +3,7 @@
 gymnasium.make("frnn.control.gym:Tokamak-v0", config="conf/control.yaml", overrides=[...])
 """
 
-from collections.abc import Mapping
 from functools import partial
-from os import PathLike
 from typing import Any
 
 import jax
@@ -17,6 +15,7 @@ from frnn.control.system import BOUND, FEATURES, features, predictor_of
 from frnn.hardware.startup import start_jax
 from frnn.plant import CAUSES
 from frnn.primitives.errors import InputError
+from frnn.primitives.job_folder import ConfigSource
 from frnn.primitives.settings import Overrides
 
 try:
@@ -30,11 +29,7 @@ Info = dict[str, Any]
 class _Tokamak(gymnasium.Env):
     """Observations, actions and rewards are those that `frnn control` trains on."""
 
-    def __init__(
-        self,
-        config: str | PathLike[str] | Mapping[str, Any] | None = None,
-        overrides: Overrides = (),
-    ) -> None:
+    def __init__(self, config: ConfigSource = None, overrides: Overrides = ()) -> None:
         settings = load_control(config, overrides)
         start_jax()
         predictor = predictor_of(settings.predictor) if settings.predictor else None

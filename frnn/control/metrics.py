@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from frnn.control.environment import Outcomes
-from frnn.evaluate.intervals import REPLICATES, wilson_interval
+from frnn.evaluate.intervals import REPLICATES, named_intervals, wilson_interval
 from frnn.plant import CAUSES, Action
-from frnn.primitives.formatting import counted, percent, shortened
+from frnn.primitives.formatting import aligned, counted, percent, shortened, with_interval
 
 _MEANS = ("disruption_rate", "performance", "heating", "reward")
 
@@ -38,11 +38,7 @@ def _replicated_means(outcomes: Outcomes) -> np.ndarray:
 
 
 def _with_intervals(means: np.ndarray, names: tuple[str, ...] = _MEANS) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for name, column in zip(names, means.T, strict=True):
-        ends = np.quantile(column[1:], [0.025, 0.975])
-        result |= {name: float(column[0]), f"{name}_interval": ends.tolist()}
-    return result
+    return named_intervals(means[0], means[1:].T, names)
 
 
 def _ratio(policy: np.ndarray, other: np.ndarray) -> dict[str, Any]:
@@ -101,24 +97,11 @@ def describe(metrics: Metrics) -> str:
     for name in list(TITLES)[1:]:
         rows.append([f"policy minus {name}", *cells(metrics["policy_minus"][name], "+"), "", ""])
     shots = counted(metrics["shots"], "unseen simulated shot")
-    parts = [f"{shots}, with 95% intervals:", _aligned(rows)]
+    parts = [f"{shots}, with 95% intervals:", "\n".join(aligned(rows, str.ljust))]
     if shifts := metrics["shifted"]:
         rows = [["disrupted on shifted physics", *TITLES]]
         for title, own in shifts.items():
             rates = (percent(own[name]["disruption_rate"]) for name in TITLES)
             rows.append([shortened(title), *rates])
-        parts.append(_aligned(rows))
+        parts.append("\n".join(aligned(rows, str.ljust)))
     return "\n\n".join([*parts, CAUTION])
-
-
-def with_interval(metrics: Metrics, key: str, form: str) -> str:
-    value, low, high = map(form.format, [metrics[key], *metrics[f"{key}_interval"]])
-    return f"{value} ({low} to {high})"
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )

@@ -29,6 +29,7 @@ from frnn.primitives.formatting import counted, percent
 from frnn.primitives.hdf5 import read_arrays, write_arrays
 from frnn.primitives.interruption import Stopped, stop_when_ready
 from frnn.primitives.tables import write_table
+from frnn.train.state import leaf_name
 
 log = logging.getLogger(__name__)
 
@@ -276,7 +277,7 @@ def _describe(rows: list[list[float]]) -> str:
 
 
 def _save(folder: ControlFolder, state: TrainState, rows: list[list[float]]) -> None:
-    arrays = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+    arrays = {leaf_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
     with CHECKPOINT.create(folder.checkpoint) as file:
         write_arrays(file, arrays | {"history": rows})
 
@@ -287,13 +288,9 @@ def _restore(folder: ControlFolder, like: TrainState) -> tuple[TrainState, list[
         renamed = _NAMES_IN_VERSION_1 if file.attrs["version"] == 1 else {}
 
         def stored(path: Any, leaf: Array) -> np.ndarray:
-            name = _name(path)
+            name = leaf_name(path)
             for pattern, old in renamed.items():
                 name = re.sub(pattern, old, name)
             return arrays[name].reshape(leaf.shape)
 
         return jax.tree.map_with_path(stored, like), arrays["history"].tolist()
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -1,21 +1,13 @@
 """Every key of a control configuration; docs/control.md describes them for users."""
 
-from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from frnn.plant import MACHINES
-from frnn.primitives.settings import (
-    InputPath,
-    OutputPath,
-    Overrides,
-    Settings,
-    as_changes,
-    load_settings,
-)
+from frnn.primitives.job_folder import ConfigSource, load_job
+from frnn.primitives.settings import InputPath, OutputPath, Overrides, Settings
 
 DEFAULT_PERIOD = 0.01
 
@@ -114,13 +106,5 @@ class ControlConfig(Settings):
         return name
 
 
-def load_control(
-    config: str | PathLike[str] | Mapping[str, Any] | None, overrides: Overrides = ()
-) -> ControlConfig:
-    """A folder's own config.yaml means that folder, even if it has moved since."""
-    if config is None or isinstance(config, Mapping):
-        return load_settings(ControlConfig, config, overrides)
-    path, changes = Path(config), as_changes(overrides)
-    if path.name == "config.yaml" and path.with_name("control.json").exists():
-        changes = {"out": path.parent} | changes
-    return load_settings(ControlConfig, path, changes)
+def load_control(config: ConfigSource, overrides: Overrides = ()) -> ControlConfig:
+    return load_job(ControlConfig, "control job", config, overrides)

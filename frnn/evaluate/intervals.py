@@ -18,7 +18,7 @@ import numpy as np
 from frnn.evaluate.alarms import AlarmSettings, checked_label
 from frnn.evaluate.curves import peaks, roc, within_goal
 from frnn.evaluate.rules import TIME_TOLERANCE
-from frnn.primitives.errors import InputError
+from frnn.primitives.errors import InputError, errors_named
 from frnn.primitives.formatting import counted
 from frnn.primitives.shot import Label, ScoredShot, ShotId
 
@@ -34,7 +34,7 @@ Groups = Sequence[Sequence[ScoredShot]]
 def estimate(groups: Groups, alarm: AlarmSettings) -> dict[str, Any]:
     """Each curve metric's mean over groups with its interval, and the counts of distinct shots."""
     labels = _labels(groups)
-    return _with_intervals(*_mean_over_groups(groups, labels, alarm)) | _counts(labels)
+    return named_intervals(*_mean_over_groups(groups, labels, alarm)) | _counts(labels)
 
 
 def paired_difference(groups_a: Groups, groups_b: Groups, alarm: AlarmSettings) -> dict[str, Any]:
@@ -53,14 +53,14 @@ def paired_difference(groups_a: Groups, groups_b: Groups, alarm: AlarmSettings) 
         _check_labels_agree(shot, label, others[shot])
     a, replicates_a = _mean_over_groups(groups_a, labels, alarm)
     b, replicates_b = _mean_over_groups(groups_b, labels, alarm)
-    return _with_intervals(a - b, replicates_a - replicates_b) | _counts(labels)
+    return named_intervals(a - b, replicates_a - replicates_b) | _counts(labels)
 
 
 def curve_metrics(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> dict[str, Any]:
     """The curve metrics of one set of shots, with intervals that do not depend on their order."""
     in_order = sorted(shots, key=lambda shot: shot.id)
     (replicates,) = _bootstrap([Ranking(in_order, range(len(shots)), alarm)], len(shots))
-    return _with_intervals(_values(shots, alarm), replicates)
+    return named_intervals(_values(shots, alarm), replicates)
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
@@ -128,11 +128,13 @@ def _values(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> np.ndarray:
     return np.array([getattr(curve, name) for name in CURVE_METRICS])
 
 
-def _with_intervals(values: np.ndarray, replicates: np.ndarray) -> dict[str, Any]:
-    """Name the curve metrics (3,), each with the central 95% of its replicates (3, REPLICATES)."""
+def named_intervals(
+    values: np.ndarray, replicates: np.ndarray, names: Sequence[str] = CURVE_METRICS
+) -> dict[str, Any]:
+    """Name the values (n,), each with the central 95% of its replicates (n, REPLICATES)."""
     ends = np.quantile(replicates, [0.025, 0.975], axis=1).T
     metrics: dict[str, Any] = {}
-    for name, value, interval in zip(CURVE_METRICS, values, ends, strict=True):
+    for name, value, interval in zip(names, values, ends, strict=True):
         metrics |= {name: float(value), f"{name}_interval": interval.tolist()}
     return metrics
 
@@ -144,10 +146,8 @@ def _mean_over_groups(
     row = {shot: index for index, shot in enumerate(sorted(labels))}
     values, rankings = [], []
     for number, group in enumerate(groups, start=1):
-        try:
+        with errors_named(f"group {number} of {len(groups)}"):
             values.append(_values(group, alarm))
-        except InputError as error:
-            raise InputError(f"group {number} of {len(groups)}: {error}") from error
         rankings.append(Ranking(group, [row[shot.id] for shot in group], alarm))
     return np.mean(values, axis=0), _bootstrap(rankings, len(row)).mean(axis=0)
 

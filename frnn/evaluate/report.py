@@ -17,7 +17,7 @@ from frnn.evaluate.metrics import calibration, headline, shot_metrics
 from frnn.evaluate.rules import describe_rule
 from frnn.evaluate.shot_plot import all_fit, shot_figure
 from frnn.evaluate.style import inline_svg
-from frnn.primitives.errors import InputError
+from frnn.primitives.errors import errors_named
 from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted, milliseconds, percent
 from frnn.primitives.shot import ScoredShot, Shot, ShotId, Signal
@@ -38,7 +38,7 @@ class Report:
     best_epoch: int | None
     simulated: bool
     cautions: Sequence[str]
-    """What a reader must know before believing the result."""
+    """What a reader must know before relying on the result."""
     facts: Mapping[str, str]
     """How the run was made."""
     configuration: str
@@ -57,15 +57,11 @@ def write_report(path: Path, report: Report) -> None:
     split, shots = list(report.splits.items())[-1]
     by_split, others = {}, {}
     for name, scored in report.splits.items():
-        try:
+        with errors_named(f"{name} shots"):
             by_split[name] = shot_metrics(scored, threshold, alarm)
-        except InputError as error:
-            raise InputError(f"{name} shots: {error}") from error
     for name, other in report.others.items():
-        try:
+        with errors_named(f"this run against {name}"):
             difference = paired_difference([shots], [other], alarm)
-        except InputError as error:
-            raise InputError(f"this run against {name}: {error}") from error
         others[name] = {"curve": roc(other, alarm), "difference": difference}
     results = outcomes(shots, threshold, alarm)
     predictors = {"this run": shots, **report.others}

@@ -35,10 +35,9 @@ def with_tuning(alarm: AlarmSettings, keys: Mapping[str, Any]) -> AlarmSettings:
 
     Without `tune`, the present rule stays if it reads all the keys. Otherwise they imply the rule.
     """
-    known = ["tune", *_TUNING_KEYS]
-    if others := sorted(keys.keys() - known):
+    if others := sorted(keys.keys() - TUNING_KEYS):
         raise InputError(
-            f"'{others[0]}' does not choose a threshold; those that do are {', '.join(known)}"
+            f"'{others[0]}' does not choose a threshold; those that do are {', '.join(TUNING_KEYS)}"
         )
     if "tune" not in keys:
         rules = (alarm.tune, *TUNING_RULES)
@@ -56,7 +55,7 @@ def with_tuning(alarm: AlarmSettings, keys: Mapping[str, Any]) -> AlarmSettings:
 
 def unused_keys(alarm: AlarmSettings) -> list[str]:
     """The tuning keys that differ from their default, although `alarm.tune` does not read them."""
-    unread = set(_TUNING_KEYS) - set(TUNING_RULES[alarm.tune].reads)
+    unread = set(TUNING_KEYS) - {"tune", *TUNING_RULES[alarm.tune].reads}
     return [f"alarm.{key}" for key in alarm.model_dump(exclude_defaults=True) if key in unread]
 
 
@@ -185,4 +184,4 @@ TUNING_RULES = {
     "f2": TuningRule(_best_f2, reads=()),
     "cost": TuningRule(_cheapest, reads=("miss_cost",)),
 }
-_TUNING_KEYS = sorted({key for rule in TUNING_RULES.values() for key in rule.reads})
+TUNING_KEYS = ["tune", *sorted({key for rule in TUNING_RULES.values() for key in rule.reads})]

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,8 @@ from frnn.export.reference import reference_episodes
 from frnn.models.model import make_model
 from frnn.predictor.step import StepSpec, predictor_step
 from frnn.primitives.errors import InputError
-from frnn.primitives.files import atomic, read_versioned, write_text
+from frnn.primitives.files import atomic, read_versioned, remove_leftovers
+from frnn.primitives.job_folder import write_json
 from frnn.primitives.step import Episode, Step
 
 MANIFEST, VERSION = "export.json", 1
@@ -68,16 +68,15 @@ def write_export(folder: Path, files: Mapping[str, bytes]) -> None:
     owned = _owned(folder, digests)
     header, *others = files
     for name in (*files, MANIFEST):
-        for leftover in folder.glob(f".{name}.{'[0-9a-f]' * 8}.partial"):
-            leftover.unlink()
+        remove_leftovers(folder, name)
     with contextlib.ExitStack() as moves:  # on leaving, it moves the files in reverse order
         for name, content in files.items():
             moves.enter_context(atomic(folder / name)).write_bytes(content)
-        _write_manifest(folder, sha256=owned, pending=digests)
+        write_json(folder / MANIFEST, {"version": VERSION, "sha256": owned, "pending": digests})
         if others:
             with atomic(folder / header) as scratch:
                 scratch.write_bytes(_UNFINISHED)
-    _write_manifest(folder, sha256=owned | digests)
+    write_json(folder / MANIFEST, {"version": VERSION, "sha256": owned | digests})
 
 
 def _owned(folder: Path, digests: Mapping[str, str]) -> dict[str, str]:
@@ -98,10 +97,6 @@ def _owned(folder: Path, digests: Mapping[str, str]) -> dict[str, str]:
             cause = "has been edited since it was exported" if name in owned else "is no export"
             raise InputError(f"{path}: {cause}; it was left alone, and nothing was written")
     return owned
-
-
-def _write_manifest(folder: Path, **digests: Mapping[str, str]) -> None:
-    write_text(folder / MANIFEST, json.dumps({"version": VERSION, **digests}, indent=2) + "\n")
 
 
 def _digest(content: bytes) -> str:

@@ -28,9 +28,9 @@ def bind(world: World) -> None:
         import jax  # imported late, because the rest of this module is used without JAX
 
         jax.config.update("jax_cuda_visible_devices", ",".join(str(gpu.ordinal) for gpu in gpus))
-    if max(_count_users(world, [gpu.uuid for gpu in gpus]), default=1) > 1:
+    if max(count_users(world, [gpu.uuid for gpu in gpus]), default=1) > 1:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    share = sum(1 / users for users in _count_users(world, own_cores()))
+    share = sum(1 / users for users in count_users(world, own_cores()))
     os.environ.setdefault("PJRT_NPROC", str(max(1, int(share + 1e-6))))
 
 
@@ -38,7 +38,7 @@ def gpus_are_shared(world: World) -> bool:
     """Whether any two ranks use one GPU, even through different MIG slices. NCCL refuses that."""
     if world.size == 1:
         return False
-    users = _count_users(world, sorted({gpu.bus for gpu in own_gpus(world)}))
+    users = count_users(world, sorted({gpu.bus for gpu in own_gpus(world)}))
     return any(world.allgather(max(users, default=1) > 1))
 
 
@@ -78,7 +78,7 @@ def _position_among_sharers(world: World, resources: object) -> tuple[int, int]:
     return everyone[: world.rank].count(mine), everyone.count(mine)
 
 
-def _count_users(world: World, resources: Sequence[T]) -> list[int]:
+def count_users(world: World, resources: Sequence[T]) -> list[int]:
     """For each of this rank's resources, how many ranks of its host have it."""
     here = socket.gethostname()
     everyone = world.allgather((here, resources))

@@ -104,6 +104,14 @@ def own_parts(tree: Any) -> Any:
     return jax.tree.map(collect, tree)
 
 
+def cpu_device() -> jax.Device:
+    """The CPU, or the first device if JAX_PLATFORMS leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
 def nvidia_architecture(device: jax.Device) -> int:
     """The compute capability without its point: 90 for an H100, and 0 if it is no NVIDIA GPU."""
     capability = str(getattr(device, "compute_capability", "")).replace(".", "")

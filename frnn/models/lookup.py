@@ -17,8 +17,9 @@ from types import ModuleType
 from typing import Any
 
 from frnn.primitives.errors import InputError
+from frnn.primitives.job_folder import RECORDS
 
-_JOB_FILES = ("run.json", "predictor.h5", "crossval.json", "sweep.json", "control.json")
+_JOB_FILES = (*RECORDS.values(), "predictor.h5")
 
 _approved: set[str] = set()
 """The networks that the user has named in this process. Any other name is from a stored file."""

@@ -134,7 +134,7 @@ def check_network(settings: ModelSettings, channels: tuple[int, ...]) -> None:
 
 
 def _problems(network: Network, spec: NetworkSpec) -> Iterator[str]:
-    """Each test relies on those before it, so only the first problem is to be believed."""
+    """Each test relies on those before it, so only the first problem is reliable."""
     structure, weights = nnx.split(network)
     for path, variable in nnx.to_flat_state(weights):
         if not isinstance(variable, nnx.Param):

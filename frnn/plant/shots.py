@@ -1,7 +1,6 @@
 """Programmed shots: the waveforms that an operator sets, and their recording as `RawShot`s."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from frnn.hardware.devices import cpu_device
 from frnn.plant.dynamics import CAUSES, TICK, initial_state, step
 from frnn.plant.equilibrium import Action, State, full_current, greenwald_density
 from frnn.plant.machines import MACHINES, Machine, Parameters, Ranges, draw_parameters, draw_uniform
@@ -154,7 +154,7 @@ def _record(shots: int, machine: str, seed: int, dt: float, points: int) -> Iter
         disruption = TICK * int(np.argmax(causes > 0)) if causes[-1] else None
         time = grid[grid <= (disruption or duration)]
         keys = _keys(shot, "sensors", len(grid))
-        with _on_cpu():
+        with jax.default_device(cpu_device()):
             signals = _sample(params, states, grid, keys, points)
         series = {
             name: Series(time, np.array(np.asarray(signals[name])[: len(time)], np.float32), unit)
@@ -169,22 +169,14 @@ def _record(shots: int, machine: str, seed: int, dt: float, points: int) -> Iter
 
 
 def _run(machine: Machine, ids: Iterator[ShotId]) -> Iterator[_Run]:
-    """Simulate the shots a batch at a time."""
+    """Simulate a batch at a time, on the CPU: a GPU's rounding could change how a shot ends."""
     while batch := list(islice(ids, BATCH)):
         keys = np.stack([_keys(shot, "plasma", 2 + TICKS) for shot in batch])
-        with _on_cpu():
+        with jax.default_device(cpu_device()):
             leaves, structure = jax.tree.flatten(jax.device_get(_run_batch(machine, keys)))
         for row, shot in enumerate(batch):
             params, duration, states = jax.tree.unflatten(structure, [leaf[row] for leaf in leaves])
             yield shot, params, float(duration), states
-
-
-def _on_cpu() -> AbstractContextManager:
-    """Use the CPU, because an accelerator's rounding could change how a shot ends."""
-    try:
-        return jax.default_device(jax.local_devices(backend="cpu")[0])
-    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
-        return nullcontext()
 
 
 def _keys(shot: ShotId, purpose: str, number: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from frnn.preprocess.splits import Splits
 from frnn.preprocess.store import STORE, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic, remove_leftovers, write_text
-from frnn.primitives.job_folder import JobFolder, read_csv, read_file, write_json
+from frnn.primitives.job_folder import JobFolder, read_csv, read_file
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import ScoredShot, ShotId
 from frnn.primitives.threads import for_each, in_groups
@@ -33,7 +33,7 @@ _ROWS_AT_ONCE = 2**20
 _REPETITIVE = ["machine", "shot", "split"]
 _NAMES = TypeAdapter(list[str])
 _SCORE_COLUMNS = ["machine", "shot", "time", "score", "split"]
-_HISTORY_COLUMNS = ["epoch", "train_loss", "validation_auc", "validation_strict_auc"]
+HISTORY_COLUMNS = ["epoch", "train_loss", "validation_auc", "validation_strict_auc"]
 
 
 class Ancestry(Settings):
@@ -133,13 +133,10 @@ class RunFolder(JobFolder[RunRecord]):
         self.require_finished(self.metrics)
         return self.read_metrics() or {}
 
-    def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        write_json(self.metrics, metrics)
-
     def read_history(self) -> pd.DataFrame:
         """A row for each epoch. A run that is being trained further has more than its metrics."""
         metrics = self.read_metrics()
-        return read_csv(self.history, _HISTORY_COLUMNS, metrics["epochs"] if metrics else 0)
+        return read_csv(self.history, HISTORY_COLUMNS, metrics["epochs"] if metrics else 0)
 
     def read_predictor(self) -> Predictor:
         """Load the predictor. One of format 1 has no recordings, so it gets them from the run."""

@@ -145,7 +145,7 @@ def live_recipe(
     given = _given(spec, None, overrides)
     if machine:
         given["machine"] = machine
-    with open_if_store(given.get("source")) as store:  # A store lends its recipe and machine.
+    with open_if_store(given.get("source")) as store:  # A store gives its recipe and machine.
         recordings = store.recordings if store else ()
     held = [name for recording in recordings for name in recording.machines]
     if len(held) == 1 and held != [UNNAMED_MACHINE]:

@@ -17,7 +17,7 @@ from frnn.preprocess.layers import Data
 from frnn.preprocess.prepare import Exclusion, prepare
 from frnn.preprocess.recipe import ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import hold
-from frnn.primitives.errors import InputError
+from frnn.primitives.errors import InputError, errors_named
 from frnn.primitives.formatting import milliseconds
 from frnn.primitives.settings import Overrides
 from frnn.primitives.shot import ScoredShot, Series, ShotId, machine_named
@@ -52,10 +52,8 @@ def replay(predictor: Predictor, data: Data, overrides: Overrides, name: int | s
         chosen = choose_shot(name, parts, prepared.parts[0].place)
         recipe = parts[chosen].remaining
         raw = parts[chosen].source.read(chosen, wanted_names(recipe.signals))
-    try:
+    with errors_named(raw.id):
         shot = prepare(raw, recipe)
-    except InputError as error:
-        raise InputError(f"{raw.id}: {error}") from None
     if isinstance(shot, Exclusion):
         raise InputError(f"{raw.id}: cannot be replayed: {shot.reason}")
     # Ranges and radial grids apply on each signal's own time base, so before the stream.

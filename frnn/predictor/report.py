@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from frnn.config import Config
+from frnn.evaluate.rules import active_rules
 from frnn.models.model import NetworkModel, make_model
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.store import Store
 from frnn.preprocess.summary import describe_left_out, describe_shots, summarise_store
+from frnn.primitives.formatting import tally
 from frnn.primitives.shot import ScoredShot, ShotId
 
 
@@ -52,9 +54,7 @@ def write_run_report(
 
 def horizon_of(spec: PredictorSpec) -> float | None:
     """Return the warning time, if the saved scores are probabilities of a disruption within it."""
-    alarm = spec.alarm
-    has_rule = alarm.persistence or alarm.arm_time is not None or alarm.arm_signal is not None
-    is_probability = make_model(spec).outputs.is_probability and not has_rule
+    is_probability = make_model(spec).outputs.is_probability and not active_rules(spec.alarm, ())
     return spec.objective.warning if is_probability else None
 
 
@@ -72,7 +72,6 @@ def _facts(
     sizes = Counter(split for split, _ in splits.values())
     epochs = metrics["epochs"]
     kept = f"epoch {metrics['best_epoch']} of {epochs} kept; " if epochs else ""
-    counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
     facts = {
         "Source": f"{Path(summary['source']).name} ({summary['format']})",
         "Shots": describe_shots(summary),
@@ -80,7 +79,7 @@ def _facts(
         "Reading": " ".join(summary["notes"]),
         "Left out": describe_left_out(store, evaluated.union(splits)) or "none",
         "Where shots end": _ending(store.recipe),
-        "Split": f"{counts}; {_split_rule(config)}",
+        "Split": f"{tally(sizes)}; {_split_rule(config)}",
         "Started from": config.training.start_from.name if config.training.start_from else "",
         "Model": _model(record.spec),
         "Training": kept + metrics["hardware"],

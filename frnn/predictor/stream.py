@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from frnn.hardware.devices import cpu_device
 from frnn.predictor.step import StepSpec, predictor_step
 from frnn.preprocess.calibrate import input_unit
 from frnn.primitives.errors import InputError, suggest
@@ -40,7 +41,8 @@ class Stream:
         self._names |= {name.casefold(): name for name in self._places}
         examples = {port.name: np.zeros(port.shape) for port in self._step.inputs}
         with jax.enable_x64(self._step.needs_float64):
-            self._initial = jax.device_put(self._step.state, _step_device())
+            # The CPU finishes one step sooner than an accelerator could be reached.
+            self._initial = jax.device_put(self._step.state, cpu_device())
             # Compiled now, so that the first step is as quick as the rest.
             self._advance = jax.jit(self._step.function).lower(self._initial, examples).compile()
         self.reset()
@@ -100,11 +102,3 @@ def _numbers(what: str, given: Any, size: int) -> np.ndarray:
     if len(numbers) != size:
         raise InputError(f"{what}: has {len(numbers)} numbers where {size} are expected")
     return numbers
-
-
-def _step_device() -> jax.Device:
-    """The CPU, which finishes one step sooner than an accelerator could be reached."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX_PLATFORMS leaves it out
-        return jax.local_devices()[0]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from frnn.preprocess.recipe import Grid, SignalRecipe
-from frnn.primitives.errors import InputError
+from frnn.primitives.errors import InputError, errors_named
 from frnn.primitives.shot import RawShot, Series
 from frnn.primitives.step import Array
 
@@ -47,11 +47,9 @@ def calibrate_series(series: Series, name: str, signal: SignalRecipe) -> Series:
         if channel >= values.shape[1]:
             raise InputError(f"'{name}' has {values.shape[1]} channels, so none is {channel}")
         values = values[:, channel, None]
-    try:
+    with errors_named(f"'{name}'"):
         _check_source_unit(series.unit, signal.source_unit)
         factor = conversion(signal.source_unit or series.unit, signal.unit or "")
-    except InputError as error:
-        raise InputError(f"'{name}': {error}") from None
     values = calibrate(values, signal, factor)
     if signal.grid:
         values = _regrid(values, series.coordinates, signal.grid)

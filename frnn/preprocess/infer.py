@@ -13,7 +13,7 @@ from frnn.preprocess.derive import Derivation, look_back
 from frnn.preprocess.layers import in_use, speller
 from frnn.preprocess.recipe import MAX_CHANNELS, Recipe, ResolvedRecipe, SignalRecipe
 from frnn.preprocess.resample import ordinary_step
-from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.errors import InputError, errors_named, suggest
 from frnn.primitives.shot import RawShot, Series
 from frnn.sources.source import Source
 
@@ -33,7 +33,7 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
         raise InputError(f"{place}: holds no shots")
     sample = _sample(source, recipe.signals and wanted_names(in_use(recipe)))
     offered = (name for shot in sample for name, series in shot.series.items() if len(series.time))
-    try:
+    with errors_named(place):
         signals: Signals = in_use(recipe, map(speller(()), offered))
         window = recipe.window and recipe.window.among(signals)
         seen = _examples(source, sample, signals)
@@ -47,8 +47,6 @@ def resolve(recipe: Recipe, source: Source, place: str) -> ResolvedRecipe:
         durations = [np.ptp(series.time) for examples in seen.values() for series in examples]
         seconds = len(source.shots) * float(np.median(durations))
         _refuse_oversampling(dt, min(steps.values(), default=dt), seconds, channels)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
     given = {key: getattr(recipe, key) for key in Recipe.model_fields}
     found = {"dt": dt, "signals": signals, "window": window, "adjust": {}, "workers": None}
     return ResolvedRecipe(**given | found)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from frnn.preprocess.recipe import Recipe, ResolvedRecipe
 from frnn.preprocess.store import STORE, Provenance, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
-from frnn.primitives.formatting import counted
+from frnn.primitives.formatting import counted, tally
 from frnn.primitives.shot import Label, ShotId
 
 _ADVICE = """\
@@ -61,7 +61,7 @@ def summarise_store(store: Store) -> dict[str, Any]:
 
 def describe_shots(summary: Mapping[str, Any]) -> str:
     """Return, for example, "661 shots (349 disruptive, 312 clean), 16 signals every 5 ms"."""
-    classes = _listed((name, summary[name]) for name in ("disruptive", "clean", "unlabelled"))
+    classes = tally({name: summary[name] for name in ("disruptive", "clean", "unlabelled")})
     shots = counted(summary["shots"], "simulated shot" if summary["simulated"] else "shot")
     signals = counted(len(summary["signals"]), "signal")
     return f"{shots} ({classes}), {signals} every {summary['dt'] * 1e3:g} ms"
@@ -82,11 +82,7 @@ def describe_exclusions(excluded: Sequence[Mapping[str, Any]]) -> str:
     reasons: dict[str, Counter[str]] = {}
     for shot in excluded:
         reasons.setdefault(shot["reason"], Counter())[shot["class"]] += 1
-    return "; ".join(f"{reason} ({_listed(by.items())})" for reason, by in reasons.items())
-
-
-def _listed(counts: Iterable[tuple[str, int]]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts if count)
+    return "; ".join(f"{reason} ({tally(by)})" for reason, by in reasons.items())
 
 
 def inspect_source(recipe: Recipe, data: Data, starter: Path | None = None) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The one error that users are meant to see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -17,3 +18,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f"; did you mean '{by_folded[close[0]]}'?" if close else ""
+
+
+@contextmanager
+def errors_named(place: object) -> Iterator[None]:
+    """Put `place` before the message of an InputError from within the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error

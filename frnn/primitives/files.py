@@ -51,9 +51,9 @@ def raise_if_disk_full(error: OSError, path: Path) -> None:
         raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
 
 
-def remove_leftovers(folder: Path) -> None:
+def remove_leftovers(folder: Path, name: str = "*") -> None:
     """Remove the scratch files of killed processes. No other process may be writing the folder."""
-    for scratch in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+    for scratch in folder.glob(f".{name}.{'[0-9a-f]' * 8}.partial"):
         scratch.unlink(missing_ok=True)
 
 

@@ -3,8 +3,9 @@
 import logging
 import sys
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 
 def percent(share: float) -> str:
@@ -40,6 +41,23 @@ def listed(names: Sequence[object], most: int = 4) -> str:
     """Join the first `most` names, and say how many more there are."""
     shown = ", ".join(map(str, names[:most]))
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """Return, for example, "349 disruptive, 312 clean". Counts of zero are left out."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def with_interval(metrics: Mapping[str, Any], key: str, form: str = "{:.3f}") -> str:
+    value, low, high = map(form.format, [metrics[key], *metrics[f"{key}_interval"]])
+    return f"{value} ({low} to {high})"
+
+
+def aligned(rows: list[list[str]], first: Callable[[str, int], str] = str.rjust) -> list[str]:
+    """The lines of a table. `first` justifies its first column, and the rest are flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = ([first(row[0], widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return ["  ".join(row).rstrip() for row in cells]
 
 
 class _PlainFormatter(logging.Formatter):

@@ -9,6 +9,7 @@ import io
 import json
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
@@ -17,7 +18,7 @@ import pandas as pd
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import raise_if_disk_full, read_versioned, remove_leftovers, write_text
 from frnn.primitives.hdf5 import damage_named
-from frnn.primitives.settings import Settings
+from frnn.primitives.settings import Overrides, Settings, as_changes, load_settings
 
 Record = TypeVar("Record", bound=Settings)
 T = TypeVar("T")
@@ -105,6 +106,20 @@ class JobFolder(Generic[Record]):
                 f"{self.path}: has not finished, as it has no {result.name}; "
                 "run its command again to resume"
             )
+
+
+ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
+"""A YAML file, its content, or None for the defaults."""
+
+
+def load_job(schema: type[Record], kind: str, config: ConfigSource, overrides: Overrides) -> Record:
+    """Load a job's configuration. A folder's own config.yaml means that folder, even once moved."""
+    if config is None or isinstance(config, Mapping):
+        return load_settings(schema, config, overrides)
+    path, changes = Path(config), as_changes(overrides)
+    if path.name == "config.yaml" and path.with_name(RECORDS[kind]).exists():
+        changes = {"out": path.parent} | changes
+    return load_settings(schema, path, changes)
 
 
 def differences(before: Settings, now: Settings, ignored: Container[str] = ()) -> list[str]:

@@ -40,7 +40,7 @@ class Settings(BaseModel):
         return self.model_copy(update=changes)
 
 
-def _expanded(path: Path) -> Path:
+def expand_home(path: Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
@@ -48,10 +48,10 @@ def _locate(path: Path, info: ValidationInfo) -> Path:
     beside = (info.context or {}).get(str(path))
     # A folder of shots named mast/ is not the recipe of that name.
     counts = Path.is_file if info.field_name == "recipe" else Path.exists
-    return beside if beside and counts(beside) else _expanded(path)
+    return beside if beside and counts(beside) else expand_home(path)
 
 
-OutputPath = Annotated[Path, AfterValidator(_expanded)]
+OutputPath = Annotated[Path, AfterValidator(expand_home)]
 InputPath = Annotated[Path, AfterValidator(_locate)]
 """A path in a YAML file is looked for beside that file first, then in the working folder."""
 

@@ -13,7 +13,7 @@ from frnn.evaluate import AlarmSettings, paired_difference
 from frnn.evaluate.intervals import CURVE_METRICS, as_columns
 from frnn.predictor.folder import RunFolder
 from frnn.predictor.report import write_run_report
-from frnn.primitives.errors import InputError
+from frnn.primitives.errors import InputError, errors_named
 from frnn.primitives.formatting import milliseconds
 from frnn.primitives.outputs import FIGURE_SUFFIXES, Out, Outputs
 from frnn.primitives.shot import ScoredShot
@@ -122,10 +122,8 @@ def _row(this: _Compared, first: _Compared) -> dict[str, Any]:
             f"{_window(first.alarm)}, so their metrics measure different things"
         )
     metrics = tested(this.runs, this.alarm)
-    try:
+    with errors_named(f"{this.name} against {first.name}"):
         difference = paired_difference(this.test_scores, first.test_scores, first.alarm)
-    except InputError as error:
-        raise InputError(f"{this.name} against {first.name}: {error}") from error
     return {
         "name": this.name,
         "runs": len(this.runs),

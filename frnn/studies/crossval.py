@@ -16,7 +16,7 @@ from frnn.hardware.world import World
 from frnn.predictor import job_data
 from frnn.preprocess.splits import Splits, split_shots
 from frnn.preprocess.store import Entry
-from frnn.primitives.errors import InputError, suggest
+from frnn.primitives.errors import InputError, errors_named, suggest
 from frnn.primitives.files import write_text
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
@@ -130,10 +130,8 @@ def _deal_folds(entries: list[Entry], config: Config, folds: int | None, path: P
 
 def _split(entries: list[Entry], config: Config, file: Path, fold: int) -> Splits:
     """Splitting every fold now also finds one that lacks a class, before any is trained."""
-    try:
+    with errors_named(f"fold {fold}"):
         return split_shots(entries, config.data.split.but(file=file, fold=fold), config.seed)
-    except InputError as error:
-        raise InputError(f"fold {fold}: {error}") from error
 
 
 def _changes(before: CrossvalRecord, now: CrossvalRecord) -> list[str]:

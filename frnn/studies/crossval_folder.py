@@ -11,7 +11,7 @@ from frnn.evaluate import AlarmSettings, estimate
 from frnn.evaluate.intervals import CURVE_METRICS, wilson_interval
 from frnn.predictor.folder import RunFolder
 from frnn.primitives.files import read_versioned
-from frnn.primitives.formatting import counted, percent
+from frnn.primitives.formatting import counted, percent, with_interval
 from frnn.primitives.job_folder import JobFolder, write_json
 from frnn.primitives.settings import Settings
 from frnn.primitives.tables import write_table
@@ -104,7 +104,7 @@ def describe(summary: Mapping[str, Any]) -> str:
     runs = f"{counted(summary['folds'], 'fold')} x {counted(summary['seeds'], 'seed')}"
     lines = [f"mean of {runs}, with 95% intervals over shots"]
     for split in ("validation", "test"):
-        metrics = (_with_interval(summary[split], name) for name in CURVE_METRICS)
+        metrics = (f"{name} {with_interval(summary[split], name)}" for name in CURVE_METRICS)
         lines.append(f"{kind}{split} shots: {', '.join(metrics)}")
     lines.append(
         f"the thresholds tuned on validation shots warned of {percent(test['tpr'])} of "
@@ -112,11 +112,6 @@ def describe(summary: Mapping[str, Any]) -> str:
         f"{percent(test['fpr'])} of {counted(test['clean'], 'clean shot')}"
     )
     return "\n".join(lines)
-
-
-def _with_interval(metrics: Mapping[str, Any], name: str) -> str:
-    low, high = metrics[f"{name}_interval"]
-    return f"{name} {metrics[name]:.3f} ({low:.3f} to {high:.3f})"
 
 
 def _row(fold: int, seed: int, metrics: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from frnn.models.model import NetworkModel, Weights, make_model
 from frnn.models.network import check_network
 from frnn.models.settings import NETWORKS
 from frnn.predictor import scoring
-from frnn.predictor.folder import RunFolder
+from frnn.predictor.folder import HISTORY_COLUMNS, RunFolder
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.predictor.reading import warn_of_like_names
 from frnn.predictor.report import caution, write_run_report
@@ -27,6 +27,7 @@ from frnn.preprocess.audit import audit_store
 from frnn.preprocess.splits import Splits
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.formatting import counted
+from frnn.primitives.job_folder import write_json
 from frnn.primitives.shot import ScoredShot, lead_of
 from frnn.primitives.tables import write_table
 from frnn.primitives.threads import in_groups, in_threads
@@ -38,8 +39,6 @@ from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over
 
 log = logging.getLogger(__name__)
-
-_HISTORY_COLUMNS = ("epoch", "train_loss", "validation_auc", "validation_strict_auc")
 
 
 @dataclass(frozen=True)
@@ -226,6 +225,6 @@ def _finalise(
         "findings": findings,
     }
     Predictor(job.spec, fit.weights, threshold).save(folder.predictor)
-    write_table(folder.history, pd.DataFrame(fit.history or dict.fromkeys(_HISTORY_COLUMNS, ())))
+    write_table(folder.history, pd.DataFrame(fit.history or dict.fromkeys(HISTORY_COLUMNS, ())))
     write_run_report(folder.report, folder, metrics, held_out, store, cautions=[])
-    folder.write_metrics(metrics)
+    write_json(folder.metrics, metrics)

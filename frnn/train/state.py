@@ -246,11 +246,11 @@ def _by_name(tree: Any) -> Arrays:
         leaf = np.asarray(leaf)
         return leaf.astype(np.float32) if leaf.dtype.name == "bfloat16" else leaf  # HDF5 lacks it
 
-    return {_name(path): storable(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {leaf_name(path): storable(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _from_names(arrays: Arrays, like: Any) -> Any:
-    return jax.tree.map_with_path(lambda path, x: arrays[_name(path)].astype(x.dtype), like)
+    return jax.tree.map_with_path(lambda path, x: arrays[leaf_name(path)].astype(x.dtype), like)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
@@ -259,7 +259,7 @@ def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {rest: array for (first, _, rest), array in split if first == prefix}
 
 
-def _name(path: Any) -> str:
+def leaf_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.formatting import bare, counted
 from frnn.primitives.shot import UNLABELLED, RawShot, Series, ShotId
-from frnn.sources.source import Columns, ReadOptions, Wanted, is_wanted
+from frnn.sources.source import Columns, ReadOptions, Wanted, is_wanted, passed_over
 from frnn.sources.tables import bookkeeping
 from frnn.sources.tables.load import read_frame
 from frnn.sources.tables.table import MAX_SHOTS, Header, Table, check_limit, first, signal
@@ -159,26 +159,22 @@ def _signals(
     order, starts = rows.order, rows.time_starts
     repeats = len(order) - len(starts)
     disagreed = np.zeros(len(starts), bool)
-    signals, passed_over = {}, []
+    signals, others = {}, []
     for text in table.headers:
         header = Header.parse(text)
         if text in roles or bare(header.name) in NEVER_SIGNALS:
             continue
         values = signal(table, text)
         if values is None:
-            passed_over.append(repr(text))
+            others.append(repr(text))
         elif repeats:
             signals[header], differ = bookkeeping.merge_rows(values[order], starts)
             disagreed |= differ
         else:
             signals[header] = values[order]
 
-    notes = []
-    if passed_over:
-        notes.append(
-            f"Passed over {counted(len(passed_over), 'column')} of text or other things that are "
-            f"not numbers: {', '.join(passed_over)}."
-        )
+    why = " of text or other things that are not numbers"
+    notes = passed_over(others, "column", why, most=len(others))
     if repeats:
         notes.append(f"Merged {counted(repeats, 'row')} that repeated a shot and time.")
     if disagreed.any():

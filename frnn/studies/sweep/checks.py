@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 from frnn.config import Config, DataSettings
+from frnn.evaluate.thresholds import TUNING_KEYS
 from frnn.models.settings import BASELINES
 from frnn.primitives.errors import InputError
 from frnn.studies.sweep.settings import Dimension, Point, Sweep
@@ -43,9 +44,8 @@ def sweeps_recipe(sweep: Sweep) -> bool:
 
 def _why_fixed(key: str) -> str | None:
     data = (f"data.{name}" for name in DataSettings.model_fields)
-    tuning = ("tune", "false_alarms", "detection", "confidence", "miss_cost")
     irrelevant = ["out", "parallel", "data.workers", "data.staged", "training.device"]
-    irrelevant += ["training.checkpoint_seconds", *(f"alarm.{name}" for name in tuning)]
+    irrelevant += ["training.checkpoint_seconds", *(f"alarm.{name}" for name in TUNING_KEYS)]
     reasons = {
         "trials would be evaluated by different rules": ["alarm.min_warning", "alarm.max_warning"],
         "it changes no trial's result": irrelevant,

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 from frnn.config import Config, load_config
 from frnn.predictor.job_data import with_data, with_store
 from frnn.primitives.files import atomic
-from frnn.primitives.formatting import counted, listed, shortened
+from frnn.primitives.formatting import aligned, counted, listed, shortened, tally
 from frnn.primitives.job_folder import lock
 from frnn.primitives.outputs import keeping_edits
 from frnn.primitives.tables import write_table
@@ -148,9 +148,8 @@ _MOST_ROWS, _MOST_CAUSES = 20, 5
 def describe(spec: SweepSpec, table: pd.DataFrame) -> str:
     folder, metric = SweepFolder(spec.sweep.out), OBJECTIVE_NAMES[spec.sweep.search.metric]
     states = table.state.value_counts(sort=False)
-    counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
     shots = "simulated validation shots" if spec.record.simulated else "validation shots"
-    lines = [f"{counted(len(table), 'trial')}: {counts}", f"value: {metric} on {shots}", ""]
+    lines = [f"{counted(len(table), 'trial')}: {tally(states)}", f"value: {metric} on {shots}", ""]
     lines += [_top(table, list(spec.sweep.search.space)), ""]
     causes = table[table.state == "failed"].groupby("cause", sort=False).trial.agg(list)
     for cause, trials in causes[:_MOST_CAUSES].items():
@@ -179,8 +178,7 @@ def _top(table: pd.DataFrame, keys: list[str]) -> str:
 
     names = ["rank", "trial", "state", "value", "auc", "strict_auc", *keys, "epochs"]
     columns = [[name, *(cell(name, value) for value in table[name][:_MOST_ROWS])] for name in names]
-    padded = [[text.rjust(max(map(len, column))) for text in column] for column in columns]
-    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    lines = aligned(list(map(list, zip(*columns, strict=True))))
     if len(table) > _MOST_ROWS:
         lines.append(f"and {len(table) - _MOST_ROWS:,} more")
     return "\n".join(lines)

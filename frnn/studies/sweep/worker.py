@@ -3,11 +3,9 @@
 import logging
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -86,17 +84,14 @@ class TrialProcess:
 
 def environments(world: World, workers: int | None, use_gpus: bool) -> list[Environment]:
     """The environment of each trial process that this rank runs. All ranks call this."""
-    from frnn.hardware.binding import own_cores, own_gpus
+    from frnn.hardware.binding import count_users, own_cores, own_gpus
     from frnn.hardware.gpus import named_slices
 
     gpus = [gpu.uuid for gpu in own_gpus(world)] if use_gpus else []
     gpus, cores = (named_slices() or gpus) if gpus else [], own_cores()
-    host = socket.gethostname()
-    everyone = world.allgather((host, [*gpus, *cores]))
-    users = Counter(item for where, items in everyone if where == host for item in items)
-    threads = int(sum(1 / users[core] for core in cores) + 1e-6)
+    threads = int(sum(1 / users for users in count_users(world, cores)) + 1e-6)
     usual = len(gpus) or (1 if world.size > 1 else min(threads, _MOST_CPU_WORKERS))
-    crowded = any(users[gpu] > 1 for gpu in gpus)
+    crowded = any(users > 1 for users in count_users(world, gpus))
     return divide(os.environ, workers or usual, gpus, threads, crowded)
 
 

@@ -18,7 +18,7 @@ from frnn.preprocess.layers import expand
 from frnn.preprocess.recipe import Recipe
 from frnn.primitives.errors import InputError, suggest
 from frnn.primitives.files import atomic
-from frnn.primitives.settings import Overrides, Settings, as_changes, load_settings
+from frnn.primitives.settings import Overrides, Settings, as_changes, expand_home, load_settings
 from frnn.primitives.tables import write_table
 from frnn.sources.label_lists import read_list
 from frnn.sources.source import ReadOptions
@@ -122,13 +122,13 @@ def lists_of(campaigns: Iterable[str]) -> dict[str, str]:
 
 def _locate_data(old: OldConf, data_set: DataSet, given: Any) -> tuple[Path, dict[str, Path]]:
     """Return the folder of signals, and the path of each shot list by its file name."""
-    base = _absolute(old.text("fs_path", "."))
+    base = expand_home(Path(old.text("fs_path", "."))).absolute()
     signals = old.text("paths.signal_prepath", "signal_data").strip("/")
     folder = old.text("paths.shot_list_dir", "shot_lists").strip("/")
     per_user = old.switch("user_subdir", True)
     roots = [base / _login(), base] if per_user else [base]
     if given:
-        roots = [_absolute(str(given))]
+        roots = [expand_home(Path(str(given))).absolute()]
     root = next((root for root in roots if (root / signals).is_dir()), roots[0])
     source = root if given and not (root / signals).is_dir() else root / signals
 
@@ -136,11 +136,6 @@ def _locate_data(old: OldConf, data_set: DataSet, given: Any) -> tuple[Path, dic
     beside = {path.name: path for machine in machines for path in shot_lists(machine)}
     lists = {name: root / folder / name for name in lists_of(data_set.train + data_set.test)}
     return source, {n: path if path.exists() else beside.get(n, path) for n, path in lists.items()}
-
-
-def _absolute(path: str) -> Path:
-    # Path.expanduser would raise for ~name if this computer has no such user.
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def _login() -> str:

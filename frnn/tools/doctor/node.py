@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from frnn.hardware.binding import memory_limits, physical_memory
+from frnn.hardware.devices import nvidia_architecture
 from frnn.hardware.gpus import BrokenDriver
 from frnn.hardware.startup import (
     UnusedGpu,
@@ -147,7 +148,7 @@ def try_kernel(devices: list[jax.Device]) -> tuple[Kernel, list[Finding]]:
         return Kernel(False, "there is no device", nvcc), []
     backend = choose_backend("auto", _WIDTH, np.float16, devices[0])
     kernel = Kernel(backend.kind == "fused", backend.reason, nvcc)
-    if not kernel.fused and _could_fuse(devices[0]):
+    if not kernel.fused and nvidia_architecture(devices[0]) >= OLDEST_ARCHITECTURE:
         cause, _, remedy = backend.reason.partition("; ")
         remedy = remedy or "point CUDA_HOME at a toolkit no newer than the driver, and load a g++"
         message = f"the slower scan would replace the fused kernel: {cause}"
@@ -167,11 +168,6 @@ def _obstacle_to_writing(folder: Path) -> str | None:
     except OSError as error:
         return error.strerror or str(error)
     return None
-
-
-def _could_fuse(device: jax.Device) -> bool:
-    capability = str(getattr(device, "compute_capability", "")).replace(".", "")
-    return capability.isdigit() and int(capability) >= OLDEST_ARCHITECTURE
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from frnn.evaluate import style
-from frnn.primitives.formatting import counted, percent
+from frnn.primitives.formatting import aligned, counted, percent
 from frnn.tools.bench.scaling.projection import epoch_time
 
 Result = Mapping[str, Any]
@@ -167,9 +167,7 @@ def _describe_saturation(convergence: Result) -> str:
 def _table(rows: Iterable[dict[str, str]]) -> Iterator[str]:
     first, *others = rows
     lines = [list(first), *(list(row.values()) for row in (first, *others))]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        yield "".join(cell.rjust(width + 2) for cell, width in zip(line, widths, strict=True))
+    return (f"  {line}" for line in aligned(lines))
 
 
 def _wrapped(text: str) -> str:

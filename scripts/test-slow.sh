@@ -5,6 +5,7 @@ set -euo pipefail
 [ -z "${FRNN_TEST_DATA:-}" ] || FRNN_TEST_DATA=$(cd "$FRNN_TEST_DATA" && pwd)
 cd "$(dirname "$0")/.."
 scripts/setup.sh
+unset PYTHONDONTWRITEBYTECODE # or each of the many processes would compile every library again
 export PATH="$PWD/.venv/bin:$PATH"
 
 pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m slow "$@"

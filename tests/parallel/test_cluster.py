@@ -128,7 +128,10 @@ def test_a_signal_to_the_launcher_or_to_one_rank_stops_all_and_loses_nothing(con
         assert_same_bits(tmp_path / "run", tmp_path / "whole")
 
 
-@pytest.mark.parametrize(("mode", "kills"), [("overlapped-half", 20), ("gradient", 5)])
+@pytest.mark.parametrize(
+    ("mode", "kills"),
+    [pytest.param("overlapped-half", 20, marks=pytest.mark.long), ("gradient", 5)],
+)
 def test_kills_at_random_moments_all_resume_to_the_uninterrupted_result(
     conf, tmp_path, mode, kills
 ):

@@ -59,6 +59,7 @@ def runs(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_encoder_catches_what_scalars_cannot_and_explain_names_the_signal(runs):
     scalars, profiles = frnn.compare(*runs).itertuples()
     assert scalars.simulated

@@ -43,6 +43,7 @@ def logs(folder):
     return "".join(file.read_text() for file in folder.glob("trials/*/log.txt"))
 
 
+@pytest.mark.long
 def test_twelve_trials_with_one_failing_survive_being_killed(conf, start, until, tmp_path):
     file, folder, calm = conf(TWELVE, workers=2), tmp_path / "sweep", tmp_path / "calm"
     keys = [*LONG, "optimiser.type=sgd", "optimiser.clip=null"]

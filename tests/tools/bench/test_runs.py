@@ -21,6 +21,7 @@ def test_scoring_reports_its_time_and_backend(command):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_large_run_is_timed_in_memory_and_out_of_it(command, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     sizes = ["--shots", 60, "--steps", 500, "--epochs", 3, "--batch", 4]
@@ -33,6 +34,7 @@ def test_a_large_run_is_timed_in_memory_and_out_of_it(command, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_half_precision_trains_to_the_auc_of_single_precision(command):
     sizes = ["--shots", 100, "--epochs", 2, "--seeds", 1]
     result = json.loads(command("bench", "precision", *sizes, *SMALL)[1])
@@ -53,6 +55,7 @@ def test_each_seed_trains_in_both_precisions(command, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_devices_are_compared_on_the_same_work(tmp_path):
     (row,) = bench_devices(tmp_path, models=[(1, 8)], sizes=[40])["rows"]
     ours, theirs = (

@@ -197,6 +197,7 @@ def test_every_thread_of_a_rank_is_on_one_core_of_its_own():
 @pytest.mark.slow
 @two_cores
 @pytest.mark.parametrize("sync", ["gradient", "async"])
+@pytest.mark.long
 def test_ranks_are_timed_through_a_launcher_on_the_users_shots(
     command, conf, tmp_path, monkeypatch, sync
 ):
@@ -224,6 +225,7 @@ def test_a_launcher_that_fails_or_starts_nothing_is_reported(command, conf, tmp_
 
 @pytest.mark.slow
 @two_cores
+@pytest.mark.long
 def test_all_parts_on_simulated_shots(command, tmp_path):
     options = ["--shots=300", "--ranks=2", "--workers=2,16", "--target=0.7", "--json"]
     options += ["--out", tmp_path / "scaling.svg"]

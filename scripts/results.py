@@ -21,7 +21,7 @@ import frnn
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
-FIGURES = ("auc", "strict_auc", "tpr_at_5pct_fpr")
+METRICS = ("auc", "strict_auc", "tpr_at_5pct_fpr")
 FEW_SHOTS = 20
 
 # The configuration, its overrides and the number of seeds. Others are set against the first.
@@ -130,8 +130,8 @@ def comparison(runs: Iterable[Path]) -> str:
         [*header, "Tuned: warned, false"],
         [
             [Path(row["name"]).name.removeprefix("simulated-")]
-            + [spread(row, key) for key in FIGURES]
-            + ["" if row is first else spread(row, f"{key}_difference", "+") for key in FIGURES[:2]]
+            + [spread(row, key) for key in METRICS]
+            + ["" if row is first else spread(row, f"{key}_difference", "+") for key in METRICS[:2]]
             + [f"{row['tpr']:.0%}, {row['fpr']:.1%}"]
             for row in rows
         ],
@@ -143,7 +143,7 @@ def across_table(out: Path) -> str:
     for home, away, *_ in ACROSS:
         for few in (0, FEW_SHOTS):
             test = frnn.load_run(out / f"{home}-to-{away}-{few}").metrics["test"]
-            areas = [with_interval(test[key], test[f"{key}_interval"]) for key in FIGURES[:2]]
+            areas = [with_interval(test[key], test[f"{key}_interval"]) for key in METRICS[:2]]
             rows.append([home, away, str(few), *areas, f"{test['tpr']:.0%}, {test['fpr']:.1%}"])
     header = ["Trained on", "Tested on", "Its shots in training", "`auc`", "`strict_auc`"]
     return markdown([*header, "Tuned: warned, false"], rows)

@@ -460,3 +460,18 @@ def test_a_program_over_the_whole_api_runs(tmp_path):
     line = [sys.executable, HERE / "program_23b2ed6.py"]
     done = subprocess.run(line, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_what_a_joined_run_misread_is_now_right_or_named_until_its_recipes_are_added(
+    samples, caplog
+):
+    first, second = (frnn.load_run(f"joined_{variant}/run") for variant in "ab")
+    assert_scored_as_in_training(first, first.predict("joined_a/first.h5"))
+    second.predict("joined_b/other.csv")
+    assert "stored without the recipe of 'other'" in caplog.text
+
+    keys = {key: JOINED["b"][key] for key in ("data.source", "data.others")}
+    mended = frnn.fit("joined_b/run/config.yaml", keys, quiet=True)
+    caplog.clear()
+    assert_scored_as_in_training(mended, mended.predict("joined_b/other.csv"))
+    assert (caplog.text, mended.metrics) == ("", second.metrics)

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import frnn
+from frnn.models.kernels.cells import LayerState
+from frnn.models.networks.tcn import TcnState
 
 MODELS = [
     "lstm",
@@ -79,3 +81,16 @@ def test_a_cross_validation_opens(request, version):
     folder = request.getfixturevalue(version) / "crossval"
     table = frnn.compare(folder, shutil.copytree(folder, folder.with_name("twin")))
     assert table.runs.tolist() == [2, 2]
+
+
+def test_a_run_with_a_recipe_for_each_machine_predicts_what_it_did(tmp_path_factory):
+    """Version 2 of a store and a predictor, and version 3 of a run."""
+    folder = unpack("v3", tmp_path_factory)
+    run, expected = frnn.load_run(folder / "run"), pd.read_parquet(folder / "expected.parquet")
+    for source in "shots.parquet", "run/store.h5":
+        predicted = run.predict(folder / source)
+        pd.testing.assert_frame_equal(predicted[list(expected)], expected, atol=1e-4)
+
+
+def test_recurrent_states_keep_the_names_that_checkpoints_store():
+    assert (LayerState._fields, TcnState._fields) == (("hidden", "cell"), ("played", "histories"))

@@ -37,7 +37,8 @@ SMALL += ["test.shots=40", "test.shifts={'<b>low</b>': {beta_limit: 0.8}}"]
 def start(*overrides):
     arguments = [sys.executable, "-m", "frnn", "control", CONF, *overrides]
     # Unlike most tests, a job spends longer running than compiling.
-    optimised = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
+    # It runs on one device, as a user's does and as the published result did.
+    optimised = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "JAX_NUM_CPU_DEVICES": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(arguments, text=True, env=optimised, **pipes)
 

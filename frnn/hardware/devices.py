@@ -4,6 +4,7 @@ When the devices of several ranks share gradients, the axis spans all of them. E
 supplies and receives only the parts on its own devices.
 """
 
+import functools
 import ipaddress
 import os
 import socket
@@ -38,7 +39,11 @@ def spread(
     sharding = _sharding(devices)
     if len(_local(devices)) == len(devices):
         if options is None or jax.process_count() > 1:
-            return jax.pmap(function, AXIS, devices=devices, donate_argnums=consumed)
+            pmapped = jax.pmap(function, AXIS, devices=devices, donate_argnums=consumed)
+            if devices[0].platform != "cpu" or len(devices) == 1:
+                return pmapped
+            # Several CPU devices can deadlock in a sum while many calls are queued, so none are.
+            return functools.wraps(pmapped)(lambda *each: jax.block_until_ready(pmapped(*each)))
         # Only jit takes compiler options. The lambda keeps pmap's `lower` from replacing jit's.
         return jax.jit(
             lambda *arguments: jax.pmap(function, AXIS, devices=devices)(*arguments),

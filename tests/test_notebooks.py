@@ -44,12 +44,14 @@ def test_notebooks_are_kept_without_outputs_and_use_the_public_api_alone():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("path", sorted({*NOTEBOOKS} - {*QUICK}), ids=lambda path: path.stem)
 def test_a_later_notebook_runs_by_itself(execute, path):
     execute(path)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_first_notebooks_run_and_save_their_figures_and_tables(execute, tmp_path):
     """One test, since they share their shots and runs."""
     for path in QUICK:

@@ -76,6 +76,7 @@ def test_the_rule_avoids_disruptions(bare, keys, alone):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_tuning_improves_on_the_guess(bare):
     tuned = tune(bare, only(GUESS), "rule", TuningSettings(rounds=5), seed=0)
     unseen = Seeds.TRAINING.keys(0, np.arange(1024))

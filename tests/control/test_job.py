@@ -89,6 +89,7 @@ def test_the_metrics_are_those_of_the_shots(finished):
     assert "<b>low" not in page
 
 
+@pytest.mark.long
 def test_a_stopped_job_resumes_to_the_same_result(finished, predictor, tmp_path):
     overrides = [*SMALL, f"predictor={predictor.path}", f"out={tmp_path}"]
     with start(*overrides) as job:

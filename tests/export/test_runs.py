@@ -153,6 +153,7 @@ def test_a_replay_has_the_horizons_and_the_cause(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_real_mast_shots(real_data, tmp_path):
     source = real_data / "mast/shots.parquet"
     keys = {"data.source": source, "out": tmp_path / "run", "training.epochs": 2}

@@ -27,6 +27,7 @@ MODES = {
     "async": ["parallel.sync=async"],
 }
 SYNCHRONOUS = [mode for mode in MODES if mode != "async"]
+FURTHER_MODES = [pytest.param(m, marks=pytest.mark.long) for m in ("overlapped-half", "gradient")]
 LONG = ["training.epochs=40", "training.patience=null", "model.dropout=0.2"]
 
 
@@ -111,7 +112,7 @@ def kill(job):
     return finish(job)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["average", "async", *FURTHER_MODES])
 def test_a_signal_to_the_launcher_or_to_one_rank_stops_all_and_loses_nothing(conf, tmp_path, mode):
     train = [*TRAIN, conf, *LONG, *MODES[mode]]
     for number, whom in (signal.SIGUSR1, "launcher"), (signal.SIGTERM, "last rank"):
@@ -156,7 +157,7 @@ def test_kills_at_random_moments_all_resume_to_the_uninterrupted_result(
     assert_same_bits(tmp_path / "run", tmp_path / "whole")
 
 
-@pytest.mark.parametrize("mode", ["overlapped-half", "gradient", "async"])
+@pytest.mark.parametrize("mode", ["async", *FURTHER_MODES])
 def test_a_run_stopped_within_an_epoch_goes_on_with_other_ranks(conf, tmp_path, mode):
     script = """
         import os, signal, sys

@@ -91,6 +91,11 @@ class TrainingSettings(Settings):
     monitor: Literal["both", "auc", "strict_auc", "loss", "last"] = "both"
     batch: int | None = Field(None, ge=1, le=65536)
     length: int = Field(128, ge=1, le=1_000_000)
+    sampler: Literal["sequential", "random"] = "sequential"
+    updates: int | None = Field(None, ge=1)
+    """Updates in an epoch of the random sampler. None draws as many patches as the shots hold."""
+    oversample: float = Field(0.0, ge=0, lt=1)
+    """The share of its patches that the random sampler draws from the approach to a disruption."""
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
     loop: Literal["auto", "fused", "scan"] = "auto"
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -104,7 +109,14 @@ class TrainingSettings(Settings):
     signal_dropout: float = Field(0.0, ge=0, lt=1)
 
 
+class ReportSettings(Settings):
+    baseline: Literal["forest", "boosting"] | None = None
+    """Trees to fit on the same training shots, and to show beside a network."""
+
+
 class Config(Settings):
+    preset: Literal["auto"] | None = None
+    """`auto` chooses, from the training shots, the keys that are not set."""
     out: OutputPath = Path("runs/run")
     seed: int = Field(0, ge=0, lt=2**31)
     data: DataSettings = DataSettings()
@@ -114,6 +126,7 @@ class Config(Settings):
     optimiser: OptimiserSettings = OptimiserSettings()
     training: TrainingSettings = TrainingSettings()
     parallel: ParallelSettings = ParallelSettings()
+    report: ReportSettings = ReportSettings()
 
     @field_validator("target")
     @classmethod
@@ -164,8 +177,9 @@ def _is_read(key: str, config: Config) -> bool:
         reads = built_in_class("baselines", model.type).reads
         return key in _READ_BY_BASELINES or key in [f"model.baseline.{name}" for name in reads]
     match key.split("."):
-        case ["model", "baseline", _]:
-            return False
+        case ["model", "baseline", name]:
+            beside = config.report.baseline
+            return beside is not None and name in built_in_class("baselines", beside).reads
         case ["model", "encoder", "filters" | "width"]:
             return model.encoder.blocks > 0
         case ["model", name] if model.type in NETWORKS:
@@ -178,6 +192,8 @@ def _is_read(key: str, config: Config) -> bool:
             return name in ("type", "warning", "ignore_last", *weights, *TARGETS[target.type].reads)
         case ["optimiser", "scaling_cap"]:
             return config.optimiser.scaling != "none"
+        case ["training", "updates" | "oversample"]:
+            return training.sampler == "random"
         case ["training", "patience"]:
             return training.monitor != "last" or not training.patience
     return True

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from frnn.evaluate import headline, shot_metrics
+from frnn.evaluate import headline, shot_metrics, verdicts
 from frnn.predictor.folder import RunFolder, score_table
 from frnn.predictor.input_checks import describe_inputs
 from frnn.predictor.predictor import Predictor
@@ -226,7 +226,8 @@ class Run:
         )
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})\n{self.describe()}"
+        judged = map(str, verdicts(self.metrics, self._predictor.spec.alarm))
+        return "\n".join([f"Run({str(self.path)!r})", self.describe(), *judged])
 
     def _saved_scores(self, split: str) -> list[ScoredShot]:
         splits = ["train", *(name for name in _HELD_OUT if name in self.metrics)]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frnn.evaluate.alarms import AlarmSettings, checked_label, steps_ahead
+from frnn.evaluate.rules import UNARMED
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot
 
@@ -106,6 +107,33 @@ def auc_by_warning(shots: Sequence[ScoredShot]) -> list[dict[str, float]]:
     """Rows of `min_warning` in seconds, and the `auc` when that much warning is required."""
     alarms = (AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in WARNINGS)
     return [{"min_warning": alarm.min_warning, "auc": roc(shots, alarm).auc} for alarm in alarms]
+
+
+def armed_steps(shots: Sequence[ScoredShot], warning: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each disruptive shot and each clean one, count the time steps at which it can alarm.
+
+    In a disruptive shot they must lie at least `warning` seconds ahead.
+    """
+    disruptive, clean = [], []
+    for shot in shots:
+        armed, disruption = shot.score > UNARMED, checked_label(shot).disruption
+        if disruption is None:
+            clean.append(armed.sum())
+        else:
+            disruptive.append(armed[: steps_ahead(shot.time, disruption, warning)].sum())
+    return np.array(disruptive), np.array(clean)
+
+
+def chance_auc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:
+    """The `auc` to expect of random scores: the higher of drawing one a shot and one a time step.
+
+    Drawn at each time step, they peak higher in longer shots: m steps beat n with a probability of
+    m / (m + n). Drawn once, they give one half, less for disruptions that cannot be warned of.
+    """
+    timely, clean = armed_steps(shots, alarm.min_warning)
+    by_step = sum((steps / (steps + clean)).mean() for steps in timely if steps)
+    by_shot = np.count_nonzero(timely) / 2
+    return float(max(by_step, by_shot) / len(timely))
 
 
 def frnn_auc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> float:

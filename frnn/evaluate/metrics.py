@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from frnn.evaluate.alarms import AlarmSettings, Outcome, checked_label, outcomes
-from frnn.evaluate.curves import auc_by_warning, frnn_auc
+from frnn.evaluate.curves import armed_steps, auc_by_warning, chance_auc, frnn_auc
 from frnn.evaluate.intervals import curve_metrics, wilson_interval
 from frnn.evaluate.rules import TIME_TOLERANCE, UNARMED
 from frnn.primitives.errors import InputError
@@ -30,6 +30,7 @@ def shot_metrics(
     return {
         **curve_metrics(shots, alarm),
         "frnn_auc": frnn_auc(shots, alarm),
+        "chance_auc": chance_auc(shots, alarm),
         "auc_by_warning": auc_by_warning(shots),
         "tpr": len(warnings) / disruptive,
         "tpr_interval": list(wilson_interval(len(warnings), disruptive)),
@@ -39,6 +40,7 @@ def shot_metrics(
         "median_warning": median(warnings) if warnings else None,
         "disruptive": disruptive,
         "clean": clean,
+        "can_be_early": int(np.count_nonzero(armed_steps(shots, alarm.max_warning)[0])),
         "outcomes": {outcome.value: counts[outcome] for outcome in Outcome},
     }
 

@@ -17,6 +17,7 @@ from frnn.evaluate.metrics import calibration, headline, shot_metrics
 from frnn.evaluate.rules import describe_rule
 from frnn.evaluate.shot_plot import all_fit, shot_figure
 from frnn.evaluate.style import inline_svg
+from frnn.evaluate.verdicts import verdicts
 from frnn.primitives.errors import errors_named
 from frnn.primitives.files import write_text
 from frnn.primitives.formatting import counted, milliseconds, percent
@@ -47,6 +48,12 @@ class Report:
     """If set, a score is the probability of a disruption within this many seconds."""
     others: Mapping[str, Sequence[ScoredShot]] = field(default_factory=dict)
     """Other predictors' scores on the last split's shots, by name."""
+    baseline: Mapping[str, Any] | None = None
+    """The comparison with trees, as metrics.json records it."""
+    choices: Sequence[tuple[str, str, str]] = ()
+    """The key, value and reason of each setting that the preset chose."""
+    cross_fitted: bool = False
+    """Whether the validation scores are out-of-fold scores of the training shots."""
 
 
 # A user's matplotlibrc may ask for LaTeX, a dark theme or images in separate files.
@@ -72,6 +79,7 @@ def write_report(path: Path, report: Report) -> None:
         "metrics": by_split[split],
         "by_split": by_split,
         "headline": headline(by_split[split], alarm),
+        "verdicts": verdicts({**by_split, "baseline": report.baseline}, alarm),
         "outcomes": list(Outcome),
         "by_cause": _count_outcomes((r.label.cause, r) for r in results if r.label.disruptive),
         "by_machine": _count_outcomes((r.id.machine, r) for r in results),

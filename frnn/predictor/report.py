@@ -48,6 +48,7 @@ def write_run_report(
         configuration=config.as_yaml(),
         horizon=horizon_of(record.spec),
         others=others or {},
+        baseline=metrics.get("baseline"),
     )
     write_report(path, report)
 

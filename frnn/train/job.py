@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 import pandas as pd
 
 from frnn.config import Config, unused_keys
-from frnn.evaluate import shot_metrics, tune_threshold
+from frnn.evaluate import shot_metrics, tune_threshold, verdicts
 from frnn.hardware.devices import Devices, claim_devices
 from frnn.hardware.world import World
 from frnn.models.baseline import Baseline, Example
@@ -34,6 +34,7 @@ from frnn.primitives.threads import in_groups, in_threads
 from frnn.train.loader import batch_size
 from frnn.train.loop import Watcher, train_network, validation_areas
 from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
+from frnn.train.reference import compare_with_trees
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over
@@ -68,7 +69,7 @@ def run_job(config: Config, world: World, warn: bool = True) -> None:
             findings = _audit(job, store) if world.is_root else []
             fit = _fit(job, store, backend, world, devices)
             held_out = _score_all_shots(job, store, fit.weights, world, devices)
-            world.on_root(lambda: _finalise(job, store, fit, findings, held_out))
+            world.on_root(lambda: _finalise(job, store, fit, findings, held_out, devices))
 
 
 def try_config(config: Config, world: World, watch: Watcher) -> History:
@@ -210,14 +211,17 @@ def _finalise(
     fit: FitResult,
     findings: list[dict[str, str]],
     held_out: dict[str, list[ScoredShot]],
+    devices: Devices,
 ) -> None:
     """Write the predictor, the report and, last, the metrics that mark the run as finished."""
     alarm, folder = job.config.alarm, RunFolder(job.config.out)
+    baseline, trees = compare_with_trees(job, store, held_out, devices)
     log.info("tuning the alarm, and writing the report")
     threshold = tune_threshold(held_out["validation"], alarm)
     metrics = {
         "threshold": threshold,
         **{split: shot_metrics(shots, threshold, alarm) for split, shots in held_out.items()},
+        **baseline,
         "epochs": len(fit.history),
         "best_epoch": fit.best_epoch,
         "simulated": job.spec.simulated,
@@ -226,5 +230,7 @@ def _finalise(
     }
     Predictor(job.spec, fit.weights, threshold).save(folder.predictor)
     write_table(folder.history, pd.DataFrame(fit.history or dict.fromkeys(HISTORY_COLUMNS, ())))
-    write_run_report(folder.report, folder, metrics, held_out, store, cautions=[])
+    write_run_report(folder.report, folder, metrics, held_out, store, cautions=[], others=trees)
     write_json(folder.metrics, metrics)
+    for verdict in verdicts(metrics, alarm):
+        log.log(logging.INFO if verdict.is_good else logging.WARNING, "%s", verdict)

@@ -24,6 +24,7 @@ def test_the_metrics_keep_their_stored_keys_and_meanings(shots):
     assert stored == {
         "tpr_at_5pct_fpr": 0,
         "frnn_auc": pytest.approx(0.25 * 0.3),
+        "chance_auc": 0.5,
         "auc_by_warning": [
             {"min_warning": warning, "auc": pytest.approx(0.375 + 0.1 * in_time)}
             for warning, in_time in [(0.03, 3), (0.07, 2), (0.2, 2), (0.5, 1), (1.0, 1)]
@@ -38,6 +39,7 @@ def test_the_metrics_keep_their_stored_keys_and_meanings(shots):
         "median_warning": pytest.approx(0.2),
         "disruptive": 5,
         "clean": 4,
+        "can_be_early": 5,
         "outcomes": {"caught": 2, "early": 1, "late": 1, "missed": 1, "false_alarm": 1, "quiet": 3},
     }
 

@@ -6,7 +6,7 @@ Each imports what it needs, so that looking at a table never waits for JAX.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -93,13 +93,18 @@ def audit_source(source: Data, overrides: Overrides = ()) -> dict[str, Any]:
         return audit_store(store, store.entries, settings).as_json()
 
 
-def fit(config: ConfigFile | None = None, overrides: Overrides = (), *, quiet: bool = False) -> Run:
+def fit(
+    config: ConfigFile | Data | None = None, overrides: Overrides = (), *, quiet: bool = False
+) -> Run:
     """Train, tune the alarm and write the report, or resume the run that `out` holds.
 
-    `config` is a YAML file or its content. Under an MPI launcher every rank must call this, and
-    an error on one ends them all. SIGUSR1 or SIGTERM saves a checkpoint and raises SystemExit(75).
+    `config` is a YAML file or its content. Or it is a source of shots, on disk or in memory, and
+    `preset: auto` then chooses every key that `overrides` does not set.
+
+    Under an MPI launcher every rank must call this, and an error on one ends them all. SIGUSR1 or
+    SIGTERM saves a checkpoint and raises SystemExit(75).
     """
-    with _job(config, overrides, quiet) as (settings, world):
+    with _job("run", config, overrides, quiet) as (settings, world):
         from frnn.train.job import run_job
 
         run_job(settings, world)
@@ -107,7 +112,7 @@ def fit(config: ConfigFile | None = None, overrides: Overrides = (), *, quiet: b
 
 
 def crossval(
-    config: ConfigFile | None = None,
+    config: ConfigFile | Data | None = None,
     overrides: Overrides = (),
     *,
     folds: int | None = None,
@@ -116,9 +121,9 @@ def crossval(
 ) -> dict[str, Any]:
     """Fit a run for each fold and seed in subfolders of `out`, and return their summary.
 
-    There are 5 folds by default, or those that `data.split.file` names.
+    `config` is as for `fit`. There are 5 folds by default, or those that `data.split.file` names.
     """
-    with _job(config, overrides, quiet) as (settings, world):
+    with _job("cross-validation", config, overrides, quiet) as (settings, world):
         from frnn.studies.crossval import cross_validate
 
         return cross_validate(settings, folds, seeds, world)
@@ -149,25 +154,37 @@ def load_run(path: str | PathLike[str]) -> Run:
 
 @contextmanager
 def _job(
-    config: ConfigFile | None, overrides: Overrides, quiet: bool
+    kind: str, given: Data | None, overrides: Overrides, quiet: bool
 ) -> Iterator[tuple[Config, World]]:
     """Join the MPI ranks before anything else can fail. Only the root rank reads and logs."""
-    from frnn.config import load_config
     from frnn.hardware.world import join_world
     from frnn.models.lookup import approve_import
     from frnn.primitives.settings import as_changes
 
-    with stop_at_once(), join_world() as world, log_to_stderr(quiet or not world.is_root):
-        source = overrides.get("data.source") if isinstance(overrides, Mapping) else None
-        is_config = isinstance(config, str | PathLike | Mapping | None)
-        if not is_config or not isinstance(source, str | PathLike | None):
-            raise InputError(  # A run needs its source's path, to resume and to explain.
-                "training takes a configuration, whose data.source is a path; for shots in memory, "
-                'that is what frnn.make_store(shots, "shots.h5") gives'
-            )
-        loaded = world.on_root(lambda: load_config(config, overrides))
-        approve_import(loaded.model.type, None if "model.type" in as_changes(overrides) else config)
+    with (
+        stop_at_once(),
+        join_world() as world,
+        log_to_stderr(quiet or not world.is_root),
+        ExitStack() as stack,
+    ):
+        loaded = world.on_root(lambda: stack.enter_context(_loaded(kind, given, overrides)))
+        approve_import(loaded.model.type, None if "model.type" in as_changes(overrides) else given)
         yield loaded, world
+
+
+def _loaded(kind: str, given: Data | None, overrides: Overrides) -> AbstractContextManager[Config]:
+    """Load the configuration of a kind of job, and keep any shots from memory in its folder."""
+    from frnn.predictor.job_config import load_training
+
+    config, shots = load_training(given, overrides)
+    if shots is None:
+        return nullcontext(config)
+    from frnn.predictor.folder import RunFolder
+    from frnn.predictor.job_memory import stored
+    from frnn.studies.crossval_folder import CrossvalFolder
+
+    folder = RunFolder if kind == RunFolder.kind else CrossvalFolder
+    return stored(shots, config, folder(config.out))
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,8 +207,8 @@ class SweepResult:
 def run_sweep(config: ConfigFile, overrides: Overrides = (), *, quiet: bool = False) -> SweepResult:
     """Search for the best configuration on validation shots, or join the sweep that `out` holds.
 
-    `config` is a sweep's YAML file or its content. Under an MPI launcher every rank must call this,
-    and each trains trials of its own.
+    `config` is a sweep's YAML file or its content, or the path of a source to take as the base.
+    Under an MPI launcher every rank must call this, and each trains trials of its own.
     """
     from frnn.hardware.world import join_world
 

@@ -11,7 +11,15 @@ from typing import Annotated, Literal
 import typer
 
 import frnn
-from frnn.cli.arguments import ConfigFile, Json, Overrides, Source, is_override
+from frnn.cli.arguments import (
+    ConfigFile,
+    ConfigOrSource,
+    Json,
+    Overrides,
+    Source,
+    config_and_overrides,
+    is_override,
+)
 from frnn.primitives.errors import InputError
 from frnn.primitives.interruption import stop_at_once
 
@@ -33,12 +41,12 @@ def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs
         log.info("simulating %s shots", f"{_DEMO_SHOTS:,}")
         frnn.simulate(_DEMO_SHOTS, store, profiles=False)
     with resources.as_file(resources.files(__package__) / "demo.yaml") as config:
-        train(config, [f"data.source={store.absolute()}", f"out={out.absolute()}"])
+        train(str(config), [f"data.source={store.absolute()}", f"out={out.absolute()}"])
 
 
-def train(config: ConfigFile, overrides: Overrides = None) -> None:
+def train(config: ConfigOrSource, overrides: Overrides = None) -> None:
     """Train a predictor, or resume its training. Under mpirun, it uses every rank."""
-    run = frnn.fit(config, overrides or ())
+    run = frnn.fit(*config_and_overrides(config, overrides))
     _echo_on_root(f"{run.describe()}\nreport: {run.report}")
 
 
@@ -135,7 +143,7 @@ def replay(
 
 
 def crossval(
-    config: ConfigFile,
+    config: ConfigOrSource,
     overrides: Overrides = None,
     folds: Annotated[
         int | None, typer.Option(help="The number of folds: 5, or those of data.split.file.")
@@ -144,7 +152,7 @@ def crossval(
     as_json: Json = False,
 ) -> None:
     """Cross-validate, or resume doing so. Under mpirun, it uses every rank."""
-    summary = frnn.crossval(config, overrides or (), folds=folds, seeds=seeds)
+    summary = frnn.crossval(*config_and_overrides(config, overrides), folds=folds, seeds=seeds)
     from frnn.studies.crossval_folder import describe
 
     _echo_on_root(json.dumps(summary, indent=2) if as_json else describe(summary))
@@ -196,10 +204,11 @@ def explain(
     typer.echo(f"{title}\n{text}{_written(out)}")
 
 
-def sweep(config: ConfigFile, overrides: Overrides = None, as_json: Json = False) -> None:
+def sweep(config: ConfigOrSource, overrides: Overrides = None, as_json: Json = False) -> None:
     """Search for hyperparameters, or resume or join a search."""
     with stop_at_once():
-        result = frnn.run_sweep(config, overrides or ())
+        path, overrides = config_and_overrides(config, overrides)
+        result = frnn.run_sweep(path or {}, overrides)
         trials = json.loads(result.table.to_json(orient="records", double_precision=15))
         summary = {"best": result.best and str(result.best), "trials": trials}
         _echo_on_root(json.dumps(summary, indent=2) if as_json else repr(result))

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from frnn.cli.arguments import ConfigFile, Json, Overrides
+from frnn.cli.arguments import ConfigOrSource, Json, Overrides, config_and_overrides
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def doctor(as_json: Json = False) -> None:
 
 
 def slurm(
-    conf: ConfigFile,
+    conf: ConfigOrSource,
     overrides: Annotated[
         list[str] | None,
         typer.Argument(help="Each as dotted.key=value; site.KEY=value changes the profile."),
@@ -75,11 +75,11 @@ def slurm(
 ) -> None:
     """Print, write or submit a Slurm job that requeues itself until it is done.
 
-    CONF is a configuration of training or of a sweep.
+    SOURCE|CONF is what `frnn train` or `frnn sweep` takes.
     """
     from frnn.tools.slurm.job import make_job, save_script, submit_script
 
-    job = make_job(conf, overrides or (), site)
+    job = make_job(*config_and_overrides(conf, overrides), site)
     if out:
         save_script(job.script, out)
         typer.echo(f"script: {out}")

@@ -1,4 +1,4 @@
-"""`mpirun -n N python -m frnn.train CONF [overrides]`."""
+"""`mpirun -n N python -m frnn.train SOURCE|CONF [overrides]`."""
 
 from frnn.__main__ import run
 

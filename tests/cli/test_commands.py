@@ -58,7 +58,7 @@ def test_evaluate_and_a_finished_train_print_the_result(command, run):
         ("preprocess {csv} --out {csv}", "is the source"),
         ("preprocess {csv} --out {csv}/s.h5", "cannot be written"),
         ("train {tmp}/absent.yaml", "absent.yaml"),
-        ("train {csv}", "YAML"),
+        ("train {run}", "to resume it"),
         ("train training.epochs=1", "configuration file first"),
         ("predict {tmp} {csv} --out {tmp}/p.csv", "is not a run"),
         ("predict {run} {csv} --out {tmp}/p.txt", ".csv or .parquet"),

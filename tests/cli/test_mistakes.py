@@ -48,13 +48,6 @@ def test_a_configuration_is_refused_as_a_source(tmp_path):
         frnn.inspect(tmp_path / "conf.yaml")
 
 
-def test_shots_in_memory_are_sent_to_a_store_before_training(table):
-    shots = pd.read_csv(table)
-    for arguments in [(shots,), ({}, {"data.source": shots})]:
-        with pytest.raises(frnn.InputError, match="make_store"):
-            frnn.fit(*arguments)
-
-
 def test_a_list_of_runs_is_to_be_unpacked():
     with pytest.raises(frnn.InputError, match="one by one"):
         frnn.compare(["a", "b"])

@@ -14,8 +14,16 @@ from pydantic import Field, field_validator, model_validator
 
 from frnn.config import Config, load_config
 from frnn.models.lookup import approve_import
+from frnn.predictor.job_config import is_source, keys_of_source
 from frnn.primitives.errors import InputError, suggest
-from frnn.primitives.settings import OutputPath, Overrides, Settings, as_changes, load_settings
+from frnn.primitives.settings import (
+    OutputPath,
+    Overrides,
+    Settings,
+    as_changes,
+    expand_home,
+    load_settings,
+)
 from frnn.primitives.yaml_file import Document, Unquoted, read_yaml
 
 Point = dict[str, Any]
@@ -194,7 +202,12 @@ def given_keys(config: Config) -> dict[str, Any]:
 
 
 def load_sweep(config: str | PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Sweep:
-    """An override that is not one of the sweep's own keys changes the base, as `set.` does."""
+    """An override that is not one of the sweep's own keys changes the base, as `set.` does.
+
+    If `config` is a source of shots, it is the base, and the overrides give the space.
+    """
+    if not isinstance(config, Mapping) and is_source(Path(config), as_changes(overrides)):
+        config = {"base": config}
     path = None if isinstance(config, Mapping) else Path(config)
     document = read_yaml(path) if path else Document(copy.deepcopy(dict(config)))  # type: ignore[arg-type]
     keys, name = document.values, f"{path}: " if path else ""
@@ -214,19 +227,26 @@ def load_sweep(config: str | PathLike[str] | Mapping[str, Any], overrides: Overr
         raise InputError(f"{places.get('set.out', 'set')}: trials go in the sweep's own `out`")
     own = _validated(keys, places)
     if isinstance(base, str | PathLike):
-        file = beside.get(str(Path(base)))
-        file = file if file and file.is_file() else Path(base).expanduser()
-        written = read_yaml(file)
+        file = _base_path(Path(base), beside)
+        of_source = keys_of_source(file, changes)
+        written = Document(of_source) if of_source else read_yaml(file)
         base, beside = written.values, _beside(file, written.values, changes) | beside
         places = {f"set.{'.'.join(key)}": at for key, at in written.places.items()} | places
     elif not isinstance(base or {}, Mapping):
-        raise InputError(f"{name}base: should be a training configuration's path, or its keys")
+        raise InputError(f"{name}base: should be a path, or a training configuration's keys")
     places = {key.replace("base.", "set.", 1): at for key, at in places.items()} | places
     search = Search(**{key: getattr(own, key) for key in Search.model_fields})
     base = dict(base or {})
     sweep = Sweep(search, own.out, own.trials, own.workers, base, changes, beside, places)
     sweep.base_config()
     return sweep
+
+
+def _base_path(written: Path, beside: Mapping[str, Path]) -> Path:
+    """Look beside the sweep's file, then in the working folder; for a file, then for a folder."""
+    here = expand_home(written)
+    places = [beside.get(str(written), here), here]
+    return [*filter(Path.is_file, places), *filter(Path.is_dir, places), here][0]
 
 
 def _override(keys: dict[str, Any], key: str, value: Any) -> str:

@@ -17,14 +17,15 @@ from pathlib import Path
 
 import jinja2
 
-from frnn.config import Config, load_config
+from frnn.config import Config
+from frnn.predictor.job_config import is_source, load_training
 from frnn.preprocess.layers import expand
 from frnn.preprocess.store import STORE, Store
 from frnn.preprocess.store_source import held_as_wanted
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import write_text
 from frnn.primitives.interruption import STOPPED
-from frnn.primitives.settings import load_settings
+from frnn.primitives.settings import as_changes, load_settings
 from frnn.primitives.yaml_file import read_yaml
 from frnn.studies.sweep.checks import checked
 from frnn.studies.sweep.settings import load_sweep
@@ -41,7 +42,8 @@ _KEYS_THAT_KEEP_THE_STORE = ("data.normaliser", "data.profiles")
 class Work:
     """The training or sweep that a job runs."""
 
-    conf: Path
+    conf: Path | None
+    """A configuration or a source, unless the overrides say everything."""
     overrides: tuple[str, ...]
     out: Path
     trials: int | None
@@ -58,31 +60,33 @@ class Work:
         return f"set.{dotted}" if self.is_sweep else dotted
 
 
-def plan_work(conf: Path, overrides: Sequence[str], site: Site) -> Work:
-    keys = set(read_yaml(conf).values)
+def plan_work(conf: Path | None, overrides: Sequence[str], site: Site) -> Work:
+    has_keys = conf and not is_source(conf, as_changes(overrides))
+    keys = set(read_yaml(conf).values) if conf and has_keys else set()
     if keys and keys <= Site.model_fields.keys():
         raise InputError(f"{conf}: is a site's profile; name a configuration, and this with --site")
     trials, swept = None, []
     if "space" in keys or any(o.startswith("space.") for o in overrides):
-        sweep = checked(load_sweep(conf, overrides))
+        sweep = checked(load_sweep(conf or {}, overrides))
         config, trials, swept = sweep.base_config(), sweep.trials, list(sweep.search.space)
     else:
-        config = load_config(conf, overrides)
+        config, _ = load_training(conf, overrides)
     work = Work(conf, tuple(overrides), config.out, trials)
-    _check_inputs(config, conf)
+    name = conf or "the command"
+    _check_inputs(config, name)
 
     if config.training.device == "gpu" and not site.gpus:
-        raise InputError(f"{conf}: training.device is gpu, and the job asks for none")
+        raise InputError(f"{name}: training.device is gpu, and the job asks for none")
     # Otherwise a rank that found no GPU would spend the whole allocation on its CPUs.
     if site.gpus and "device" not in config.training.model_fields_set:
         work = replace(work, overrides=(*overrides, work.key("training.device=gpu")))
     return replace(work, store=_store_to_stage(config, swept)) if site.stage else work
 
 
-def _check_inputs(config: Config, conf: Path) -> None:
+def _check_inputs(config: Config, name: Path | str) -> None:
     recipe = expand(config.data)
     if recipe.source is None:
-        raise InputError(f"{conf}: names no source of shots; set data.source")
+        raise InputError(f"{name}: names no source of shots; set data.source")
     for path in recipe.source, *recipe.labels, *config.data.others, config.data.split.file:
         if path and not path.exists():
             raise InputError(f"{path}: does not exist")
@@ -133,7 +137,7 @@ class Job:
     """The log's path, with sbatch's patterns such as %j still in it."""
 
 
-def make_job(conf: Path, overrides: Sequence[str] = (), profile: Path | None = None) -> Job:
+def make_job(conf: Path | None, overrides: Sequence[str] = (), profile: Path | None = None) -> Job:
     """Check the job and make its script. Overrides that start with `site.` change the profile."""
     site_overrides, work_overrides = [], []
     for override in overrides:
@@ -204,6 +208,7 @@ def _render(work: Work, site: Site) -> str:
     templates.filters["bash"] = _quote_for_bash
     template = Path(__file__).with_name("job.sh.jinja").read_text(encoding="utf-8")
     module = ["frnn", "sweep"] if work.is_sweep else ["frnn.train"]
+    conf = [work.conf.absolute()] if work.conf else []
     python = site.python or Path(sys.executable)
     return templates.from_string(template).render(
         site=site,
@@ -214,7 +219,7 @@ def _render(work: Work, site: Site) -> str:
         folder=Path.cwd(),
         command=[
             _launcher(site, python),
-            " ".join(map(_quote_for_bash, [python, "-m", *module, work.conf.absolute()])),
+            " ".join(map(_quote_for_bash, [python, "-m", *module, *conf])),
             *map(_quote_for_bash, work.overrides),
         ],
         store=work.store,

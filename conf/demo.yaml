@@ -1,5 +1,5 @@
-# What `frnn demo` trains on simulated shots: a small LSTM that a laptop fits in under a minute.
-# For your own shots:  frnn train conf/demo.yaml data.source=shots.csv out=runs/mine
+# A small LSTM with its keys set by hand, for simulated shots. A laptop fits it in under a minute.
+# For your own shots, let the preset choose instead:  frnn train shots.csv out=runs/mine
 out: runs/demo
 
 data:

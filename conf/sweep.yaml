@@ -1,10 +1,12 @@
-# A small search around the demo's network, on the shots that `frnn demo` simulated.
+# A small search around the preset's choices, on the shots that `frnn demo` simulated.
 # For your own shots:  frnn sweep conf/sweep.yaml data.source=shots.csv out=runs/my-sweep
 out: runs/sweep
-base: demo.yaml
+base:
+  preset: auto    # chooses every key that is neither set nor swept
 
 set:
   data.source: runs/demo/simulated.h5
+  model.ensemble: 2
   training.epochs: 6
 
 trials: 12

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import shlex
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -36,12 +35,18 @@ OptionalSource = Annotated[
 
 def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/demo")) -> None:
     """Simulate shots, train on them and write a report."""
-    store = out / "simulated.h5"
+    from frnn.primitives.yaml_file import read_yaml
+
+    store, earlier = out / "simulated.h5", out / "config.yaml"
+    # The demo of a release that had no preset carries on as it began.
+    is_older = store.exists() and earlier.exists() and "preset" not in read_yaml(earlier).values
+    if is_older:
+        log.info("%s holds the demo of an earlier release; remove it to see today's", out)
     if not store.exists():
         log.info("simulating %s shots", f"{_DEMO_SHOTS:,}")
         frnn.simulate(_DEMO_SHOTS, store, profiles=False)
-    with resources.as_file(resources.files(__package__) / "demo.yaml") as config:
-        train(str(config), [f"data.source={store.absolute()}", f"out={out.absolute()}"])
+    first = str(earlier.absolute()) if is_older else "preset=auto"
+    train(first, [f"data.source={store.absolute()}", f"out={out.absolute()}"])
 
 
 def train(config: ConfigOrSource, overrides: Overrides = None) -> None:

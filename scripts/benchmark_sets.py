@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import frnn
 from frnn import plant
 from frnn.hardware.startup import start_jax
 from frnn.plant.sensors import NOISE
@@ -25,6 +26,8 @@ from frnn.studies.crossval import grouped_folds
 
 Keys = dict[str, Any]
 Shots = Iterator[RawShot]
+
+_TABLES = {"mast": "mast/shots.parquet", "cmod": "cmod/random100.csv"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ class Simulated:
     change: Callable[[Shots, "Simulated", np.random.Generator], Shots] | None = None
     """This alters the simulator's shots, or picks among them."""
     seeds: int = 1
+    huge: bool = False
+    """A huge set waits for a GPU or to be named, and has no trees but those of the preset's run."""
 
     def write(self, folder: Path, seed: int) -> Keys:
         """Write the shots and their split into `folder`, and return the keys that read them."""
@@ -91,6 +96,23 @@ class Simulated:
         split = ["train"] * self.train + ["test"] * self.test
         pd.DataFrame({"shot": numbers, "split": split}).to_csv(file, index=False)
         return {"data.source": source, "data.split.file": file}
+
+
+@dataclass(frozen=True)
+class Across:
+    """The tables of two machines under DATA, one to train on and one to test on."""
+
+    home: str
+    away: str
+
+    def write(self, folder: Path, data: Path) -> Keys:
+        """Write a store of each machine into `folder`, and return the keys that read them."""
+        folder.mkdir(parents=True, exist_ok=True)
+        home, away = (
+            frnn.make_store(data / _TABLES[machine], folder / f"{machine}.h5", {"recipe": machine})
+            for machine in (self.home, self.away)
+        )
+        return {"data.source": home, "data.others": away, "data.split.test_machine": self.away}
 
 
 def with_rare_disruptions(shots: Shots, campaign: Simulated, rng: np.random.Generator) -> Shots:
@@ -156,7 +178,7 @@ def with_islands(shots: Shots, campaign: Simulated, rng: np.random.Generator) ->
         yield replace(shot, series=series, label=Label(disruption))
 
 
-_MAST = ("mast/shots.parquet", "mast/folds.csv")
+_MAST = (_TABLES["mast"], "mast/folds.csv")
 SETS: dict[str, Measured | Simulated] = {
     "mast": Measured("MAST", *_MAST, keys={"alarm.max_warning": 0.2}, seeds=3),
     "mast-fast": Measured(
@@ -165,7 +187,7 @@ SETS: dict[str, Measured | Simulated] = {
         clock=0.01,
         keys={"alarm.min_warning": 0.0003, "alarm.max_warning": 0.002},
     ),
-    "cmod": Measured("C-Mod", "cmod/random100.csv"),
+    "cmod": Measured("C-Mod", _TABLES["cmod"]),
     "large": Simulated("Large machine", 800, 400),
     "small": Simulated("Small machine", 800, 400, machine="small"),
     "few": Simulated("Few shots", 150, 400),
@@ -174,7 +196,7 @@ SETS: dict[str, Measured | Simulated] = {
     "rare": Simulated("Rare disruptions", 800, 400, change=with_rare_disruptions),
     "faulty": Simulated("Dead and drifting sensors", 800, 400, change=with_faulty_sensors),
     "profiles": Simulated("Profiles", 300, 300, dt=0.02, profile_points=16, change=with_islands),
-    "jet-size": Simulated("JET-size store", 3600, 900, dt=0.0001325, seeds=3),
+    "jet-size": Simulated("JET-size store", 3600, 900, dt=0.0001325, seeds=3, huge=True),
 }
 
 

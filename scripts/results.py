@@ -1,164 +1,216 @@
-"""Train everything in docs/results.md, and rewrite that page's tables.
+"""Run the benchmark of `preset: auto`, and rewrite the tables of docs/results.md.
 
-    python scripts/results.py DATA [OUT]
-
-DATA is the folder of measured shots that docs/development.md describes. Runs go to OUT, by default
-runs/results, where those that have finished are not trained again.
+The figures of each part are saved as soon as it ends, and those of other parts are kept. The exit
+status is 1 if a fit fails, or if the preset is behind the better tree model on any set.
 """
 
-import multiprocessing
-import os
-import re
+import argparse
 import sys
-import threading
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, as_completed
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
-import frnn
+import benchmark_figures as figures
+from benchmark_fits import Fit, Fitter
+from benchmark_sets import SETS, Across, Keys, Measured, Simulated
 
-ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs/results.md"
-METRICS = ("auc", "strict_auc", "tpr_at_5pct_fpr")
-FEW_SHOTS = 20
+from frnn.hardware.binding import usable_gpus
+from frnn.primitives.errors import InputError
+from frnn.primitives.settings import as_changes
+from frnn.primitives.threads import own_cores
+from frnn.studies.crossval import folds_in
 
-# The configuration, its overrides and the number of seeds. Others are set against the first.
-ON_MAST = {
-    "forest": ("mast-plain", {"model.type": "forest", "target.warning": 0.13}, 3),
-    "best": ("mast", {}, 3),
-    **{name: ("mast-plain", {"model.type": name}, 1) for name in ("lstm", "gru", "lru")},
-    "tcn": ("mast-plain", {"model.type": "tcn", "model.layers": 4}, 1),
-    "boosting": ("mast-plain", {"model.type": "boosting", "target.warning": 0.13}, 1),
-    **{
-        name: ("mast-plain", {"model.type": name}, 1)
-        for name in ("neighbours", "mlp", "svm", "threshold")
-    },
+ROOT = Path(__file__).resolve().parents[1]
+PAGE, PUBLISHED = ROOT / "docs/results.md", ROOT / "docs/results.json"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A row of a table: a configuration, or else the preset, with some overrides."""
+
+    title: str
+    keys: Keys = field(default_factory=dict)
+    config: str | None = None
+
+
+PRESET = {"preset": Model("preset")}
+TREES = {name: Model(name, {"model.type": name}) for name in ("forest", "boosting")}
+ABLATIONS = {
+    "no-changes": Model("`data.normaliser.changes=[]`", {"data.normaliser.changes": []}),
+    "robust": Model("`data.normaliser.type=robust`", {"data.normaliser.type": "robust"}),
+    "no-ranking": Model("`target.ranking_weight=0`", {"target.ranking_weight": 0}),
+    "two-members": Model("`model.ensemble=2`", {"model.ensemble": 2}),
+    "long-memory": Model("`model.forget_bias=1`", {"model.forget_bias": 1}),
+    "no-cross-fit": Model("`data.split.validation=0.2`", {"data.split.validation": 0.2}),
+    "mast-yaml": Model("`conf/mast.yaml`", config="conf/mast.yaml"),
+    "no-preset": Model("the defaults, without the preset", {"preset": None}),
 }
-# From, to, the configuration and its overrides.
-ACROSS = [
-    ("mast", "cmod", "across", {}),
-    ("cmod", "mast", "across", {}),
-    ("simulated-large", "simulated-small", "demo", {"data.recipe": "simulated"}),
-    ("simulated-small", "simulated-large", "demo", {"data.recipe": "simulated"}),
-]
-ON_SIMULATION = {"svm": {"model.type": "svm"}, "lstm": {}}
-
-Job = partial[Any]
+ACROSS = {
+    f"few-{shots}": Model(str(shots), {"data.split.few_shots": shots}, "conf/across.yaml")
+    for shots in (0, 20)
+}
 
 
-def main(data: Path, out: Path) -> None:
-    make_stores(data, out)
-    jobs = [*mast_jobs(data, out), *across_jobs(out), *simulation_jobs(out)]
-    run_all(jobs)
-    simulated = [out / f"simulated-{name}" for name in ON_SIMULATION]
-    frnn.compare(*reversed(simulated), out=out / "simulated.html")
-    tables = {
-        "mast": comparison(out / name for name in ON_MAST),
-        "across": across_table(out),
-        "simulated": comparison(simulated),
+@dataclass(frozen=True)
+class Part:
+    """Some models on one set of shots. Their figures are computed and saved together."""
+
+    table: str
+    title: str
+    folder: str
+    """Parts that name one folder share its shots, and the fits of any model that both have."""
+    shots: Measured | Simulated | Across
+    models: Mapping[str, Model]
+    seeds: int = 1
+
+    @property
+    def is_huge(self) -> bool:
+        return isinstance(self.shots, Simulated) and self.shots.huge
+
+    @property
+    def size(self) -> float:
+        """Roughly its time steps, at 3 s a simulated shot. The measured sets are all small."""
+        shots = self.shots
+        return (shots.train + shots.test) * 3 / shots.dt if isinstance(shots, Simulated) else 0
+
+
+def all_parts() -> dict[str, Part]:
+    """Every part by name, in the order of the page."""
+    parts = {}
+    for name, shots in SETS.items():
+        table = "simulated" if isinstance(shots, Simulated) else "measured"
+        models = PRESET if isinstance(shots, Simulated) and shots.huge else PRESET | TREES
+        parts[name] = Part(table, shots.title, name, shots, models, shots.seeds)
+    for name, model in ABLATIONS.items():
+        parts[name] = Part("ablation", model.title, "mast", SETS["mast"], PRESET | {name: model})
+    for home, away in ("mast", "cmod"), ("cmod", "mast"):
+        name = f"{home}-to-{away}"
+        parts[name] = Part("across", f"{home} to {away}", name, Across(home, away), ACROSS)
+    return parts
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parts = all_parts()
+    given = parse(arguments, parts)
+    results = figures.Results(given.results, order=list(parts))
+    failed = []
+    if given.merge is not None:
+        done = [name for file in given.merge for name in results.merge(file)]
+    else:
+        chosen = choose(parts, given.only, given.data)
+        with nullcontext(given.out) if given.out else TemporaryDirectory(prefix="frnn-") as out:
+            done = []
+            for name, found in run(chosen, Path(out).resolve(), given):
+                results.add(name, found | {"seed": given.seed, "overrides": given.set})
+                publish(results)
+                print(f"{name}: done", flush=True)
+                done.append(name)
+        failed = [f"{name}: a fit failed" for name in chosen if name not in done]
+    publish(results)
+    latest = {name: found for name, found in results.parts.items() if name in done}
+    print("", *figures.tables(latest).values(), sep="\n")
+    faults = [*failed, *figures.behind_the_trees(latest)]
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return 1 if faults else 0
+
+
+def parse(arguments: Sequence[str] | None, parts: Mapping[str, Part]) -> argparse.Namespace:
+    names = list(dict.fromkeys([*parts, *(part.table for part in parts.values())]))
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"NAME: {', '.join(names)}")
+    add = parser.add_argument
+    add("data", nargs="?", type=Path, metavar="DATA", help="the folder of measured shots")
+    add("--only", nargs="+", choices=names, metavar="NAME", help="run these parts or tables")
+    add("--jobs", type=int, default=len(own_cores()), help="fits at once; by default one a core")
+    add("--seed", type=int, default=0, help="draw other simulated shots than the published ones")
+    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="override keys of every fit")
+    add("--out", type=Path, help="keep the runs here, and repeat none that has finished here")
+    add("--results", type=Path, help="save the figures in this file, and leave the docs alone")
+    add("--merge", nargs="*", type=Path, metavar="FILE", help="fit nothing; take these figures")
+    given = parser.parse_args(arguments)
+    if given.jobs < 1:
+        parser.error("--jobs should be at least 1")
+    if not (given.seed or given.set):
+        given.results = given.results or PUBLISHED
+    elif given.results and given.results.resolve() == PUBLISHED:
+        parser.error("a trial with --seed or --set is never published; name another file")
+    return given
+
+
+def choose(parts: Mapping[str, Part], only: list[str] | None, data: Path | None) -> dict[str, Part]:
+    """The parts that were asked for and can be run here, the longest first."""
+    chosen = {
+        name: part for name, part in parts.items() if not only or {name, part.table} & {*only}
     }
-    page = PAGE.read_text()
-    for name, table in tables.items():
-        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\2", page, flags=re.S)
-    PAGE.write_text(page)
+    for name, part in list(chosen.items()):
+        if not data and not isinstance(part.shots, Simulated):
+            print(f"{name}: skipped, since its shots are measured and no DATA was given")
+            del chosen[name]
+        elif part.is_huge and name not in (only or ()) and not usable_gpus():
+            print(f"{name}: skipped, since there is no GPU; --only {name} runs it anyway")
+            del chosen[name]
+    return dict(sorted(chosen.items(), key=lambda item: -item[1].size))
 
 
-def run_all(jobs: Iterable[Job]) -> None:
-    os.environ.update(PJRT_NPROC="1", OMP_NUM_THREADS="1")  # one core a job
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(mp_context=context, initializer=end_with_parent) as pool:
-        list(pool.map(run, jobs))
-
-
-def end_with_parent() -> None:
-    """An orphan would hold its run's folder, and then wait for ever for another job."""
-
-    def watch() -> None:
-        multiprocessing.parent_process().join()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def run(job: Job) -> None:
-    job()
-    print("done:", job.args[1]["out"], flush=True)
-
-
-def make_stores(data: Path, out: Path) -> None:
-    frnn.make_store(data / "mast/shots.parquet", out / "mast.h5", {"recipe": "mast"})
-    frnn.make_store(data / "cmod/random100.csv", out / "cmod.h5", {"recipe": "cmod"})
-    for machine in ("large", "small"):
-        frnn.simulate(1000, out / f"simulated-{machine}.h5", machine=machine, profiles=False)
-
-
-def mast_jobs(data: Path, out: Path) -> Iterable[Job]:
-    given = {"data.source": data / "mast/shots.parquet", "data.split.file": data / "mast/folds.csv"}
-    for name, (conf, overrides, seeds) in ON_MAST.items():
-        keys = given | overrides | {"out": out / name}
-        yield partial(frnn.crossval, ROOT / f"conf/{conf}.yaml", keys, seeds=seeds, quiet=True)
-
-
-def across_jobs(out: Path) -> Iterable[Job]:
-    for home, away, conf, overrides in ACROSS:
-        for few in (0, FEW_SHOTS):
-            keys = overrides | {
-                "data.source": out / f"{home}.h5",
-                "data.others": out / f"{away}.h5",
-                "data.split.test_machine": away,
-                "data.split.few_shots": few,
-                "out": out / f"{home}-to-{away}-{few}",
+def run(
+    parts: Mapping[str, Part], out: Path, given: argparse.Namespace
+) -> Iterator[tuple[str, figures.Figures]]:
+    """Write the shots and fit the models. Yield each part as it ends, unless a fit of it failed."""
+    sources: dict[str, Keys] = {}
+    waiting: dict[str, dict[str, list[Future[Path]]]] = {}
+    with Fitter(given.jobs) as fitter:
+        for name, part in parts.items():
+            folder = out / part.folder
+            if part.folder not in sources:
+                origin = given.seed if isinstance(part.shots, Simulated) else given.data
+                sources[part.folder] = part.shots.write(folder, origin)
+            keys = sources[part.folder] | as_changes(given.set)
+            waiting[name] = {
+                model: [fitter.submit(fit) for fit in fits_of(part, model, keys, folder)]
+                for model in part.models
             }
-            yield partial(frnn.fit, ROOT / f"conf/{conf}.yaml", keys, quiet=True)
+        for _ in as_completed(fitter.fits.values()):
+            for name, by_model in list(waiting.items()):
+                fits = [fit for own in by_model.values() for fit in own]
+                if all(fit.done() for fit in fits):
+                    del waiting[name]
+                    if not any(fit.exception() for fit in fits):
+                        yield name, summarise(parts[name], by_model)
 
 
-def simulation_jobs(out: Path) -> Iterable[Job]:
-    for name, overrides in ON_SIMULATION.items():
-        keys = {"data.source": out / "simulated-large.h5", "out": out / f"simulated-{name}"}
-        yield partial(frnn.fit, ROOT / "conf/demo.yaml", overrides | keys, quiet=True)
+def fits_of(part: Part, name: str, common: Keys, folder: Path) -> Iterator[Fit]:
+    """One model's fits: one for each seed, and on measured shots for each fold."""
+    model = part.models[name]
+    config = ROOT / model.config if model.config else {"preset": "auto"}
+    keys = common | model.keys
+    if name in TREES and part.size < 1e6:  # Trees gain from a GPU only in scoring long shots.
+        keys["training.device"] = "cpu"
+    folds = folds_in(keys["data.split.file"]) if isinstance(part.shots, Measured) else [None]
+    for seed in range(part.seeds):
+        for fold in folds:
+            out = folder / name / (f"seed{seed}" if fold is None else f"fold{fold}-seed{seed}")
+            yield Fit(config, keys | {"seed": seed, "data.split.fold": fold}, out)
 
 
-def comparison(runs: Iterable[Path]) -> str:
-    def spread(row: Mapping[str, Any], key: str, sign: str = "") -> str:
-        return with_interval(row[key], (row[f"{key}_low"], row[f"{key}_high"]), sign)
-
-    first, *_ = rows = frnn.compare(*runs).to_dict("records")
-    header = ["Predictor", "`auc`", "`strict_auc`", "Warned at 5%", "Δ `auc`", "Δ `strict_auc`"]
-    return markdown(
-        [*header, "Tuned: warned, false"],
-        [
-            [Path(row["name"]).name.removeprefix("simulated-")]
-            + [spread(row, key) for key in METRICS]
-            + ["" if row is first else spread(row, f"{key}_difference", "+") for key in METRICS[:2]]
-            + [f"{row['tpr']:.0%}, {row['fpr']:.1%}"]
-            for row in rows
-        ],
-    )
+def summarise(part: Part, fits: Mapping[str, Sequence[Future[Path]]]) -> figures.Figures:
+    runs = {part.models[name].title: [fit.result() for fit in own] for name, own in fits.items()}
+    found = figures.of_runs(runs, paired=part.table != "across")
+    if part.is_huge:
+        found["rows"] |= figures.own_baseline(runs["preset"])
+    return {"table": part.table, "title": part.title, **found}
 
 
-def across_table(out: Path) -> str:
-    rows = []
-    for home, away, *_ in ACROSS:
-        for few in (0, FEW_SHOTS):
-            test = frnn.load_run(out / f"{home}-to-{away}-{few}").metrics["test"]
-            areas = [with_interval(test[key], test[f"{key}_interval"]) for key in METRICS[:2]]
-            rows.append([home, away, str(few), *areas, f"{test['tpr']:.0%}, {test['fpr']:.1%}"])
-    header = ["Trained on", "Tested on", "Its shots in training", "`auc`", "`strict_auc`"]
-    return markdown([*header, "Tuned: warned, false"], rows)
-
-
-def with_interval(value: float, interval: Iterable[float], sign: str = "") -> str:
-    low, high = interval
-    return f"{value:{sign}.3f} ({low:{sign}.2f} to {high:{sign}.2f})"
-
-
-def markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+def publish(results: figures.Results) -> None:
+    if results.path and results.path.resolve() == PUBLISHED:
+        figures.rewrite_page(PAGE, results.parts)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]), Path(sys.argv[2] if len(sys.argv) == 3 else "runs/results"))
+    try:
+        sys.exit(main())
+    except (InputError, FileNotFoundError) as error:
+        print(f"results.py: {error}", file=sys.stderr)
+        sys.exit(2)

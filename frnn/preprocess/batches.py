@@ -13,7 +13,7 @@ staggered: it begins somewhere within that shot, and takes the part that it skip
 import bisect
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -89,6 +89,14 @@ class ShotInputs:
 
         for_each(write, shots)
         return packed
+
+    def pack_whole(self, starts: Mapping[int, int], size: int, dtype: DTypeLike) -> PackedShots:
+        """Write each of these shots in one piece, from the index that `starts` gives it."""
+
+        def place(shot: int) -> slice:
+            return slice(starts[shot], starts[shot] + self.lengths[shot])
+
+        return self.pack(starts, place, size, dtype)
 
 
 class Schedule(NamedTuple):
@@ -185,12 +193,7 @@ class BatchLayout:
 
     def pack_by_shot(self, worker: int, inputs: ShotInputs, dtype: DTypeLike) -> PackedShots:
         """Pack a worker's shots end to end, for training to take in any order by `indices`."""
-        starts = self.starts(worker)
-
-        def place(shot: int) -> slice:
-            return slice(starts[shot], starts[shot] + self.lengths[shot])
-
-        return inputs.pack(starts, place, self.most_steps, dtype)
+        return inputs.pack_whole(self.starts(worker), self.most_steps, dtype)
 
     def pack_by_patch(
         self, schedule: Schedule, inputs: ShotInputs, dtype: DTypeLike

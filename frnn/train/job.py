@@ -31,10 +31,10 @@ from frnn.primitives.job_folder import write_json
 from frnn.primitives.shot import ScoredShot, lead_of
 from frnn.primitives.tables import write_table
 from frnn.primitives.threads import in_groups, in_threads
-from frnn.train.loader import batch_size
 from frnn.train.loop import Watcher, train_network, validation_areas
 from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
 from frnn.train.reference import compare_with_trees
+from frnn.train.samplers import batch_size
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over

@@ -21,11 +21,13 @@ from frnn.primitives.interruption import Stopped, stop_when_ready
 from frnn.primitives.shot import ScoredShot
 from frnn.primitives.stopwatch import Stopwatch
 from frnn.train.augment import draw_sample_weights
-from frnn.train.loader import Loader, Sampler, make_sampler, training_inputs
+from frnn.train.loader import Loader, training_inputs
 from frnn.train.memory import memory_budget
 from frnn.train.monitor import Monitor, time_taken
 from frnn.train.parallel import make_sync
 from frnn.train.parallel.sync import Status, Sync, SyncSpec
+from frnn.train.samplers import make_sampler
+from frnn.train.samplers.sampler import Sampler
 from frnn.train.setup import JobSpec
 from frnn.train.state import Arrays, Row, RunState, resume
 from frnn.train.step import Epoch, learning_rates, make_step

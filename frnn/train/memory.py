@@ -3,7 +3,7 @@
 import os
 import socket
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from frnn.models.model import NetworkModel
 from frnn.models.settings import NETWORKS, ModelSettings
 from frnn.predictor import scoring
 from frnn.primitives.errors import InputError
+from frnn.train.samplers.random import STATE_BYTES, state_bytes
 from frnn.train.setup import JobSpec
 
 _BYTES_BESIDE_INPUTS = 9  # of a packed time step: its lead, its shot and whether it is the first
@@ -86,22 +87,22 @@ def training_bytes(config: Config, model: NetworkModel, batch: int) -> dict[str,
 
     It is worked out from shapes alone, and counts only the activations that are sure to be kept:
     four values for an LSTM's or GRU's unit and one for any other, in one layer if it is a user's.
+    The random sampler's stored states are counted at their cap.
     """
-
-    def size(shapes: Any) -> int:
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-
-    settings, weights = config.model, size(model.weight_shapes)
-    recurrent = jax.eval_shape(lambda own: model.init_state(own, batch), model.weight_shapes)
+    settings, recurrent = config.model, batch * state_bytes(model)
+    weights = sum(shape.size * shape.dtype.itemsize for shape in model.weight_shapes.values())
     layers = settings.layers if settings.type in NETWORKS else 1
     units = settings.ensemble * settings.width * layers
     unit_bytes = np.dtype(model.backend.dtype).itemsize * (4 if settings.type in CELLS else 1)
-    return {
+    needs = {
         "weights": weights,
         "gradients": weights,
         "optimiser moments": weights * (2 if config.optimiser.type == "adam" else 1),
-        "activations": units * unit_bytes * batch * config.training.length + size(recurrent),
+        "activations": units * unit_bytes * batch * config.training.length + recurrent,
     }
+    if config.training.sampler == "random":
+        needs["stored states"] = max(STATE_BYTES, recurrent)
+    return needs
 
 
 def require_memory(

@@ -24,8 +24,8 @@ from frnn.models.model import NetworkModel, Weights
 from frnn.predictor.folder import RunFolder
 from frnn.primitives.errors import InputError
 from frnn.primitives.hdf5 import Format, read_arrays, write_arrays
-from frnn.train.loader import Cursor, Sampler
 from frnn.train.parallel.sync import Sync
+from frnn.train.samplers.sampler import Cursor, Sampler
 from frnn.train.setup import JobSpec
 from frnn.train.step import Progress, TrainState, initial_state
 
@@ -170,7 +170,7 @@ def resume(job: JobSpec, model: NetworkModel, sampler: Sampler, world: World) ->
 
 
 def _layout(sampler: Sampler, world: World) -> list[int]:
-    return [world.size, len(sampler.workers), sampler.layout.batch, sampler.updates]
+    return [world.size, *sampler.shape]
 
 
 def _optimiser(train: TrainState) -> dict[str, Any]:
@@ -192,7 +192,7 @@ class Checkpoint(CommonState):
     positions: list[Arrays] = field(default_factory=list)
     """Each rank's place in its shots, its recurrent state, and any weights of its own."""
     layout: list[int] = field(default_factory=list)
-    """Ranks, devices each, batch rows each and updates an epoch. Positions hold for these alone."""
+    """The number of ranks, and then `Sampler.shape`. Positions hold for these alone."""
     step: int = 0
     """How many updates of the epoch under way are done."""
     spent: dict[str, float] = field(default_factory=dict)

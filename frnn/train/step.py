@@ -21,7 +21,7 @@ from frnn.models.network import State
 from frnn.models.objective import Ranking
 from frnn.models.targets import Truth
 from frnn.train.augment import SampleWeights, augment
-from frnn.train.loader import BatchIndices, Cursor, Sampler
+from frnn.train.samplers.sampler import BatchIndices, Cursor, Sampler
 
 DTYPES = {"fp32": jnp.float32, "fp16": jnp.float16, "bf16": jnp.bfloat16}
 
@@ -108,7 +108,7 @@ def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: De
     """Make the pure step. Its arguments have a leading device axis; it consumes the first two."""
     objective = model.objective
     direction = descent_direction(config.optimiser, config.model.ensemble)
-    ranking = Ranking(config.target, config.alarm, sampler.layout.largest_group)
+    ranking = Ranking(config.target, config.alarm, sampler.shots_a_patch)
 
     def step(
         state: TrainState, progress: Progress, batch: BatchIndices, epoch: Epoch
@@ -116,7 +116,7 @@ def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: De
         patch = sampler.draw(batch, progress.cursor)
         scale = state.scale.value
         drawn = jax.tree.map(lambda column: column[patch.shot], epoch.sample_weights)
-        truth = Truth(patch.lead, patch.first, drawn.weight * patch.unmasked, drawn.cause)
+        truth = Truth(patch.lead, patch.first, drawn.weight * patch.weight, drawn.cause)
         noise_key, dropout_key = jax.random.split(patch.key)
         x = augment(patch.inputs, model.channels, drawn, config.training, noise_key)
 

@@ -18,6 +18,8 @@ from frnn.train.loader import Loader
 from frnn.train.state import latest_checkpoint
 from tests.ranks import assert_same_bits
 
+AT_RANDOM = {"training.sampler": "random", "training.updates": 20, "training.oversample": 0.3}
+
 
 @pytest.fixture
 def signal_at(monkeypatch):
@@ -46,6 +48,8 @@ def signal_at(monkeypatch):
             marks=pytest.mark.slow,
         ),
         pytest.param(signal.SIGUSR1, {"training.loop": "fused"}, marks=pytest.mark.gpu),
+        pytest.param(signal.SIGUSR1, AT_RANDOM | {"model.ensemble": 2}, marks=pytest.mark.slow),
+        pytest.param(signal.SIGUSR1, AT_RANDOM | {"training.loop": "fused"}, marks=pytest.mark.gpu),
     ],
 )
 def test_a_run_stopped_within_epochs_ends_with_the_same_bits(

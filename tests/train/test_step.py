@@ -14,7 +14,9 @@ from frnn.models.objective import Objective
 from frnn.preprocess.batches import BatchLayout, ShotInputs
 from frnn.primitives.shot import Label
 from frnn.train.augment import SampleWeights
-from frnn.train.loader import Cursor, Loader, Sampler
+from frnn.train.loader import Loader
+from frnn.train.samplers.sampler import Cursor
+from frnn.train.samplers.sequential import SequentialSampler
 from frnn.train.step import (
     DTYPES,
     Epoch,
@@ -60,7 +62,7 @@ class Training:
     def __init__(self, precision="fp32", devices=1):
         dtype, self.devices = DTYPES[precision], jax.devices()[:devices]
         layout = BatchLayout.assign(LENGTHS, devices, 4 // devices, 8)
-        self.sampler = sampler = Sampler(layout, range(devices), seed=0)
+        self.sampler = sampler = SequentialSampler(layout, range(devices), seed=0)
         inputs = ShotInputs(LENGTHS, random_shot, Unchanged())
         self.loader = Loader(sampler, inputs, dtype, self.devices, steps_at_once=1000)
         model = NetworkModel(

@@ -28,7 +28,8 @@ from frnn.primitives.errors import InputError
 from frnn.tools.bench.stock_flax import prepare_flax
 from frnn.tools.bench.workload import WARNING, Workload, load_pytorch, milliseconds
 from frnn.train.augment import SampleWeights
-from frnn.train.loader import BatchIndices, Sampler
+from frnn.train.samplers.sampler import BatchIndices
+from frnn.train.samplers.sequential import SequentialSampler
 from frnn.train.step import DTYPES, Epoch, initial_state, make_step, resolve_precision
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ class ProductStep:
         target, (length, batch) = TargetSettings(warning=WARNING), work.indices.shape
         config = Config(model=work.model, target=target, optimiser=work.optimiser)
         model = NetworkModel(work.model, work.channels, Objective(target), backend)
-        sampler = Sampler(BatchLayout.assign([_ENDLESS * length], 1, batch, length), range(1), 0)
+        layout = BatchLayout.assign([_ENDLESS * length], 1, batch, length)
+        sampler = SequentialSampler(layout, range(1), 0)
         weights = model.initial_weights(seed=0)
         one_patch = BatchIndices(
             work.shots._replace(inputs=work.shots.inputs.astype(backend.dtype)),

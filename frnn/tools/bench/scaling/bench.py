@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,9 @@ from frnn.tools.bench import scratch_folder
 from frnn.tools.bench.scaling.convergence import converge
 from frnn.tools.bench.scaling.launch import Launcher, helpers
 from frnn.tools.bench.scaling.projection import Interconnect, ProjectedJob, fit_epoch_time, project
-from frnn.train.loader import batch_layout, batch_size
+from frnn.train.samplers import batch_size
 from frnn.train.setup import JobSpec, set_up_job
+from frnn.train.state import latest_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def measure(
         config = job.config.but(out=folder.path, training=training)
         write_text(path, config.as_yaml())
         conditions = launcher.train(ranks, path, target)
-        patches = batch_layout(replace(job, config=config), ranks).patches
+        patches = latest_checkpoint(folder.checkpoints).layout[-1]  # type: ignore[union-attr]
         timing, history = pd.read_csv(folder.timing), pd.read_csv(folder.history)
         rows.append(conditions | summarise(timing, history, time_steps, patches, target))
     for row in rows:

@@ -26,9 +26,10 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
 from frnn.primitives.threads import own_cores
 from frnn.tools.bench.scaling.launch import helpers
-from frnn.train.loader import Loader, batch_size, make_sampler, training_inputs
+from frnn.train.loader import Loader, training_inputs
 from frnn.train.loop import Validator, plan_epoch
 from frnn.train.memory import memory_budget
+from frnn.train.samplers import batch_size, make_sampler
 from frnn.train.setup import JobSpec
 from frnn.train.step import DTYPES, initial_state, learning_rates, make_step, resolve_precision
 
@@ -106,13 +107,13 @@ def emulate(job: JobSpec, workers: int, batch: int, target: float) -> list[dict[
     rows = []
     with job.open_store() as store:
         emulator = Emulator(job, store, workers, batch)
-        layout = emulator.sampler.layout
+        sampler = emulator.sampler
         for schedule, name in schedules_for(job.config.optimiser, workers).items():
             curve, reached, diverged = [], None, False
             for updates, auc, _ in emulator.train(schedule):
                 if diverged := bool(np.isnan(auc)):
                     break
-                curve.append({"steps": updates, "epochs": updates / layout.patches, "auc": auc})
+                curve.append({"steps": updates, "epochs": updates / sampler.updates, "auc": auc})
                 if auc >= target:
                     reached = updates
                     break
@@ -120,12 +121,12 @@ def emulate(job: JobSpec, workers: int, batch: int, target: float) -> list[dict[
                 "workers": workers,
                 "schedule": name,
                 "device": emulator.devices[0].device_kind,
-                "lanes": len(layout.rows),
-                "filled": layout.filled,
+                "lanes": sampler.batch,
+                "filled": sampler.filled,
                 "learning_rate": schedule.learning_rate,
                 "warmup": schedule.warmup,
                 "steps_to_target": reached,
-                "epochs_to_target": reached and reached / layout.patches,
+                "epochs_to_target": reached and reached / sampler.updates,
                 "best_auc": max((point["auc"] for point in curve), default=None),
                 "diverged": diverged,
                 "curve": curve,

@@ -4,7 +4,8 @@ A shot alarms at every threshold below its peak score, so its whole trace reduce
 peaks, and the curves change only where the threshold passes one of them.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from frnn.primitives.shot import ScoredShot
 GOAL_TPR = 0.95
 GOAL_FPR = 0.05
 WARNINGS = (0.030, 0.070, 0.200, 0.500, 1.000)
-"""The warning times, in seconds, that `auc_by_warning` requires in turn."""
+"""The warning times, in seconds, that `auc_by_warning` requires in turn; see `time_scale`."""
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,20 @@ def within_goal(fpr: np.ndarray) -> np.ndarray:
     return fpr <= GOAL_FPR + 1e-6
 
 
+def time_scale(times: Iterable[np.ndarray]) -> float:
+    """The factor that fits the field's customary times to a small tokamak, given its shots' times.
+
+    It is 1 if the median shot lasts 100 ms or more, 0.1 if it lasts 10 ms or more, and so on.
+    """
+    duration = np.median([time[-1] - time[0] for time in times]) + 1e-9
+    return 10.0 ** min(0, math.floor(math.log10(duration / 0.1))) if duration > 1e-6 else 1.0
+
+
 def auc_by_warning(shots: Sequence[ScoredShot]) -> list[dict[str, float]]:
     """Rows of `min_warning` in seconds, and the `auc` when that much warning is required."""
-    alarms = (AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in WARNINGS)
+    scale = time_scale(shot.time for shot in shots)
+    warnings = (round(scale * warning, 12) for warning in WARNINGS)
+    alarms = (AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in warnings)
     return [{"min_warning": alarm.min_warning, "auc": roc(shots, alarm).auc} for alarm in alarms]
 
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from frnn.evaluate import style
 from frnn.evaluate.alarms import AlarmSettings, outcomes
-from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, WARNINGS, auc_by_warning, roc
+from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, auc_by_warning, roc, time_scale
 from frnn.evaluate.metrics import calibration, shot_metrics
 from frnn.primitives.formatting import milliseconds, percent, shortened
 from frnn.primitives.shot import ScoredShot
@@ -48,7 +48,7 @@ def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSe
     disruptive = [r for r in outcomes(shots, threshold, alarm) if r.label.disruptive]
     ahead = np.sort([1000 * r.warning_time for r in disruptive if r.warning_time is not None])
     opens, closes = 1000 * alarm.min_warning, 1000 * alarm.max_warning
-    shortest = min(1.0, (opens or closes) / 3)
+    shortest = min(time_scale(shot.time for shot in shots), (opens or closes) / 3)
     longest = 2 * ahead.max(initial=closes)
     times = np.concatenate([[shortest], ahead[ahead > shortest], [longest]])
     share = (len(ahead) - ahead.searchsorted(times)) / max(len(disruptive), 1)
@@ -96,9 +96,9 @@ def comparison_figure(predictors: Predictors, alarm: AlarmSettings) -> Figure:
 def warning_area_figure(predictors: Predictors) -> Figure:
     """Each predictor's `auc` against the warning time that is required."""
     figure, axes = style.panel("Warning required (ms)", "auc", 4.4, legend_rows=len(predictors))
-    times = [1000 * warning for warning in WARNINGS]
     for index, (name, shots) in enumerate(predictors.items()):
-        areas = [row["auc"] for row in auc_by_warning(shots)]
+        rows = auc_by_warning(shots)
+        times, areas = [1000 * row["min_warning"] for row in rows], [row["auc"] for row in rows]
         label = _legend_name(name)
         axes.plot(times, areas, marker="o", markersize=4, label=label, **_line_style(index))
         if len(predictors) == 1:

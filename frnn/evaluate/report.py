@@ -71,11 +71,16 @@ def write_report(path: Path, report: Report) -> None:
             difference = paired_difference([shots], [other], alarm)
         others[name] = {"curve": roc(other, alarm), "difference": difference}
     results = outcomes(shots, threshold, alarm)
+    names = {name: name for name in by_split}
+    if report.cross_fitted:
+        names["validation"] = "out-of-fold"
     predictors = {"this run": shots, **report.others}
     contents = {
         "report": report,
         "alarm": alarm,
-        "split": split,
+        "split": names[split],
+        "is_tuning_split": split == "validation",
+        "split_names": [names[name] for name in by_split],
         "metrics": by_split[split],
         "by_split": by_split,
         "headline": headline(by_split[split], alarm),

@@ -38,7 +38,7 @@ def verdicts(metrics: Metrics, alarm: AlarmSettings) -> list[Verdict]:
     own = metrics[split]
     found = [
         _against_chance(own),
-        _against_trees(own, split, metrics.get("baseline")),
+        _against_trees(split, metrics.get("baseline")),
         _warns_of_little(own),
         _few_shots(own, split),
         _few_for_tuning(metrics.get("validation")) if split != "validation" else None,
@@ -52,12 +52,12 @@ def _against_chance(own: Metrics) -> Verdict | None:
         return None
     return Verdict(
         "No better than chance, as far as these shots can tell.",
-        f"The auc is {with_interval(own, 'auc')}, and random scores reach "
+        f"With its 95% interval the auc is {with_interval(own, 'auc')}, and random scores reach "
         f"{own['chance_auc']:.3f} on shots of these lengths.",
     )
 
 
-def _against_trees(own: Metrics, split: str, baseline: Metrics | None) -> Verdict | None:
+def _against_trees(split: str, baseline: Metrics | None) -> Verdict | None:
     if not baseline or baseline.get("split", split) != split:
         return None
     trees = _TREES[baseline["type"]]
@@ -74,12 +74,17 @@ def _against_trees(own: Metrics, split: str, baseline: Metrics | None) -> Verdic
         claim = f"Worse than {trees} in {worse}."
     else:
         claim = f"No better than {trees}, and no worse, as far as these shots can tell."
-    areas = [
-        f"{area} is {own[area]:.3f} against {baseline[area]:.3f}, a difference of "
-        + with_interval(difference, area, "{:+.3f}")
-        for area in AREAS
-    ]
-    return Verdict(claim, f"The network's {areas[0]}; its {areas[1]}.", bool(better and not worse))
+    areas = " and ".join(
+        f"{with_interval(difference, area, '{:+.3f}')} in {area}" for area in AREAS
+    )
+    evidence = (
+        f"On the same {split} shots the trees have an auc of {baseline['auc']:.3f} and a "
+        f"strict_auc of {baseline['strict_auc']:.3f}. The network's advantage, with 95% intervals, "
+        f"is {areas}."
+    )
+    if worse and not better:
+        evidence += f" To use the trees instead, train with model.type={baseline['type']}."
+    return Verdict(claim, evidence, is_good=bool(better and not worse))
 
 
 def _warns_of_little(own: Metrics) -> Verdict | None:

@@ -48,7 +48,7 @@ def write_run_report(
         configuration=config.as_yaml(),
         horizon=horizon_of(record.spec),
         others=others or {},
-        baseline=metrics.get("baseline"),
+        baseline=None if "evaluated" in splits else metrics.get("baseline"),
     )
     write_report(path, report)
 

@@ -17,8 +17,10 @@ def percent(share: float) -> str:
 
 
 def milliseconds(seconds: float) -> str:
+    """Format to a hundredth of a millisecond, and a shorter time than one to four decimals."""
+    decimals = 4 if abs(seconds) < 1e-3 else 2
     # Adding zero turns the -0.0 of an alarm on the disruption's own step into 0.0.
-    return f"{round(1000 * seconds, 2) + 0.0:g} ms"
+    return f"{round(1000 * seconds, decimals) + 0.0:g} ms"
 
 
 def shortened(name: str, length: int = 36) -> str:

@@ -69,7 +69,7 @@ def run_job(config: Config, world: World, warn: bool = True) -> None:
             findings = _audit(job, store) if world.is_root else []
             fit = _fit(job, store, backend, world, devices)
             held_out = _score_all_shots(job, store, fit.weights, world, devices)
-            world.on_root(lambda: _finalise(job, store, fit, findings, held_out, devices))
+            world.on_root(lambda: _finalise(job, store, fit, findings, held_out))
 
 
 def try_config(config: Config, world: World, watch: Watcher) -> History:
@@ -211,11 +211,10 @@ def _finalise(
     fit: FitResult,
     findings: list[dict[str, str]],
     held_out: dict[str, list[ScoredShot]],
-    devices: Devices,
 ) -> None:
     """Write the predictor, the report and, last, the metrics that mark the run as finished."""
     alarm, folder = job.config.alarm, RunFolder(job.config.out)
-    baseline, trees = compare_with_trees(job, store, held_out, devices)
+    baseline, trees = compare_with_trees(job, store, held_out)
     log.info("tuning the alarm, and writing the report")
     threshold = tune_threshold(held_out["validation"], alarm)
     metrics = {

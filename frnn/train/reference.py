@@ -1,28 +1,38 @@
 """Trees that are fitted beside a network, so that its report can say whether it beats them."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from frnn.evaluate import paired_difference
 from frnn.evaluate.intervals import curve_metrics
-from frnn.hardware.devices import Devices
-from frnn.models.baseline import Baseline, Example
-from frnn.models.model import make_model
+from frnn.models.baseline import Example
+from frnn.models.lookup import built_in_class
 from frnn.models.settings import BASELINES
 from frnn.predictor.scoring import StoredShots
 from frnn.preprocess.store import Entry, Store
-from frnn.primitives.shot import ScoredShot, lead_of
-from frnn.primitives.threads import in_threads
+from frnn.primitives.errors import InputError
+from frnn.primitives.shot import ScoredShot, Shot, lead_of
+from frnn.primitives.threads import in_groups, in_threads
 from frnn.train.setup import JobSpec
 
 log = logging.getLogger(__name__)
+
+MOST_STEPS = 5_000_000
+"""Of shots with more time steps than this in all, the trees see only every so many."""
+_FEWEST_IN_WINDOW = 50
+"""They still see this many between `target.warning` and `alarm.min_warning` before a disruption."""
+_ROWS_AT_ONCE = 2**15
 
 Scores = Mapping[str, Sequence[ScoredShot]]
 
 
 def compare_with_trees(
-    job: JobSpec, store: Store, held_out: Scores, devices: Devices
+    job: JobSpec, store: Store, held_out: Scores
 ) -> tuple[dict[str, Any], Scores]:
     """Fit `report.baseline` on the training shots, and compare the network's `held_out` with it.
 
@@ -33,29 +43,50 @@ def compare_with_trees(
         return {}, {}
     split = next((name for name in ("test", "validation") if name in job.splits), None)
     if split is None:
-        reason = "no shots were held out, so there is nothing to compare on"
+        reason = "every shot was trained on, so there is nothing to compare on"
         return {"baseline": {"type": kind, "skipped": reason}}, {}
     log.info("fitting the %s baseline, to compare on the %s shots", kind, split)
+    stride = _stride(job, split)
     try:
-        scored = _fit_and_score(job, kind, store, job.splits[split], devices)
-    except Exception as error:  # The network is trained, and must not be lost over a comparison.
-        return {"baseline": {"type": kind, "skipped": str(error) or repr(error)}}, {}
+        scored = _fit_and_score(job, kind, store, job.splits[split], stride)
+    except InputError as error:  # The training shots' time steps are all of one class.
+        return {"baseline": {"type": kind, "skipped": str(error)}}, {}
     difference = paired_difference([held_out[split]], [scored], alarm)
-    found = {"type": kind, "split": split, **curve_metrics(scored, alarm), "difference": difference}
+    found = {"type": kind, "split": split, "dt": stride * job.spec.recipe.dt}
+    found |= {**curve_metrics(scored, alarm), "difference": difference}
     return {"baseline": found}, {kind: scored}
 
 
+def _stride(job: JobSpec, split: str) -> int:
+    """How many time steps lie from one that the trees see to the next."""
+    task = job.spec.task
+    steps = sum(entry.steps for name in ("train", split) for entry in job.splits[name])
+    longest = int((task.warning - task.min_warning) / task.dt / _FEWEST_IN_WINDOW)
+    return max(1, min(math.ceil(steps / MOST_STEPS), longest))
+
+
 def _fit_and_score(
-    job: JobSpec, kind: str, store: Store, entries: Sequence[Entry], devices: Devices
+    job: JobSpec, kind: str, store: Store, entries: Sequence[Entry], stride: int
 ) -> list[ScoredShot]:
-    spec = job.spec.but(model=job.spec.model.but(type=kind, options={}))
-    model = make_model(spec)
-    assert isinstance(model, Baseline)
+    """Score with scikit-learn: nothing is stored, and on a CPU it is several times the faster."""
+    spec, seed = job.spec.but(model=job.spec.model.but(type=kind, options={})), job.config.seed
+    trees = built_in_class("baselines", kind)(replace(spec.task, dt=stride * spec.recipe.dt))
 
-    def example(entry: Entry) -> Example:
-        shot = store.read(entry)
-        return Example(shot.id, shot.time, spec.normaliser(shot), lead_of(shot.time, shot.label))
+    def example(shot: Shot) -> Example:
+        time, values, missing = (rows[::stride] for rows in (shot.time, shot.values, shot.missing))
+        inputs = spec.normaliser(replace(shot, time=time, values=values, missing=missing))
+        return Example(shot.id, time, inputs, lead_of(time, shot.label))
 
-    weights = model.fit(in_threads(example, job.splits["train"]), job.config.seed)
-    shots = StoredShots(spec, store, entries, scratch=None)
-    return shots.scored(model.score(weights, shots.inputs, devices))
+    examples = in_threads(example, map(store.read, job.splits["train"]))
+    fitted = trees.grow(trees.sample(examples, seed)[0], seed)
+
+    def score(group: list[Entry]) -> list[ScoredShot]:
+        """Each score is held until the next, and then goes through the run's alarm rules."""
+        shots = StoredShots(spec, store, group, scratch=None)
+        inputs = [example(shots.inputs.read(index)).inputs for index in range(len(group))]
+        scores = fitted.predict_proba(np.concatenate(list(trees.feature_pieces(inputs))))[:, 1:]
+        by_shot = zip(np.split(scores, np.cumsum(list(map(len, inputs)))[:-1]), group, strict=True)
+        return shots.scored([own.repeat(stride, axis=0)[: entry.steps] for own, entry in by_shot])
+
+    groups = in_groups(entries, lambda entry: entry.steps, stride * _ROWS_AT_ONCE)
+    return [shot for group in in_threads(score, groups) for shot in group]

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from frnn.evaluate import AlarmSettings
 from frnn.evaluate.curves import auc_by_warning, frnn_auc, roc
+from frnn.primitives.shot import Label
 
 ALARM = AlarmSettings()
 spikes = st.lists(
@@ -39,3 +41,15 @@ def test_frnns_area_lacks_at_most_the_strip_of_the_lowest_clean_peak(spiking, di
     peaks = [max(s.values(), default=0) for s in clean]
     lacking = roc(shots, ALARM).auc - frnn_auc(shots, ALARM)
     assert -1e-12 <= lacking <= peaks.count(min(peaks)) / len(peaks) + 1e-12
+
+
+def test_a_clock_a_hundred_times_faster_gives_the_same_areas_at_shorter_warnings(spiking):
+    def rows(factor):
+        shots = [spiking({350: 2}), spiking({1000: 2}), spiking({0: 1}, disruptive=False)]
+        time = factor * np.arange(2001) / 5000
+        labels = [Label(time[-1]), Label(time[-1]), Label()]
+        shots = [replace(s, time=time, label=label) for s, label in zip(shots, labels, strict=True)]
+        return [(row["min_warning"], row["auc"]) for row in auc_by_warning(shots)]
+
+    assert rows(1) == [(0.03, 1), (0.07, 1), (0.2, 0.5), (0.5, 0), (1, 0)]
+    assert rows(0.01) == [(0.0003, 1), (0.0007, 1), (0.002, 0.5), (0.005, 0), (0.01, 0)]

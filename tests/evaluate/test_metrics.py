@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from frnn.evaluate import AlarmSettings, headline, shot_metrics
 from frnn.evaluate.intervals import wilson_interval
-from frnn.primitives.formatting import percent
+from frnn.primitives.formatting import milliseconds, percent
 
 ALARM = AlarmSettings()
 
@@ -64,3 +64,14 @@ def test_intervals_agree_with_scipy(count, total):
 def test_a_share_is_never_rounded_to_none_or_all():
     shares = [0, 0.0003, 0.054, 0.9999, 1]
     assert [percent(share) for share in shares] == ["0%", "0.03%", "5.4%", "99.9%", "100%"]
+
+
+def test_a_short_time_is_not_rounded_to_nothing():
+    times = [-1e-17, 2e-6, 5e-5, 0.0001325, 0.0300001]
+    assert [milliseconds(time).split()[0] for time in times] == [
+        "0",
+        "0.002",
+        "0.05",
+        "0.1325",
+        "30",
+    ]

@@ -71,6 +71,7 @@ def report(spiking):
         configuration=f"out: {AWKWARD}",
         horizon=0.2,
         others={f"_rival {AWKWARD}": constant},
+        choices=[("model.width", "32", f"reason {AWKWARD}")],
     )
 
 
@@ -161,3 +162,34 @@ def test_a_split_of_one_class_is_named_and_the_old_page_kept(report, tmp_path):
     with pytest.raises(InputError, match=r"test shots: .* 0 clean"):
         write_report(path, replace(report, splits={"test": report.splits["test"][:2]}))
     assert path.read_text() == "earlier"
+
+
+def test_verdicts_stand_by_the_headline_and_the_presets_choices_have_a_table(report, page):
+    assert page.text.index("rest on only 4 disruptive shots") < page.text.index("95% interval 15")
+    assert "What the preset chose" in page.text
+    assert f"model.width32reason {AWKWARD}" in page.text
+
+
+def test_a_small_tokamak_with_out_of_fold_scores_reads_properly(report, tmp_path):
+    def faster(shot):
+        end = shot.label.disruption
+        label = replace(shot.label, disruption=end and (end - 40) / 1000)
+        return replace(shot, label=label, time=(shot.time - 40) / 1000)
+
+    small = replace(
+        report,
+        alarm=AlarmSettings(min_warning=3e-5, max_warning=1.024e-3),
+        splits={"validation": list(map(faster, report.splits["test"]))},
+        read_shot=lambda shot: replace(unruly_shot(shot), time=np.arange(20_000) / 1e7),
+        history=[],
+        horizon=2e-4,
+        others={},
+        choices=(),
+        cross_fitted=True,
+    )
+    text = Page(tmp_path / "report.html", small).text
+    assert "On out-of-fold shots: Warned of 2 of 4 disruptions (50%) at least 0.03 ms" in text
+    assert "tuned on 6 training shots" in text
+    assert "optimistic" in text
+    for absent in (" 0 ms", "validation shots", "preset"):
+        assert absent not in text

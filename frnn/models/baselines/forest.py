@@ -15,7 +15,9 @@ class Forest(Trees):
         return as_arrays(self.grow(sample, seed).estimators_, gain=1 / self.task.settings.trees)
 
     def grow(self, sample: Sample, seed: int) -> RandomForestClassifier:
+        """Each tree has a seed of its own, so the forest is the same on any number of cores."""
         forest = RandomForestClassifier(
             self.task.settings.trees, min_samples_leaf=3, max_samples=0.3, random_state=seed
         )
-        return forest.fit(sample.rows, sample.positive)
+        forest.set_params(n_jobs=-1).fit(sample.rows, sample.positive)
+        return forest.set_params(n_jobs=1)  # Threads would add up the trees' scores in any order.

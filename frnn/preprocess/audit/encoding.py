@@ -95,7 +95,8 @@ def _threshold(values: np.ndarray, steps: Steps) -> tuple[str | None, str | None
                 f"goes {side} {sign * found.threshold:.4g} in {found.shares()}, "
                 f"{milliseconds(low)} to {milliseconds(high)} ahead (quartiles)"
             )
-            if middle >= QUENCH and high - low <= max(FIXED_TIME_SPREAD * middle, 1.01 * steps.dt):
+            is_fixed = high - low <= max(FIXED_TIME_SPREAD * middle, 1.01 * steps.dt)
+            if is_fixed and middle >= steps.time_scale * QUENCH:
                 return f"{description}. {_FIXED_TIME}", None
             suspicion = suspicion or f"{description}, which is remarkably good for one signal"
     return None, suspicion
@@ -138,12 +139,13 @@ def _at_fixed_time(change: np.ndarray, window: int, steps: Steps) -> str | None:
     if not found.is_significant(JUMP_MARGIN, 4 * len(steps.signals) * int(steps.disruptive.sum())):
         return None
     lead = np.median(leads[gathered]) + (window - 1) * steps.dt
-    return f"{milliseconds(round(lead, 3))} before the end in {found.shares()}"
+    lead = steps.time_scale * round(lead / steps.time_scale, 3)
+    return f"{milliseconds(lead)} before the end in {found.shares()}"
 
 
 def _sharpest(change: np.ndarray, lead: np.ndarray, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Each shot's step of largest change, and its lead time: NaN if the change still grows."""
-    seen = lead >= max(steps.min_warning, QUENCH) - TIME_TOLERANCE
+    seen = lead >= max(steps.min_warning, steps.time_scale * QUENCH) - TIME_TOLERANCE
     peak = steps.peak(change, seen)
     at = steps.first_step(seen & (change == steps.per_step(np.where(peak > 0, peak, np.nan))))
     passed = (at >= 0) & (at < steps.last) & seen[np.minimum(at + 1, steps.last)]

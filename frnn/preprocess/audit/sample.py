@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from frnn.evaluate.curves import time_scale
 from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.preprocess.prepare import class_of
 from frnn.preprocess.store import Entry, Store
@@ -137,7 +138,9 @@ class Steps:
         self.comparable = self.timely & (self.index >= self.per_step(skipped))
         """The timely steps, but no more of a disruptive shot than the median clean one has. The
         longer shots would otherwise peak higher by chance alone."""
-        self.short = _power_of_two(_SHORT / dt)
+        self.time_scale = time_scale(shot.time for shot in shots)
+        """The factor on the checks' fixed times, which is under 1 on a small tokamak."""
+        self.short = _power_of_two(self.time_scale * _SHORT / dt)
         self.long = _power_of_two(float(np.quantile(self.timely_lengths, 0.1)) / 2)
 
     def values(self) -> Iterator[tuple[str, np.ndarray]]:

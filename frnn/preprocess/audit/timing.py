@@ -107,7 +107,7 @@ def _verdict(dt: float, coarse: float) -> str:
 
 
 def _ms(seconds: float) -> str:
-    return milliseconds(float(f"{seconds:.3g}")) if seconds >= 1e-4 else f"{seconds * 1e3:.3g} ms"
+    return milliseconds(float(f"{seconds:.3g}"))
 
 
 def score_clock(shots: Sequence[SampledShot], alarm: AlarmSettings) -> dict[str, float]:

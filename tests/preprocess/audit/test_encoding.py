@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,16 @@ def test_a_step_before_the_end_of_every_shot_says_nothing_of_the_class(noise, au
     table = noise()
     left = table.groupby("shot").time.transform("max") - table.time
     assert not audit(table.assign(a=table.a + 20 * (left < 0.1))).findings
+
+
+@pytest.mark.parametrize("name", ["step", "step in noise", "step on each shot's own level"])
+def test_a_clock_a_hundred_times_faster_hides_no_leak(name, noise, audit, found):
+    table = noise()
+    table = table.assign(a=PLANTED[name](table))
+    slow = found(audit(table), "encoded_label")
+    table[["time", "time_until_disrupt"]] /= 100
+    fast = found(audit(table, "min_duration=0", min_warning=0.0003), "encoded_label")
+    times = [list(map(float, re.findall(r"([\d.]+) ms", each.message))) for each in (slow, fast)]
+    assert fast.severity == "leak"
+    assert times[0]
+    assert 100 * np.array(times[1]) == pytest.approx(times[0], abs=0.02)

@@ -147,7 +147,7 @@ class BatchLayout:
         """
         order = sorted(range(len(lengths)), key=lambda shot: -lengths[shot])
         if whole:
-            groups = _fill_patches(order, lengths, patch_length)
+            groups = fill_patches(order, lengths, patch_length)
         else:
             groups = [ShotGroup([shot], lengths[shot]) for shot in order]
         rows: list[list[ShotGroup]] = [[] for _ in range(workers * batch)]
@@ -251,7 +251,7 @@ class BatchLayout:
         return [shot for row in self._rows(worker) for group in row for shot in group.shots]
 
 
-def _fill_patches(order: Sequence[int], lengths: Sequence[int], size: int) -> list[ShotGroup]:
+def fill_patches(order: Sequence[int], lengths: Sequence[int], size: int) -> list[ShotGroup]:
     """Put each shot into the fullest patch that has space for it."""
     patches: list[list[int]] = []
     spaces: list[tuple[int, int]] = []  # time steps left and the patch that has them, sorted

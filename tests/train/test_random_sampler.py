@@ -11,7 +11,8 @@ from frnn.hardware.devices import own_parts, replicate, spread
 from frnn.preprocess.batches import ShotInputs
 from frnn.primitives.shot import Label
 from frnn.train.loader import Loader
-from frnn.train.samplers.random import STATE_BYTES, PatchLayout, RandomSampler
+from frnn.train.samplers.patches import PatchLayout
+from frnn.train.samplers.random import STATE_BYTES, RandomSampler
 
 LENGTHS = [61, 3, 44, 8, 80, 17, 29]
 APPROACHES = [10, 10, 0, 0, 12, 0, 0]

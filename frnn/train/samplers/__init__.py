@@ -8,7 +8,8 @@ from frnn.hardware.world import World
 from frnn.models.model import NetworkModel
 from frnn.preprocess.batches import BatchLayout
 from frnn.preprocess.splits import Splits
-from frnn.train.samplers.random import PatchLayout, RandomSampler, state_bytes
+from frnn.train.samplers.patches import PatchLayout
+from frnn.train.samplers.random import RandomSampler, require_batch_first, state_bytes
 from frnn.train.samplers.sampler import Sampler
 from frnn.train.samplers.sequential import SequentialSampler
 from frnn.train.setup import JobSpec
@@ -23,7 +24,7 @@ def batch_size(settings: TrainingSettings, splits: Splits, workers: int) -> int:
     """Unless it is set, it is the usual one, or less if a pass would be only a few updates."""
     lengths = [shot.steps for shot in splits["train"]]
     if settings.sampler == "random":
-        patches = sum(math.ceil(steps / settings.length) for steps in lengths)
+        patches = PatchLayout(lengths, workers, settings.length).patches
         fillable = patches // (workers * _FEWEST_UPDATES)
     else:
         fillable = sum(lengths) // (workers * max(_FEWEST_UPDATES * settings.length, *lengths))
@@ -57,12 +58,14 @@ def _sequential(job: JobSpec, own: range, workers: int) -> Sampler:
 def _random(job: JobSpec, own: range, workers: int) -> Sampler:
     settings, spec, shots = job.config.training, job.spec, job.splits["train"]
     approach = math.ceil(_APPROACH * spec.objective.warning / spec.recipe.dt)
+    model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)
+    require_batch_first(model)
     return RandomSampler(
         PatchLayout([shot.steps for shot in shots], workers, settings.length),
         own,
         job.config.seed,
         batch_size(settings, job.splits, workers),
-        state_bytes(NetworkModel(spec.model, spec.normaliser.inputs, spec.objective)),
+        state_bytes(model),
         settings.updates,
         settings.oversample,
         [approach if shot.label and shot.label.disruptive else 0 for shot in shots],

@@ -1,12 +1,16 @@
 """Patches drawn at random, each from a stored state, as in R2D2 (Kapturowski et al., ICLR 2019).
 
-If the states of all patches fit in STATE_BYTES, each patch has a slot in a table. The slot holds
-the state in which the patch before it last ended, and the fresh state until that one is drawn.
+The states are in a table on each device, which takes one of three forms.
 
-Otherwise a cache would seldom hold the state that a draw needs, and would hold it more often for
-oversampled patches, from which the network would learn that a carried state means danger. So each
-draw is then a short chain of consecutive patches, which are trained on many updates apart. The
-first starts from the fresh state, and the table holds only the states of the chains under way.
+- If patches hold whole shots, no state is needed, and the table is only the fresh state.
+- If the states of all patches fit in STATE_BYTES, each patch has a slot. The slot holds the state
+  in which the patch before it last ended, and the fresh state until that one is drawn.
+- Otherwise a cache would seldom hold the state that a draw needs. So each draw is then a chain of
+  consecutive patches, which are trained on many updates apart. The first starts from the fresh
+  state, and the table holds only the states of the chains under way.
+
+In no form does oversampling change how often a patch has a stored state, or how old that is. The
+network would otherwise learn that a well-kept state means danger, and in use every state is such.
 """
 
 import math
@@ -21,6 +25,8 @@ from numpy.typing import DTypeLike
 from frnn.models.model import NetworkModel
 from frnn.models.network import State
 from frnn.preprocess.batches import MASKED, PackedShots, ShotInputs
+from frnn.primitives.errors import InputError
+from frnn.train.samplers.patches import PatchLayout
 from frnn.train.samplers.sampler import BatchIndices, Choice, Cursor, Patch, Sampler, read_patch
 
 STATE_BYTES = 2**25
@@ -32,47 +38,27 @@ _WIDEST_GAP = 64  # updates between the patches of a chain
 
 def state_bytes(model: NetworkModel) -> int:
     """Give the size of the state of one sequence, over all members of the ensemble."""
-    shapes = jax.eval_shape(lambda weights: model.init_state(weights, 1), model.weight_shapes)
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in _state_shapes(model, 1))
 
 
-class PatchLayout:
-    """Every shot cut into patches from its start, and equally many patches for each worker.
+def require_batch_first(model: NetworkModel) -> None:
+    """Refuse a state that cannot be parted into its sequences, since rows would be mixed up."""
+    for batch in 1, 2:
+        if any(leaf.shape[1:2] != (batch,) for leaf in _state_shapes(model, batch)):
+            raise InputError(
+                f"model.type {model.settings.type}: under training.sampler=random, the first axis "
+                "of every array in the network's state must be the batch"
+            )
 
-    It depends on the lengths alone, so all ranks agree on it. The shots are shuffled, so that no
-    worker gets a single campaign, and one shot's patches may go to several workers.
-    """
 
-    def __init__(self, lengths: Sequence[int], workers: int, patch_length: int) -> None:
-        self.lengths, self.workers, self.patch_length = np.array(lengths), workers, patch_length
-        order = np.random.default_rng(0).permutation(len(lengths))
-        counts = -(-self.lengths[order] // patch_length)
-        self.patches = int(counts.sum())
-        self.shot = np.repeat(order, counts)
-        """(patches,) the shot of each patch."""
-        earlier = np.repeat(np.cumsum(counts) - counts, counts)
-        self.begins = (np.arange(self.patches) - earlier) * patch_length
-        """(patches,) the time step of its shot at which it begins."""
-        self.steps = np.minimum(self.lengths[self.shot] - self.begins, patch_length)
-        """(patches,) its unmasked time steps."""
-
-    def part(self, workers: range) -> slice:
-        """Give the patches of these workers."""
-        start, stop = (-(-k * self.patches // self.workers) for k in (workers.start, workers.stop))
-        return slice(start, stop)
-
-    def starts(self, worker: int) -> tuple[dict[int, int], int]:
-        """Lay end to end the shots of a worker's patches: give where each begins, and the end."""
-        shots = np.unique(self.shot[self.part(range(worker, worker + 1))])
-        edges = np.append(0, np.cumsum(self.lengths[shots])).tolist()
-        return dict(zip(shots.tolist(), edges[:-1], strict=True)), edges[-1]
-
-    def updates_a_pass(self, batch: int) -> float:
-        return self.patches / (self.workers * batch)
+def _state_shapes(model: NetworkModel, batch: int) -> list[jax.ShapeDtypeStruct]:
+    return jax.tree.leaves(
+        jax.eval_shape(lambda weights: model.init_state(weights, batch), model.weight_shapes)
+    )
 
 
 class _Pool(NamedTuple):
-    """The patches that one worker draws from. Each array has an entry for each."""
+    """The patches that one worker draws from. An array has an entry for each."""
 
     start: np.ndarray
     """The index of its first time step in the worker's packed shots."""
@@ -81,6 +67,8 @@ class _Pool(NamedTuple):
     """The probability of drawing it or an earlier one."""
     weight: np.ndarray
     """Its importance weight: its probability if all workers' patches were alike, over its own."""
+    least: float
+    """The probability of drawing a patch that is not oversampled."""
 
 
 class _Details(NamedTuple):
@@ -105,9 +93,9 @@ class RandomSampler(Sampler):
         seed: int,
         batch: int,
         state_bytes: int,
-        updates: int | None = None,
-        oversample: float = 0.0,
-        approaches: Sequence[int] | None = None,
+        updates: int | None,
+        oversample: float,
+        approaches: Sequence[int],
     ) -> None:
         """`state_bytes` is the size of the network's state for one sequence.
 
@@ -115,18 +103,18 @@ class RandomSampler(Sampler):
         """
         self._layout, self.workers, self.seed, self.batch = layout, workers, seed, batch
         self.all_workers, self.patch_length = layout.workers, layout.patch_length
-        self.updates_a_pass = layout.updates_a_pass(batch)
+        self.updates_a_pass = layout.patches / (layout.workers * batch)
         self.updates = updates or math.ceil(self.updates_a_pass)
         self.filled = float(layout.steps.mean()) / layout.patch_length
+        self.shots_a_patch = layout.shots_a_patch
         fitting = STATE_BYTES // (max(state_bytes, 1) * layout.workers)
-        self.slots = math.ceil(layout.patches / layout.workers)
+        self.slots = 1 if layout.whole else math.ceil(layout.patches / layout.workers)
         """The number of states that each worker stores."""
         self.chain, self._gap = 1, _WIDEST_GAP
         if self.slots > max(fitting, batch):
             self.chain, self._gap = CHAIN, min(max(fitting // batch, 1), _WIDEST_GAP)
             self.slots = self._gap * batch
-        calm = layout.lengths - np.array(approaches or 0)
-        near = layout.begins + layout.steps > calm[layout.shot]
+        near = layout.reaching(approaches)
         self._pools = {worker: self._pool(worker, near, oversample) for worker in workers}
 
     @property
@@ -137,8 +125,7 @@ class RandomSampler(Sampler):
         return int(self._layout.steps[self._layout.part(workers)].sum())
 
     def pack(self, worker: int, inputs: ShotInputs, dtype: DTypeLike) -> PackedShots:
-        size = max(self._layout.starts(other)[1] for other in range(self.all_workers))
-        return inputs.pack_whole(self._layout.starts(worker)[0], size, dtype)
+        return inputs.pack_whole(self._layout.shot_starts(worker), self._layout.most_steps, dtype)
 
     def choose(self, epoch: int, first: int, count: int) -> list[Choice]:
         updates = (epoch - 1) * self.updates + first + np.arange(count)
@@ -170,16 +157,14 @@ class RandomSampler(Sampler):
         return jax.tree.map(lambda x: x[:, column], batch.details)
 
     def _pool(self, worker: int, near: np.ndarray, oversample: float) -> _Pool:
-        layout, (starts, _) = self._layout, self._layout.starts(worker)
-        own = layout.part(range(worker, worker + 1))
-        if not starts:  # with more workers than patches, this one draws padding
-            return _Pool(np.zeros(1, int), np.zeros(1, int), np.ones(1), np.zeros(1))
-        chance = np.full(own.stop - own.start, 1 / (own.stop - own.start))
+        layout, start = self._layout, self._layout.patch_starts(worker)
+        if not len(start):  # with more workers than patches, this one draws padding
+            return _Pool(np.zeros(1, int), np.zeros(1, int), np.ones(1), np.zeros(1), 1.0)
+        own, chance = layout.part(range(worker, worker + 1)), np.full(len(start), 1 / len(start))
         if near[own].any():
             chance = (1 - oversample) * chance + oversample * near[own] / near[own].sum()
-        start = np.array([starts[shot] for shot in layout.shot[own].tolist()]) + layout.begins[own]
         weight = layout.workers / layout.patches / chance
-        return _Pool(start, layout.steps[own], np.cumsum(chance), weight)
+        return _Pool(start, layout.steps[own], np.cumsum(chance), weight, chance.min())
 
     def _choose(self, worker: int, updates: np.ndarray) -> Choice:
         """`updates` count over the whole run, so that chains carry on from epoch to epoch."""
@@ -200,8 +185,10 @@ class RandomSampler(Sampler):
             read = write = chain * self.batch + rows
             fresh = (link == 0) | (patch == 0)
         else:
-            kept = _first_in_its_column(patch) & (patch + 1 < self.slots)
-            read, write, fresh = patch, np.where(kept, patch + 1, self.slots + rows), patch == 0
+            # Only so many draws of a patch store their state that all slots are renewed alike.
+            stores = (pool.cumulative[drawn] - uniform <= pool.least) & (patch + 1 < self.slots)
+            write = _once_a_column(np.where(stores, patch + 1, self.slots + rows), self.slots)
+            read, fresh = np.minimum(patch, self.slots - 1), patch == 0
         kind = np.int32 if pool.start.max() < 2**30 else np.int64
         time, steps = np.arange(self.patch_length, dtype=kind), pool.steps[patch]
         indices = pool.start[patch].astype(kind)[..., None] + time
@@ -211,11 +198,12 @@ class RandomSampler(Sampler):
         return Choice(indices, (weight * steps).sum(axis=0), details)
 
 
-def _first_in_its_column(values: np.ndarray) -> np.ndarray:
-    """Mark the entries of a matrix of natural numbers that equal none above them."""
-    first, columns = np.zeros(values.shape, bool), values.shape[1]
-    first.flat[np.unique(values * columns + np.arange(columns), return_index=True)[1]] = True
-    return first
+def _once_a_column(slots: np.ndarray, beyond: int) -> np.ndarray:
+    """Where a column repeats a slot, put `beyond` plus the row, so that writes never race."""
+    rows, columns = slots.shape
+    first = np.zeros(slots.shape, bool)
+    first.flat[np.unique(slots * columns + np.arange(columns), return_index=True)[1]] = True
+    return np.where(first, slots, beyond + np.arange(rows)[:, None])
 
 
 def _swap_members_and_rows(state: State) -> State:

@@ -72,6 +72,8 @@ part_runs() {
     python3 -m frnn bench devices
     python3 -m frnn bench precision
     python3 -m frnn bench scaling --parts converge --jobs 5 model.width=200 training.epochs=10
+    python3 -m frnn bench scaling --parts converge --jobs 5 model.width=200 training.epochs=10 \
+        training.sampler=random
 }
 
 train_on_two_ranks() { # name, overrides
@@ -88,6 +90,7 @@ part_train() {
     fi
     train_on_two_ranks average training.epochs=3 parallel.overlap=true parallel.messages=fp16
     train_on_two_ranks async training.epochs=3 parallel.sync=async
+    train_on_two_ranks random training.epochs=3 training.sampler=random training.oversample=0.25
 }
 
 (($#)) || set -- tests sanitizer train bench runs

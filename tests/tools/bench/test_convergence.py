@@ -1,5 +1,6 @@
 """The emulation of many workers on one device."""
 
+import json
 import math
 
 import numpy as np
@@ -45,10 +46,27 @@ def test_saturation_is_where_over_half_of_the_work_is_wasted_for_good(epochs, at
     assert saturation([*rows, {"workers": 64, "schedule": "no cap", "epochs_to_target": 1}]) == at
 
 
-def test_empty_batch_rows_are_not_emulated(command, conf):
-    status, _, errors = command("bench", "scaling", "--parts", "converge", "--config", conf)
+@pytest.mark.parametrize(
+    ("sampler", "fault"), [("sequential", "leave rows empty"), ("random", "outnumber the patches")]
+)
+def test_more_batch_rows_than_data_are_not_emulated(command, conf, sampler, fault):
+    options = "--parts", "converge", "--config", conf, f"training.sampler={sampler}"
+    status, _, errors = command("bench", "scaling", *options)
     assert status == 2
-    assert "would leave rows empty" in errors
+    assert f"would {fault}" in errors
+
+
+@pytest.mark.slow
+def test_random_patches_are_emulated_with_more_rows_than_shots_and_counted_in_passes(command, conf):
+    options = "--parts=converge", f"--config={conf}", "--workers=32", "--target=0.9", "--json"
+    keys = "training.sampler=random", "training.updates=8", "optimiser.warmup=0"
+    status, output, errors = command("bench", "scaling", *options, *keys)
+    assert status == 0, errors
+    result = json.loads(output)
+    (row,) = result["convergence"]["rows"]
+    assert row["lanes"] > result["training_shots"]
+    shots = result["training_shots"]  # of two to five patches each
+    assert 2 * shots < row["steps_to_target"] * row["lanes"] / row["epochs_to_target"] < 5 * shots
 
 
 @pytest.mark.slow

@@ -90,6 +90,17 @@ def test_the_projection_falls_with_more_workers_and_says_where_the_shots_run_out
     assert share[[1, 16, 32, 6000]].tolist() == pytest.approx([1, 1, 0.5, 16 / 6000])
 
 
+def test_with_random_patches_the_projection_runs_out_of_patches_and_not_of_shots():
+    projected = project(replace(JOB, sampler="random"), LINK)  # 640 patches
+    rows = pd.DataFrame(projected["rows"]).set_index("workers")
+    share = rows.efficiency_on_these_shots / rows.efficiency
+    assert share[[1, 32, 128, 256]].tolist() == pytest.approx([1, 1, 1, 160 / 256])
+    assert (projected["most_workers"], projected["shots_needed"]) == (160, 2400)
+    result = projection_result() | {"sampler": "random"}
+    result["projected"] |= projected
+    assert "160 workers would have more rows than patches" in " ".join(describe(result).split())
+
+
 @pytest.mark.parametrize("workers", [1, 5, 64, 500])
 def test_a_projected_epoch_is_never_longer_than_the_real_one(workers):
     lengths = np.random.default_rng(0).integers(20, 200, 700).tolist()
@@ -103,6 +114,7 @@ def projection_result():
         "simulated": True,
         "training_shots": 64,
         "sync": "average",
+        "sampler": "sequential",
         "projected": {"step_origin": "given", **project(JOB, LINK)},
     }
 

@@ -68,9 +68,12 @@ def _count_weights(spec: PredictorSpec) -> int:
 def measure(
     job: JobSpec, counts: Sequence[int], target: float, launcher: Launcher, scratch: Path
 ) -> dict[str, Any]:
-    """Time training on each count of ranks. `counts` starts at 1, the reference for `speedup`."""
+    """Time training on each count of ranks. `counts` starts at 1, the reference for `speedup`.
+
+    An epoch is here one pass over the shots, so that all counts do the same work.
+    """
     batch, rows = batch_size(job.config.training, job.splits, counts[-1]), []
-    training = job.config.training.but(batch=batch, patience=None)
+    training = job.config.training.but(batch=batch, patience=None, updates=None)
     time_steps = sum(shot.steps for shot in job.splits["train"])
     for ranks in counts:
         log.info("timing %s", counted(ranks, "rank"))
@@ -128,7 +131,6 @@ def bench_scaling(
     The projection starts from `step`, one worker's seconds per update. Without it, one rank is
     timed.
     """
-    model, length = config.model, config.training.length
     timing = "measure" in parts or ("project" in parts and step is None)
     if timing:
         if config.training.epochs < 2:
@@ -138,14 +140,16 @@ def bench_scaling(
     # Other hosts usually share the working folder, but not this host's temporary folder.
     with scratch_folder(Path.cwd() if launcher else None) as folder:
         job = plan_workload(config, shots, folder)
+        model, training = job.config.model, job.config.training  # with what a preset chose
         lengths = [shot.steps for shot in job.splits["train"]]
         result: dict[str, Any] = {
             "version": VERSION,
             "model": {"type": model.type, "layers": model.layers, "width": model.width},
             "simulated": job.spec.simulated,
             "training_shots": len(lengths),
-            "length": length,
-            "epochs": config.training.epochs,
+            "sampler": training.sampler,
+            "length": training.length,
+            "epochs": training.epochs,
             "sync": config.parallel.sync,
             "target": target,
         }
@@ -154,11 +158,20 @@ def bench_scaling(
             seconds = [row["epoch_s"] for row in measured["rows"]]
             result["fit"] = fit_epoch_time(counts, seconds)
         if "project" in parts:
-            batch = measured["batch"] if timing else batch_size(job.config.training, job.splits, 1)
+            batch = measured["batch"] if timing else batch_size(training, job.splits, 1)
             alone = step or measured["rows"][0]["step_s"]
             with helpers(1, JAX_PLATFORMS="cpu") as pool:
                 weights = pool.submit(_count_weights, job.spec).result()
-            projected = ProjectedJob(alone, weights, batch, length, lengths, config.parallel)
+            projected = ProjectedJob(
+                alone,
+                weights,
+                batch,
+                training.length,
+                lengths,
+                config.parallel,
+                training.sampler,
+                training.updates,
+            )
             origin = "given" if step else f"measured on one {measured['rows'][0]['device']}"
             result["projected"] = {"step_origin": origin, **project(projected, link)}
         if "converge" in parts:

@@ -2,7 +2,7 @@
 
 Workers that share gradients take the very update that one device would take with all their batch
 rows. So one device with those rows and their learning rates learns what they would. Only the random
-numbers of dropout and noise differ.
+numbers differ: those of dropout and noise, and the random sampler's draws.
 """
 
 import logging
@@ -26,6 +26,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted
 from frnn.primitives.threads import own_cores
 from frnn.tools.bench.scaling.launch import helpers
+from frnn.tools.bench.scaling.projection import most_rows
 from frnn.train.loader import Loader, training_inputs
 from frnn.train.loop import Validator, plan_epoch
 from frnn.train.memory import memory_budget
@@ -102,6 +103,7 @@ class Emulator:
 def emulate(job: JobSpec, workers: int, batch: int, target: float) -> list[dict[str, Any]]:
     """Train under each schedule until the target area.
 
+    The "epochs" of the result are passes over the shots, whatever `training.updates` is.
     The rates are data, so the compilation cache serves all with the step compiled for the first.
     """
     rows = []
@@ -113,7 +115,8 @@ def emulate(job: JobSpec, workers: int, batch: int, target: float) -> list[dict[
             for updates, auc, _ in emulator.train(schedule):
                 if diverged := bool(np.isnan(auc)):
                     break
-                curve.append({"steps": updates, "epochs": updates / sampler.updates, "auc": auc})
+                passes = updates / sampler.updates_a_pass
+                curve.append({"steps": updates, "epochs": passes, "auc": auc})
                 if auc >= target:
                     reached = updates
                     break
@@ -126,7 +129,7 @@ def emulate(job: JobSpec, workers: int, batch: int, target: float) -> list[dict[
                 "learning_rate": schedule.learning_rate,
                 "warmup": schedule.warmup,
                 "steps_to_target": reached,
-                "epochs_to_target": reached and reached / sampler.updates,
+                "epochs_to_target": reached and reached / sampler.updates_a_pass,
                 "best_auc": max((point["auc"] for point in curve), default=None),
                 "diverged": diverged,
                 "curve": curve,
@@ -156,12 +159,13 @@ def converge(
     job: JobSpec, counts: Sequence[int], target: float, jobs: int | None
 ) -> dict[str, Any]:
     """Nothing here is timed, so `jobs` processes share the device, each with a count of its own."""
-    batch = batch_size(job.config.training, job.splits, counts[-1])
-    shots = len(job.splits["train"])
-    if counts[-1] * batch > shots:
+    training, lengths = job.config.training, [shot.steps for shot in job.splits["train"]]
+    batch = batch_size(training, job.splits, counts[-1])
+    if counts[-1] * batch > most_rows(training.sampler, lengths, training.length):
+        fault = "outnumber the patches" if training.sampler == "random" else "leave rows empty"
         raise InputError(
-            f"--workers: {counts[-1]:,} workers of {counted(batch, 'batch row')} would leave "
-            f"rows empty with {counted(shots, 'training shot')}; give more shots, fewer workers or "
+            f"--workers: {counts[-1]:,} workers of {counted(batch, 'batch row')} would {fault} "
+            f"with {counted(len(lengths), 'training shot')}; give more shots, fewer workers or "
             "a smaller training.batch"
         )
     jobs = min(jobs or len(own_cores()), len(counts))
@@ -174,8 +178,10 @@ def converge(
             for workers in reversed(counts)  # the longest first
         }
         for task in as_completed(tasks):
-            task.result()  # a failure ends the others at once
-            log.info("emulated %s", counted(tasks[task], "worker"))
+            for row in task.result():  # a failure ends the others at once
+                updates = row["steps_to_target"]
+                outcome = counted(updates, "update") if updates else "not reached"
+                log.info("%s, %s: %s", counted(row["workers"], "worker"), row["schedule"], outcome)
     rows = [row for task in reversed(tasks) for row in task.result()]
     return {"emulated": True, "batch": batch, "saturates_at": saturation(rows), "rows": rows}
 
@@ -183,7 +189,7 @@ def converge(
 def saturation(rows: Sequence[Mapping[str, Any]]) -> int | None:
     """Give the fewest workers from which on over half of the work is wasted.
 
-    That is where the target takes over twice the epochs of the best count. The result is None if
+    That is where the target takes over twice the passes of the best count. The result is None if
     there is no such count, or if none reached the target.
     """
     epochs = {

@@ -6,11 +6,13 @@ The projection is calculated from a model of the interconnect. It is not a measu
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from frnn.config import ParallelSettings
+from frnn.train.samplers.patches import PatchLayout
 
 WORKERS = (*(2**power for power in range(13)), 6000)
 _FIT_PARAMETERS = 2
@@ -42,6 +44,13 @@ class ProjectedJob:
     lengths: Sequence[int]
     """The number of time steps in each training shot."""
     parallel: ParallelSettings
+    sampler: str = "sequential"
+    updates: int | None = None
+    """The random sampler's updates in an epoch, if they are set."""
+
+    @cached_property
+    def most_rows(self) -> int:
+        return most_rows(self.sampler, self.lengths, self.patch_length)
 
     @property
     def message(self) -> int:
@@ -49,23 +58,36 @@ class ProjectedJob:
         return self.weights * (2 if self.parallel.messages == "fp16" else 4)
 
     def patches(self, workers: int) -> int:
-        """Return a lower bound on an epoch's patches. A shot cannot be split among batch rows."""
+        """Return a lower bound on an epoch's updates."""
+        if self.sampler == "random":
+            return self.updates or math.ceil(self.most_rows / (workers * self.batch))
         longest_row = max(sum(self.lengths) / (workers * self.batch), *self.lengths)
         return math.ceil(longest_row / self.patch_length)
+
+    def useful_share(self, workers: int) -> float:
+        """Return the share of the batch rows that are neither empty nor more than the patches."""
+        if self.sampler == "random":
+            return min(self.most_rows / (workers * self.batch), 1)
+        return self.patches(1) / (workers * self.patches(workers))
+
+
+def most_rows(sampler: str, lengths: Sequence[int], patch_length: int) -> int:
+    """Count the batch rows that can each have data of their own: a shot, or a random patch."""
+    return PatchLayout(lengths, 1, patch_length).patches if sampler == "random" else len(lengths)
 
 
 def project(job: ProjectedJob, link: Interconnect) -> dict[str, Any]:
     """Project the efficiency of each count in WORKERS.
 
     `efficiency` assumes enough shots to fill every batch row. `efficiency_on_these_shots` counts
-    the rows that this job's shots would leave empty.
+    as wasted the rows that this job's shots would leave empty, or could fill only with repeats.
     """
     rows = []
     for workers in WORKERS:
         step = step_time(job, link, workers)
-        data_efficiency = job.patches(1) / (workers * job.patches(workers))
-        row = {"workers": workers, "step_s": step, "efficiency": job.step / step}
-        rows.append(row | {"efficiency_on_these_shots": row["efficiency"] * data_efficiency})
+        efficiency = job.step / step
+        row = {"workers": workers, "step_s": step, "efficiency": efficiency}
+        rows.append(row | {"efficiency_on_these_shots": efficiency * job.useful_share(workers)})
     return {
         "projection": True,
         "step_s": job.step,
@@ -74,7 +96,8 @@ def project(job: ProjectedJob, link: Interconnect) -> dict[str, Any]:
         "bytes_per_s": link.bandwidth,
         "batch": job.batch,
         "most_workers_with_a_shot_a_lane": len(job.lengths) // job.batch,
-        "shots_needed": WORKERS[-1] * job.batch,
+        "most_workers": job.most_rows // job.batch,
+        "shots_needed": math.ceil(WORKERS[-1] * job.batch * len(job.lengths) / job.most_rows),
         "rows": rows,
     }
 

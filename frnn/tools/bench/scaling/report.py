@@ -36,7 +36,7 @@ def describe(result: Result) -> str:
 def _title(result: Result) -> str:
     noun = "simulated training shot" if result["simulated"] else "training shot"
     model = "{layers} x {width} {type}".format_map(result["model"])
-    return f"{model} on {counted(result['training_shots'], noun)}"
+    return f"{model} on {counted(result['training_shots'], noun)}, {result['sampler']} sampler"
 
 
 def _describe_measured(result: Result) -> Iterator[str]:
@@ -105,14 +105,18 @@ def _describe_projected(result: Result) -> Iterator[str]:
         for row in projected["rows"]
         if row["workers"] in _SHOWN_WORKERS
     )
-    most, last = projected["most_workers_with_a_shot_a_lane"], projected["rows"][-1]["workers"]
+    most, last = projected["most_workers"], projected["rows"][-1]["workers"]
     if most < last:
         yield _wrapped(
             f"The data runs out: with {counted(projected['batch'], 'batch row')} each, more than "
-            f"{counted(most, 'worker')} would have more rows than shots. {last:,} workers need "
-            f"at least {projected['shots_needed']:,} shots."
+            f"{counted(most, 'worker')} would have {_too_many_rows(result)}. {last:,} workers "
+            f"need at least {projected['shots_needed']:,} such shots."
         )
     yield "This is an upper bound: it assumes no late worker, no congestion and free copies."
+
+
+def _too_many_rows(result: Result) -> str:
+    return f"more rows than {'patches' if result['sampler'] == 'random' else 'shots'}"
 
 
 def _interconnect(projected: Result) -> str:
@@ -132,14 +136,14 @@ def _describe_convergence(result: Result) -> Iterator[str]:
             "schedule": row["schedule"],
             "rate": f"{row['learning_rate']:.3g}",
             "batch filled": f"{row['filled']:.0%}",
-            "epochs": f"{row['epochs_to_target']:.2f}" if row["steps_to_target"] else _failure(row),
+            "passes": f"{row['epochs_to_target']:.2f}" if row["steps_to_target"] else _failure(row),
             "updates": f"{row['steps_to_target']:,}" if row["steps_to_target"] else "-",
             "best auc": "-" if row["best_auc"] is None else f"{row['best_auc']:.3f}",
         }
         for row in rows
     )
     yield _wrapped(f"{_describe_saturation(convergence)} Each row is one seed.")
-    if min(row["filled"] for row in rows) < _WELL_FILLED:
+    if result["sampler"] != "random" and min(row["filled"] for row in rows) < _WELL_FILLED:
         yield "Partly empty batch rows make the effective batch smaller; more shots fill them."
 
 
@@ -156,11 +160,11 @@ def _describe_saturation(convergence: Result) -> str:
     if workers := convergence["saturates_at"]:
         return (
             f"As configured, convergence saturates: from {workers:,} workers on, the target takes "
-            "over twice the epochs of the best count, or is not reached."
+            "over twice the passes of the best count, or is not reached."
         )
     return (
         f"As configured, convergence has not saturated: {rows[-1]['workers']:,} workers take at "
-        "most twice the epochs of the best count."
+        "most twice the passes of the best count."
     )
 
 
@@ -221,12 +225,12 @@ def _plot_projection(axes: Axes, result: Result) -> None:
     projected = result["projected"]
     workers = [row["workers"] for row in projected["rows"]]
     for key, colour, name in (
-        ("efficiency", style.BLUE, "projected, with shots for every batch row"),
+        ("efficiency", style.BLUE, "projected, with data for every batch row"),
         ("efficiency_on_these_shots", style.ORANGE, "projected, on these shots alone"),
     ):
         axes.plot(workers, [row[key] for row in projected["rows"]], "--", color=colour, label=name)
-    if (most := max(projected["most_workers_with_a_shot_a_lane"], 1)) < workers[-1]:
-        axes.axvspan(most, workers[-1], color=style.GRID, zorder=0, label="more rows than shots")
+    if (most := max(projected["most_workers"], 1)) < workers[-1]:
+        axes.axvspan(most, workers[-1], color=style.GRID, zorder=0, label=_too_many_rows(result))
     axes.set_ylim(0, 1.05)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     _set_count_axis(axes, [*workers[:-2:2], workers[-1]])
@@ -265,7 +269,9 @@ def _plot_learning_curves(axes: Axes, result: Result) -> None:
             areas = [point["auc"] for point in row["curve"]]
             axes.plot(epochs, areas, color=_COLOURS[row["schedule"]], label=row["schedule"])
     axes.axhline(result["target"], ls=":", color=style.MUTED)
-    _set_labels(axes, f"Emulated: {counted(most, 'worker')}", "epochs", "validation auc")
+    _set_labels(
+        axes, f"Emulated: {counted(most, 'worker')}", "passes over the shots", "validation auc"
+    )
 
 
 def _plot_reached(

@@ -21,7 +21,7 @@ _APPROACH = 2  # in warning times, so that both sides of the label's edge are ov
 
 
 def batch_size(settings: TrainingSettings, splits: Splits, workers: int) -> int:
-    """Unless it is set, it is the usual one, or less if a pass would be only a few updates."""
+    """Give each worker's batch rows: as set, or else 128, or fewer if a pass would be too short."""
     lengths = [shot.steps for shot in splits["train"]]
     if settings.sampler == "random":
         patches = PatchLayout(lengths, workers, settings.length).patches
@@ -32,6 +32,7 @@ def batch_size(settings: TrainingSettings, splits: Splits, workers: int) -> int:
 
 
 def make_sampler(job: JobSpec, world: World, devices: int) -> Sampler:
+    """Make this rank's sampler, for its number of `devices`, and log what an epoch will be."""
     own, workers = range(world.rank * devices, (world.rank + 1) * devices), world.size * devices
     at_random = job.config.training.sampler == "random"
     sampler = _random(job, own, workers) if at_random else _sequential(job, own, workers)
@@ -62,11 +63,11 @@ def _random(job: JobSpec, own: range, workers: int) -> Sampler:
     require_batch_first(model)
     return RandomSampler(
         PatchLayout([shot.steps for shot in shots], workers, settings.length),
-        own,
-        job.config.seed,
-        batch_size(settings, job.splits, workers),
-        state_bytes(model),
-        settings.updates,
-        settings.oversample,
-        [approach if shot.label and shot.label.disruptive else 0 for shot in shots],
+        workers=own,
+        seed=job.config.seed,
+        batch=batch_size(settings, job.splits, workers),
+        state_bytes=state_bytes(model),
+        updates=settings.updates,
+        oversample=settings.oversample,
+        approaches=[approach if shot.label and shot.label.disruptive else 0 for shot in shots],
     )

@@ -26,7 +26,7 @@ class PatchLayout:
             groups = [group.shots for group in fill_patches(longest_first, lengths, patch_length)]
         groups = [groups[k] for k in np.random.default_rng(0).permutation(len(groups))]
         self.shots_a_patch = max(map(len, groups))
-        self._shots = np.concatenate(groups)
+        self._shots: np.ndarray = np.concatenate(groups)
         self._edges = np.append(0, np.cumsum(np.array(lengths)[self._shots]))
         ends = self._edges[np.cumsum([0, *map(len, groups)])]
         cuts = [np.arange(begin, end, patch_length) for begin, end in pairwise(ends)]

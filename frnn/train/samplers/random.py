@@ -70,6 +70,14 @@ class _Pool(NamedTuple):
     least: float
     """The probability of drawing a patch that is not oversampled."""
 
+    def indices(self, patches: np.ndarray, length: int) -> np.ndarray:
+        """Give these patches' indices into the packed shots, along a new axis of `length`."""
+        kind = np.int32 if self.start.max() < 2**30 else np.int64
+        time = np.arange(length, dtype=kind)
+        indices = self.start[patches].astype(kind)[..., None] + time
+        indices[time >= self.steps[patches][..., None]] = MASKED
+        return indices
+
 
 class _Details(NamedTuple):
     """What the step needs to know of each chosen patch. Each array is (batch, patches)."""
@@ -110,7 +118,9 @@ class RandomSampler(Sampler):
         fitting = STATE_BYTES // (max(state_bytes, 1) * layout.workers)
         self.slots = 1 if layout.whole else math.ceil(layout.patches / layout.workers)
         """The number of states that each worker stores."""
-        self.chain, self._gap = 1, _WIDEST_GAP
+        self.chain = 1
+        """The number of consecutive patches that one draw gives."""
+        self._gap = _WIDEST_GAP
         if self.slots > max(fitting, batch):
             self.chain, self._gap = CHAIN, min(max(fitting // batch, 1), _WIDEST_GAP)
             self.slots = self._gap * batch
@@ -169,33 +179,41 @@ class RandomSampler(Sampler):
     def _choose(self, worker: int, updates: np.ndarray) -> Choice:
         """`updates` count over the whole run, so that chains carry on from epoch to epoch."""
         pool, rows = self._pools[worker], np.arange(self.batch)[:, None]
-        # A row takes turns among `_gap` chains. Rows are staggered, so that updates are all alike.
-        turn, chain = np.divmod(updates, self._gap)
-        generation, link = np.divmod(turn + (rows + chain) % self.chain, self.chain)
-        generations = range(generation.min(), generation.max() + 1)
-        shape = self.batch, self._gap
-        uniform = np.stack(
-            [np.random.default_rng([self.seed, worker, k, 2]).random(shape) for k in generations]
-        )[generation - generations.start, rows, chain]
+        uniform, link = self._random_numbers(worker, updates)
         drawn = np.searchsorted(pool.cumulative[:-1], uniform, side="right")
         # A chain ends at the patch that was drawn. Each link is that draw shifted around the pool,
         # so the draw's weight is the right one for every link.
         patch, weight = (drawn + link + 1 - self.chain) % len(pool.start), pool.weight[drawn]
         if self.chain > 1:
-            read = write = chain * self.batch + rows
+            read = write = updates % self._gap * self.batch + rows
             fresh = (link == 0) | (patch == 0)
         else:
             # Only so many draws of a patch store their state that all slots are renewed alike.
             stores = (pool.cumulative[drawn] - uniform <= pool.least) & (patch + 1 < self.slots)
             write = _once_a_column(np.where(stores, patch + 1, self.slots + rows), self.slots)
             read, fresh = np.minimum(patch, self.slots - 1), patch == 0
-        kind = np.int32 if pool.start.max() < 2**30 else np.int64
-        time, steps = np.arange(self.patch_length, dtype=kind), pool.steps[patch]
-        indices = pool.start[patch].astype(kind)[..., None] + time
-        indices[time >= steps[..., None]] = MASKED
         slots = read.astype(np.int32), write.astype(np.int32)
-        details = _Details(weight.astype(np.float32), fresh, *slots)
-        return Choice(indices, (weight * steps).sum(axis=0), details)
+        return Choice(
+            indices=pool.indices(patch, self.patch_length),
+            time_steps=(weight * pool.steps[patch]).sum(axis=0),
+            details=_Details(weight.astype(np.float32), fresh, *slots),
+        )
+
+    def _random_numbers(self, worker: int, updates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give each row's uniform number and its place in its chain, both (batch, updates).
+
+        A row takes turns among `_gap` chains, and all links of a chain get the same number. Chains
+        are staggered, so that every update has equally many first links. Without chains, a patch
+        counts as a chain of one.
+        """
+        rows, shape = np.arange(self.batch)[:, None], (self.batch, self._gap)
+        lap, turn = np.divmod(updates, self._gap)
+        generation, link = np.divmod(lap + (rows + turn) % self.chain, self.chain)
+        generations = range(generation.min(), generation.max() + 1)
+        uniform = np.stack(
+            [np.random.default_rng([self.seed, worker, k, 2]).random(shape) for k in generations]
+        )
+        return uniform[generation - generations.start, rows, turn], link
 
 
 def _once_a_column(slots: np.ndarray, beyond: int) -> np.ndarray:

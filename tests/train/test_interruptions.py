@@ -67,6 +67,21 @@ def test_a_run_stopped_within_epochs_ends_with_the_same_bits(
     assert signal.getsignal(number) == before
 
 
+def test_chains_of_random_patches_resume_from_disk_with_the_bits_of_a_run_in_memory(
+    conf, tmp_path, signal_at, monkeypatch
+):
+    monkeypatch.setattr("frnn.train.samplers.random.STATE_BYTES", 1024)
+    whole = frnn.fit(conf, AT_RANDOM | {"out": tmp_path / "whole"}, quiet=True).path
+    position = latest_checkpoint(whole / "checkpoints").positions[0]
+    assert 0 < sum(table.nbytes for name, table in position.items() if "lanes" in name) <= 1024
+    keys = AT_RANDOM | {"training.memory_gb": 4e-5}
+    signal_at({27}, signal.SIGUSR1)
+    with pytest.raises(SystemExit, match="75"):
+        frnn.fit(conf, keys, quiet=True)
+    assert latest_checkpoint(tmp_path / "run/checkpoints").place == "at update 7 of epoch 2"
+    assert_same_bits(frnn.fit(conf, keys, quiet=True).path, whole)
+
+
 def test_checkpoints_come_by_the_clock_and_change_nothing(run, conf, tmp_path):
     often = frnn.fit(conf, {"training.checkpoint_seconds": 0}, quiet=True).path
     assert_same_bits(often, run.path)

@@ -29,6 +29,8 @@ from tests.ranks import assert_same_bits
             marks=pytest.mark.slow,
         ),
         pytest.param({"training.loop": "fused"}, marks=pytest.mark.gpu),
+        pytest.param({"training.sampler": "random"}, marks=pytest.mark.slow),
+        pytest.param({"training.sampler": "random", "model.ensemble": 2}, marks=pytest.mark.gpu),
     ],
 )
 def test_a_run_from_disk_equals_one_in_memory_and_leaves_no_scratch(

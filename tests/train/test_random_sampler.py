@@ -1,18 +1,30 @@
 """The random sampler: which patches it draws, with what weights, and from which states."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
-from frnn.hardware.devices import own_parts, replicate, spread
+import frnn
+from frnn.config import Config
+from frnn.hardware.devices import first_replica, own_parts, replicate, spread
+from frnn.models.kernels.backend import backend_for
+from frnn.models.model import NetworkModel
+from frnn.models.objective import Objective
+from frnn.models.settings import NETWORKS
 from frnn.preprocess.batches import ShotInputs
 from frnn.primitives.shot import Label
+from frnn.train.augment import SampleWeights
 from frnn.train.loader import Loader
+from frnn.train.memory import training_bytes
 from frnn.train.samplers.patches import PatchLayout
-from frnn.train.samplers.random import STATE_BYTES, RandomSampler
+from frnn.train.samplers.random import STATE_BYTES, RandomSampler, state_bytes
+from frnn.train.state import latest_checkpoint
+from frnn.train.step import DTYPES, Epoch, initial_state, make_step
 
 LENGTHS = [61, 3, 44, 8, 80, 17, 29]
 APPROACHES = [10, 10, 0, 0, 12, 0, 0]
@@ -27,6 +39,11 @@ class Places:
 
     def __call__(self, shot):
         return shot.values
+
+
+class Waves(Places):
+    def __call__(self, shot):
+        return np.sin(shot.values)
 
 
 def places(scratch=None):
@@ -116,6 +133,122 @@ def test_whether_a_state_is_carried_says_nothing_of_the_label_in_chains():
     )
     shares = np.sort(carried[drawn > 0] / drawn[drawn > 0])[1:]  # the very first has no state
     np.testing.assert_allclose(shares, 1 - 1 / sampler.chain, atol=0.06)
+
+
+def test_oversampled_patches_have_their_states_renewed_no_more_often_than_others():
+    sampler = sampler_of(oversample=0.6, batch=2)
+    details = sampler.choose(1, 0, 400_000)[0].details
+    assert np.bincount(details.read.ravel()).max() > 10 * np.bincount(details.read.ravel()).min()
+    renewals = np.bincount(details.write.ravel())[1:PATCHES]
+    np.testing.assert_allclose(renewals, 2 * 400_000 * 0.4 / PATCHES, rtol=0.06)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_shots_that_fit_in_a_patch_stay_whole_share_patches_and_store_no_state(workers):
+    layout, totals = PatchLayout(LENGTHS, workers, 84), np.zeros(len(LENGTHS))
+    sampler = RandomSampler(layout, range(workers), 0, 6, STATE_BYTES, 2000, 0.5, APPROACHES)
+    assert (layout.patches, sampler.slots, sampler.chain) == (3, 1, 1)
+    for worker, (indices, _, details) in enumerate(sampler.choose(1, 0, 2000)):
+        packed = sampler.pack(worker, places(), np.float32)
+        assert packed.first[indices[..., 0]].all()
+        assert (details.write >= sampler.slots).all()
+        shots = np.where(indices >= 0, packed.shot[indices], -1)
+        steps = (shots[..., None] == np.arange(len(LENGTHS))).sum(axis=2)
+        assert ((steps == 0) | (steps == LENGTHS)).all()
+        assert (steps > 0).sum(axis=-1).max() <= sampler.shots_a_patch
+        totals += (steps * details.weight[..., None]).sum(axis=(0, 1))
+    mean = totals / 2000 * sampler.loss_weight(True) * sum(LENGTHS)
+    np.testing.assert_allclose(mean, LENGTHS, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [
+        ("lstm", "fp32"),
+        *(pytest.param(k, "fp32", marks=pytest.mark.slow) for k in NETWORKS if k != "lstm"),
+        *(pytest.param(k, "fp16", marks=pytest.mark.gpu) for k in ("lstm", "gru")),
+    ],
+)
+def test_under_fixed_weights_the_stored_states_become_those_of_whole_shots(kind, precision):
+    settings = {"type": kind, "layers": 2, "width": 8, "dropout": 0, "ensemble": 2}
+    config = Config.model_validate({"model": settings, "training": {"sampler": "random"}})
+    devices, dtype = jax.devices()[:1], DTYPES[precision]
+    backend = backend_for(config.model, "auto", dtype, devices[0])
+    model = NetworkModel(config.model, (1,), Objective(config.target), backend)
+    weights, sampler = model.initial_weights(0), sampler_of(oversample=0.2, updates=150, batch=32)
+    inputs = replace(places(), normaliser=Waves())
+    loader = Loader(sampler, inputs, dtype, devices, 10**6)
+    state, progress = replicate(initial_state(config, model, sampler, weights), devices)
+    frozen = Epoch(SampleWeights.plain(len(LENGTHS), 1), np.float32([0]), np.float32(1e-3))
+    step, frozen = make_step(config, model, sampler, devices), replicate(frozen, devices)
+    for update in range(sampler.updates):
+        state, progress = step(state, progress, loader.batch(update)[0], frozen)
+
+    packed, steps = sampler.pack(0, inputs, dtype), 12 * LENGTH
+    starts = PatchLayout(LENGTHS, 1, LENGTH).patch_starts(0).tolist()
+    begin = np.flatnonzero(packed.shot == 4)[0]
+    x, first = (column[begin : begin + steps, None] for column in (packed.inputs, packed.first))
+    whole, _ = jax.jit(model.apply)(weights, model.init_state(weights, 1), x, first)
+    table, slot = first_replica(progress.cursor.recurrent), starts.index(begin + steps)
+    for stored, wanted in zip(jax.tree.leaves(table), jax.tree.leaves(whole), strict=True):
+        assert np.any(wanted)
+        atol = 1e-5 if precision == "fp32" else 5e-3
+        np.testing.assert_allclose(stored[slot], wanted[:, 0], atol=atol)
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+@pytest.mark.parametrize("shots", [1, 3000])
+def test_the_memory_estimate_covers_the_stored_states_however_many_shots(kind, shots):
+    config = Config.model_validate(
+        {"model": {"type": kind, "width": 64, "ensemble": 10}, "training": {"sampler": "random"}}
+    )
+    model = NetworkModel(config.model, (1,), Objective(config.target))
+    layout = PatchLayout([20_000] * shots, 1, 128)
+    sampler = RandomSampler(layout, range(1), 0, 128, state_bytes(model), None, 0, [0] * shots)
+    table = jax.eval_shape(
+        lambda weights: sampler.initial_cursor(lambda rows: model.init_state(weights, rows)),
+        model.weight_shapes,
+    ).recurrent
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(table))
+    cap = max(STATE_BYTES, 128 * state_bytes(model))  # one batch of this TCN's states is more
+    assert size <= training_bytes(config, model, 128)["stored states"] <= cap
+
+
+def test_probabilities_stay_calibrated_under_oversampling(conf):
+    """With no telling signal, they should be the share of time steps that precede a disruption."""
+    keys = {"sampler": "random", "oversample": 0.7, "length": 4, "batch": 32, "updates": 100}
+    keys = {f"training.{key}": value for key, value in (keys | {"monitor": "last"}).items()}
+    keys |= {"data.signals": ["ip"], "target.warning": 0.04, "optimiser.anneal": 3}
+    scores = frnn.fit(conf, keys, quiet=True).scores.query("split == 'train'")
+    share = 4 * (scores.shot.unique() % 2).sum() / len(scores)
+    assert scores.score.mean() == pytest.approx(share, rel=0.25)
+
+
+@pytest.mark.slow
+def test_whole_shots_are_ranked_under_oversampling(conf, tmp_path):
+    keys = ["training.sampler=random", "training.oversample=0.3", "training.updates=20"]
+    keys += ["training.length=100", "training.batch=4", "target.ranking_weight=1"]
+    assert frnn.fit(conf, [*keys, "model.ensemble=2"], quiet=True).metrics["test"]["auc"] > 0.9
+    position = latest_checkpoint(tmp_path / "run/checkpoints").positions[0]
+    assert {table.shape[1] for name, table in position.items() if "lanes" in name} == {1}
+
+
+class RowsLast(frnn.Network):
+    """It keeps the contract in all but the axes of its state."""
+
+    def __init__(self, spec, rngs):
+        self.linear = nnx.Linear(spec.features, spec.width, rngs=rngs)
+
+    def init_state(self, batch):
+        return jnp.zeros((2, batch))
+
+    def __call__(self, state, x, reset, key=None):
+        return state, self.linear(x)
+
+
+def test_a_state_whose_first_axis_is_not_the_batch_is_refused(conf):
+    with pytest.raises(frnn.InputError, match="first axis of every array"):
+        frnn.fit(conf, {"model.type": f"{__name__}:RowsLast", "training.sampler": "random"})
 
 
 def test_an_epoch_draws_as_many_patches_as_there_are_unless_it_is_set():

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from frnn.config import OptimiserSettings
+from frnn.primitives.errors import InputError
 from frnn.tools.bench.scaling.bench import load_workload, plan_workload
 from frnn.tools.bench.scaling.convergence import Emulator, as_one_worker, saturation, schedules_for
+from frnn.tools.bench.scaling.report import _describe_saturation
 from frnn.train.state import latest_checkpoint
 from frnn.train.step import learning_rates
 from tests.ranks import launch
@@ -44,6 +46,22 @@ def test_saturation_is_where_over_half_of_the_work_is_wasted_for_good(epochs, at
         for power, needed in enumerate(epochs)
     ]
     assert saturation([*rows, {"workers": 64, "schedule": "no cap", "epochs_to_target": 1}]) == at
+
+
+@pytest.mark.parametrize(("passes", "verdict"), [(0.5, "is unknown"), (9, "has not saturated")])
+def test_a_count_that_ran_out_of_updates_early_is_not_taken_for_a_slow_one(passes, verdict):
+    common = {"schedule": "as configured", "diverged": False}
+    few = {"workers": 1, "steps_to_target": None, "epochs_to_target": None}
+    many = {"workers": 16, "steps_to_target": 40, "epochs_to_target": 3}
+    rows = [common | few | {"curve": [{"epochs": passes}]}]
+    rows += [common | many | {"curve": [{"epochs": 3}]}]
+    assert verdict in _describe_saturation({"rows": rows, "saturates_at": saturation(rows)})
+
+
+def test_a_joint_batch_that_cannot_fit_in_memory_is_refused(conf, tmp_path):
+    job = plan_workload(load_workload(conf, ["training.sampler=random"]), None, tmp_path)
+    with job.open_store() as store, pytest.raises(InputError, match="GB of memory"):
+        Emulator(job, store, workers=2**16, batch=2**16)
 
 
 @pytest.mark.parametrize(

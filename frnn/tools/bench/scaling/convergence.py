@@ -29,7 +29,7 @@ from frnn.tools.bench.scaling.launch import helpers
 from frnn.tools.bench.scaling.projection import most_rows
 from frnn.train.loader import Loader, training_inputs
 from frnn.train.loop import Validator, plan_epoch
-from frnn.train.memory import memory_budget
+from frnn.train.memory import memory_budget, require_memory
 from frnn.train.samplers import batch_size, make_sampler
 from frnn.train.setup import JobSpec
 from frnn.train.step import DTYPES, initial_state, learning_rates, make_step, resolve_precision
@@ -66,6 +66,7 @@ class Emulator:
         dtype = DTYPES[resolve_precision(training.precision, devices[0])]
         backend = backend_for(spec.model, training.loop, dtype, devices[0])
         self._model = NetworkModel(spec.model, spec.normaliser.inputs, spec.objective, backend)
+        require_memory(job.config, self._model, workers * batch, devices, neighbours=1)
         self.sampler = make_sampler(job, world, 1)
         budget = memory_budget(job, dtype, world, devices)
         inputs = training_inputs(job, store, budget.scratch)

@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter, StrMeth
 
 from frnn.evaluate import style
 from frnn.primitives.formatting import aligned, counted, percent
+from frnn.tools.bench.scaling.convergence import AS_CONFIGURED
 from frnn.tools.bench.scaling.projection import epoch_time
 
 Result = Mapping[str, Any]
@@ -152,8 +153,8 @@ def _failure(row: Result) -> str:
 
 
 def _describe_saturation(convergence: Result) -> str:
-    rows = convergence["rows"]
-    if not any(row["steps_to_target"] for row in rows if row["schedule"] == rows[0]["schedule"]):
+    rows = [row for row in convergence["rows"] if row["schedule"] == AS_CONFIGURED]
+    if not any(row["steps_to_target"] for row in rows):
         return "As configured, no count reached the target; lower it, or raise training.epochs."
     if rows[0]["workers"] == rows[-1]["workers"]:
         return "One count cannot show saturation."
@@ -161,6 +162,13 @@ def _describe_saturation(convergence: Result) -> str:
         return (
             f"As configured, convergence saturates: from {workers:,} workers on, the target takes "
             "over twice the passes of the best count, or is not reached."
+        )
+    # Under training.updates, fewer workers are allowed fewer passes.
+    best = min(row["epochs_to_target"] or math.inf for row in rows)
+    if any(row["curve"][-1]["epochs"] < best for row in rows if not row["diverged"]):
+        return (
+            "As configured, saturation is unknown: some counts ran out of updates in fewer passes "
+            "than the best count took. Raise training.epochs."
         )
     return (
         f"As configured, convergence has not saturated: {rows[-1]['workers']:,} workers take at "

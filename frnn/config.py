@@ -1,6 +1,10 @@
 """The keys of a training configuration, and loading one. docs/training.md describes the keys."""
 
+import json
 import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -131,7 +135,7 @@ class Config(Settings):
     @field_validator("target")
     @classmethod
     def _warn_as_the_alarm_may(cls, target: TargetSettings, info: ValidationInfo) -> TargetSettings:
-        if target.warning is None and "alarm" in info.data:
+        if target.warning is None and "alarm" in info.data and not info.data.get("preset"):
             return target.model_copy(update={"warning": info.data["alarm"].max_warning})
         return target
 
@@ -141,12 +145,25 @@ class Config(Settings):
             raise ValueError("target.ignore_last should be less than target.warning")
         return self
 
-    def as_yaml(self) -> str:
-        """Spell out every key, but for signals only what departs from the defaults."""
+    def as_yaml(self, reasons: Mapping[str, str] | None = None) -> str:
+        """Spell out every key, but for signals only what departs from the defaults.
+
+        Comments at the top give the preset's `reasons`, which are by dotted key.
+        """
         values = self.model_dump(mode="json")
         brief = self.data.model_dump(mode="json", exclude_defaults=True)
         values["data"]["signals"] = brief.get("signals")
-        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+        notes = "".join(f"# {keys}\n#   {why}\n" for keys, why in self.choices(reasons or {}))
+        notes = notes and f"# The preset chose these keys.\n{notes}"
+        return notes + yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+    def choices(self, reasons: Mapping[str, str]) -> list[tuple[str, str]]:
+        """Pair each of the preset's reasons with the keys that it set, written as overrides."""
+        keys = defaultdict(list)
+        for key, reason in reasons.items():
+            value = json.dumps(attrgetter(key)(self), separators=(",", ":"))
+            keys[reason].append(f"{key}={value}".replace('"', ""))
+        return [(" ".join(own), reason) for reason, own in keys.items()]
 
 
 _SECTIONS_OF_A_MODEL = ("model", "target", "optimiser", "training", "parallel")

@@ -164,8 +164,9 @@ class Run:
         predictor, store = self._with_statistics, self._store(source, overrides)
         if shot is not None:
             return explain_shot(predictor, store, shot, out)
-        splits = self._same_run().read_splits()
-        return explain_signals(predictor, store, splits, out, validation_only=source is None)
+        folder = self._same_run()
+        left_out = folder.read_left_out() if source is None else None
+        return explain_signals(predictor, store, folder.read_splits(), out, left_out)
 
     def similar(
         self,

@@ -50,8 +50,8 @@ class Report:
     """Other predictors' scores on the last split's shots, by name."""
     baseline: Mapping[str, Any] | None = None
     """The comparison with trees, as metrics.json records it."""
-    choices: Sequence[tuple[str, str, str]] = ()
-    """The key, value and reason of each setting that the preset chose."""
+    choices: Sequence[tuple[str, str]] = ()
+    """What the preset chose, in groups of `key=value` words, and the reason for each group."""
     cross_fitted: bool = False
     """Whether the validation scores are out-of-fold scores of the training shots."""
 

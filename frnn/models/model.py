@@ -44,6 +44,11 @@ Runs store these names, so renaming a module's attributes needs a migration.
 """
 
 
+def weights_of(members: Sequence[int], weights: Weights) -> Weights:
+    """Give the weights of the smaller ensemble that some members of a network make."""
+    return {name: array[np.array(members)] for name, array in weights.items()}
+
+
 @dataclass(frozen=True)
 class Outputs:
     """What the columns of a model's outputs mean. The default is a single score."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from frnn.config import Config
 from frnn.predictor.job_data import Labels, digest, read_labels
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.preprocess.recipe import Recording
-from frnn.preprocess.splits import Splits
+from frnn.preprocess.splits import Splits, left_out_shots
 from frnn.preprocess.store import STORE, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic, remove_leftovers, write_text
@@ -33,6 +33,8 @@ _ROWS_AT_ONCE = 2**20
 _REPETITIVE = ["machine", "shot", "split"]
 _NAMES = TypeAdapter(list[str])
 _SCORE_COLUMNS = ["machine", "shot", "time", "score", "split"]
+_OUT_OF_FOLD = "out_of_fold"
+"""A further column of a cross-fitted run: the score by the members that left the shot out."""
 HISTORY_COLUMNS = ["epoch", "train_loss", "validation_auc", "validation_strict_auc"]
 
 
@@ -54,6 +56,8 @@ class RunRecord(Settings):
     """The `digest` of the shots. Their causes are in splits.csv."""
     spec: PredictorSpec = Field(alias="design")
     ancestry: Ancestry | None = None
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """Why the preset chose each key that it did. The values are in `config`."""
 
 
 class _SplitMetrics(BaseModel):
@@ -115,7 +119,7 @@ class RunFolder(JobFolder[RunRecord]):
 
     def write_record(self, record: RunRecord) -> None:
         super().write_record(record)
-        write_text(self.config, record.config.as_yaml())
+        write_text(self.config, record.config.as_yaml(record.reasons))
 
     def read_metrics(self) -> dict[str, Any] | None:
         """The content of metrics.json, or None if the run has not finished."""
@@ -169,14 +173,25 @@ class RunFolder(JobFolder[RunRecord]):
         metrics = self.read_metrics()
         if metrics is None:
             return labels
-        for split in ("validation", "test"):
-            scored = sum(metrics[split]["outcomes"].values()) if split in metrics else 0
+        for name in ("validation", "test"):
+            split = self._rows_of(name)
+            scored = sum(metrics[name]["outcomes"].values()) if name in metrics else 0
             if listed[split] != scored:
                 raise InputError(
                     f"{self.splits}: lists {listed[split]:,} {split} shots, and "
                     f"{self.metrics.name} counts {scored:,}; one of them is damaged"
                 )
         return labels
+
+    def read_left_out(self) -> dict[ShotId, np.ndarray]:
+        """Give the run's `left_out_by_shot`."""
+        splits = {shot: split for shot, (split, _) in self.read_splits().items()}
+        return left_out_by_shot(self.read_record().config, splits)
+
+    def _rows_of(self, split: str) -> str:
+        """A cross-fitted run has no validation split. It is validated on its training shots."""
+        cross_fitted = split == "validation" and self.read_record().config.data.split.cross_fit
+        return "train" if cross_fitted else split
 
     def open_store(self) -> Store:
         """Open the store that the run was trained on: its own, the user's, or its study's."""
@@ -204,8 +219,11 @@ class RunFolder(JobFolder[RunRecord]):
         own = {shot for shot, (split, _) in self.read_splits().items() if split != "test"}
         return own.union(ancestry.seen if ancestry else ())
 
-    def write_scores(self, shots: Iterable[tuple[str, ScoredShot]]) -> None:
+    def write_scores(
+        self, shots: Iterable[tuple[str, ScoredShot]], out_of_fold: Sequence[ScoredShot] = ()
+    ) -> None:
         """Write pairs of split and shot, a few at a time. The earlier metrics.json then goes."""
+        scores = {shot.id: shot.score for shot in out_of_fold}
         groups = in_groups(shots, lambda pair: len(pair[1].time), _ROWS_AT_ONCE)
         with atomic(self.scores) as scratch, ExitStack() as stack:
             writer = None
@@ -214,6 +232,9 @@ class RunFolder(JobFolder[RunRecord]):
                 nonlocal writer
                 names, members = zip(*group, strict=True)
                 table = score_table(members, split=names)
+                if scores:
+                    column = [scores.get(shot.id, shot.score * np.nan) for shot in members]
+                    table = table.append_column(_OUT_OF_FOLD, [np.concatenate(column)])
                 # Without Arrow's own schema, readers see plain text rather than categories.
                 writer = writer or stack.enter_context(
                     pq.ParquetWriter(
@@ -227,11 +248,14 @@ class RunFolder(JobFolder[RunRecord]):
 
     def read_score_table(self, split: str | None = None) -> pd.DataFrame:
         """The rows of scores.parquet, or those of one split."""
-        expected = {shot for shot, (name, _) in self.read_splits().items() if split in (None, name)}
+        rows = split and self._rows_of(split)
+        expected = {shot for shot, (name, _) in self.read_splits().items() if rows in (None, name)}
 
         def parse(path: Path) -> pd.DataFrame:
-            filters = [("split", "=", split)] if split else None
-            table = pd.read_parquet(path, filters=filters)[_SCORE_COLUMNS]
+            table = pd.read_parquet(path, filters=[("split", "=", rows)] if rows else None)
+            if rows != split:
+                table["score"] = table[_OUT_OF_FOLD]
+            table = table[_SCORE_COLUMNS]
             found = table[["machine", "shot"]].drop_duplicates().itertuples(index=False)
             if set(found) != expected:
                 raise ValueError(f"its shots are not those of {self.splits.name}")
@@ -246,6 +270,15 @@ class RunFolder(JobFolder[RunRecord]):
             time, score = rows.time.to_numpy(), rows.score.to_numpy()
             scored.append(ScoredShot(shot, labels[shot][1], time, score))
         return scored
+
+
+def left_out_by_shot(config: Config, splits: Mapping[ShotId, str]) -> dict[ShotId, np.ndarray]:
+    """For each shot that tunes the threshold, (members,) bool: which do not learn from it."""
+    settings, members = config.data.split, config.model.ensemble
+    if not settings.cross_fit:
+        return {shot: np.ones(members, bool) for shot in splits if splits[shot] == "validation"}
+    shots = [shot for shot in splits if splits[shot] == "train"]
+    return dict(zip(shots, left_out_shots(shots, members, settings.block), strict=True))
 
 
 def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Table:

@@ -7,7 +7,7 @@ step_spec -> predictor_step      one time step at a time, for streams and export
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ from frnn.evaluate import AlarmSettings
 from frnn.evaluate.rules import Alarm
 from frnn.hardware.devices import Devices
 from frnn.models.baseline import Task
-from frnn.models.model import Weights, make_model
+from frnn.models.model import Weights, make_model, weights_of
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.input_checks import InputStatistics, checked
@@ -121,9 +121,15 @@ class Predictor:
             ):
                 yield RawScores(shot, model.outputs, *model.outputs.split(outputs))
 
-    def scores(self, shots: Iterable[Shot]) -> list[ScoredShot]:
+    def scores(self, shots: Iterable[Shot], devices: Devices = ()) -> list[ScoredShot]:
         """Score shots under the alarm rules. The alarm sounds where these pass the threshold."""
-        return [raw.scored(self.alarm.apply(raw.score, raw.shot)) for raw in self.raw_scores(shots)]
+        raws = self.raw_scores(shots, devices)
+        return [raw.scored(self.alarm.apply(raw.score, raw.shot)) for raw in raws]
+
+    def of_members(self, members: Sequence[int]) -> Predictor:
+        """Give the predictor that some members of a network's ensemble make."""
+        spec = self.spec.but(model=self.spec.model.but(ensemble=len(members)))
+        return Predictor(spec, weights_of(members, self.weights), self.threshold)
 
     def step_spec(
         self, machine: str | None = None, overrides: Overrides = (), delay: bool = False

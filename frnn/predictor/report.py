@@ -48,6 +48,8 @@ def write_run_report(
         configuration=config.as_yaml(),
         horizon=horizon_of(record.spec),
         others=others or {},
+        choices=config.choices(record.reasons),
+        cross_fitted=config.data.split.cross_fit,
         baseline=None if "evaluated" in splits else metrics.get("baseline"),
     )
     write_report(path, report)

@@ -1,8 +1,8 @@
 """From physical units to a model's inputs, by statistics of the training shots alone.
 
 Every normaliser centres and scales a signal, transforms it, clips it and smooths it, in that order.
-To add one, subclass `Method` and name the class in `METHODS`. Any new key goes into
-`NormaliserSettings`.
+A signal's recent changes, if they are asked for, are treated as further signals. To add a type,
+subclass `Method` and name the class in `METHODS`. Any new key goes into `NormaliserSettings`.
 """
 
 import functools
@@ -11,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
 
+from frnn.preprocess.derive import MAX_LOOK_BACK
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Shot, Signal
 from frnn.primitives.step import Array, Held, Stage, pushed
@@ -42,6 +43,8 @@ class NormaliserSettings(Settings):
     """The number of time steps over which its weights fall by a factor e."""
     mark_missing: bool = True
     """Also feed the model one flag for each signal, which is set while that signal is missing."""
+    changes: tuple[Annotated[int, Field(ge=1, le=MAX_LOOK_BACK)], ...] = Field((), max_length=8)
+    """Also feed it each scalar signal's change over each of these numbers of time steps."""
 
     @field_validator("type")
     @classmethod
@@ -49,6 +52,54 @@ class NormaliserSettings(Settings):
         if name not in METHODS:
             raise ValueError(f"should be one of {', '.join(METHODS)}")
         return name
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The scalar signals' changes over some spans. Each is NaN until its span has passed."""
+
+    spans: tuple[int, ...]
+    """In time steps."""
+    channels: tuple[int, ...]
+    """The number of channels of each signal."""
+
+    @property
+    def signals(self) -> list[int]:
+        """The signal of each change: all scalar signals for the first span, and so on."""
+        return [k for k, width in enumerate(self.channels) if width == 1] * len(self.spans)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The number of channels of each signal, and then of each change."""
+        return self.channels + (1,) * len(self.signals)
+
+    @property
+    def _columns(self) -> np.ndarray:
+        return np.flatnonzero(np.repeat(self.channels, self.channels) == 1)
+
+    def appended(self, values: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Give every `stride`th row of (steps, channels) values, with the changes after them."""
+        if not self.signals:
+            return values[::stride]
+        now, steps = values[::stride, self._columns], np.arange(0, len(values), stride)
+        parts = [values[::stride]]
+        for span in self.spans:
+            with np.errstate(over="ignore", invalid="ignore"):
+                parts.append(now - values[np.maximum(steps - span, 0)][:, self._columns])
+            parts[-1][steps < span] = np.nan
+        return np.hstack(parts)
+
+    def stage(self, xp: ModuleType) -> Stage:
+        """The one-step form. It takes one row of values, which are NaN until the shot has begun."""
+        if not self.signals:
+            return Stage((), lambda state, x: (state, x))
+
+        def advance(past: Array, x: Array) -> tuple[Array, Array]:
+            now = xp.take(x, self._columns, mode="clip")
+            changes = [now - past[len(past) - span] for span in self.spans]
+            return pushed(past, now), xp.concatenate([x, *changes])
+
+        return Stage(np.full((max(self.spans), len(self._columns)), np.nan, np.float32), advance)
 
 
 class Scaling(Settings):
@@ -224,7 +275,7 @@ METHODS: dict[str, type[Method]] = {
 
 def unused_keys(settings: NormaliserSettings) -> list[str]:
     """The keys that are off their default, although the chosen type does not read them."""
-    read = ("type", "clip", "mark_missing", *METHODS[settings.type].keys)
+    read = ("type", "clip", "mark_missing", "changes", *METHODS[settings.type].keys)
     changed = settings.model_dump(exclude_defaults=True)
     return [f"data.normaliser.{key}" for key in changed if key not in read]
 
@@ -238,10 +289,14 @@ class Normaliser(Settings):
     """Fitted to all machines together, for a machine that training never saw."""
 
     @property
+    def changes(self) -> Changes:
+        return Changes(self.settings.changes, self.channels)
+
+    @property
     def inputs(self) -> tuple[int, ...]:
-        """The width of each of a model's inputs: the signals, then any flags."""
+        """The width of each of a model's inputs: the signals, then any changes, then any flags."""
         flags = (1,) * len(self.channels) if self.settings.mark_missing else ()
-        return self.channels + flags
+        return self.changes.widths + flags
 
     @property
     def features(self) -> int:
@@ -255,7 +310,7 @@ class Normaliser(Settings):
         method, scaling = self._method(), self.scaling(shot.id.machine)
         limit = self.settings.clip or method.default_clip
         with np.errstate(over="ignore", invalid="ignore"):
-            x = shot.values - self._by_channel(scaling.centre)
+            x = self.changes.appended(shot.values) - self._by_channel(scaling.centre)
             x *= self._by_channel(scaling.gain)  # in place: fresh memory costs as much as the sums
         x = method.transform(x, scaling.knots)
         np.clip(x, -limit, limit, out=x)
@@ -267,23 +322,26 @@ class Normaliser(Settings):
         """The one-step form. It takes the held signals in order, and whether the shot has begun."""
         method, scaling = self._method(), self.scaling(machine)
         limit, smoothing = self.settings.clip or method.default_clip, method.smooth_stage(xp)
+        changes = self.changes.stage(xp)
 
         def advance(state: Any, signals: Sequence[Held], begun: Array) -> tuple[Any, Array]:
-            x = xp.concatenate([signal.values for signal in signals])
+            x = xp.where(begun, xp.concatenate([signal.values for signal in signals]), np.nan)
+            past, x = changes.advance(state[0], x)
             x = (x - self._by_channel(scaling.centre)) * self._by_channel(scaling.gain)
-            known = ~xp.isnan(x) & begun
+            known = ~xp.isnan(x)
             x = method.transform_step(xp, xp.where(known, x, 0), scaling.knots)
-            state, x = smoothing.advance(state, xp.where(known, x.clip(-limit, limit), 0), begun)
+            x = xp.where(known, x.clip(-limit, limit), 0)
+            recent, x = smoothing.advance(state[1], x, begun)
             flags = xp.stack([signal.missing for signal in signals]).astype(np.float32)
-            return state, xp.concatenate([x, flags]) if self.settings.mark_missing else x
+            return (past, recent), xp.concatenate([x, flags]) if self.settings.mark_missing else x
 
-        return Stage(smoothing.state, advance)
+        return Stage((changes.state, smoothing.state), advance)
 
     def _method(self) -> Method:
-        return METHODS[self.settings.type](self.settings, self.channels)
+        return METHODS[self.settings.type](self.settings, self.changes.widths)
 
     def _by_channel(self, values: Sequence[float]) -> np.ndarray:
-        return np.repeat(values, self.channels).astype(np.float32)
+        return np.repeat(values, self.changes.widths).astype(np.float32)
 
 
 def fit_normaliser(
@@ -291,18 +349,21 @@ def fit_normaliser(
 ) -> Normaliser:
     """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
     channels = tuple(signal.channels for signal in signals)
-    method = METHODS[settings.type](settings, channels)
+    changes = Changes(settings.changes, channels)
+    method, ends = METHODS[settings.type](settings, changes.widths), np.cumsum(changes.widths)
 
     def summarise(shot: Shot) -> tuple[str, list[np.ndarray | None]]:
-        measured = (x[np.isfinite(x) & ~gap[:, None]] for _, x, gap in shot.by_signal(signals))
+        columns = np.split(changes.appended(shot.values), ends[:-1], axis=1)
+        gaps = shot.missing.T[[*range(len(signals)), *changes.signals]]
+        measured = (x[np.isfinite(x) & ~gap[:, None]] for x, gap in zip(columns, gaps, strict=True))
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 
-    summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in signals])
+    summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in ends])
     for machine, own in in_threads(summarise, shots):
         for k, summary in enumerate(own):
             if summary is not None:
                 summaries[machine][k].append(summary)
-    everything = ([s for own in summaries.values() for s in own[k]] for k in range(len(signals)))
+    everything = ([s for own in summaries.values() for s in own[k]] for k in range(len(ends)))
     fits = [_fit(method, signal) for signal in everything]
     # A signal that one machine lacks takes its pooled statistics there.
     machines = {

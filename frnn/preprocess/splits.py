@@ -4,9 +4,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, model_validator
 
 from frnn.preprocess.store import Entry
@@ -20,8 +21,11 @@ log = logging.getLogger(__name__)
 
 SPLITS = ("train", "validation", "test")
 Splits = dict[str, list[Entry]]
+T = TypeVar("T")
 
-_FEWEST_BLOCKS = 20
+_FEWEST_BLOCKS, _FEWEST_BLOCKS_A_FOLD = 20, 4
+_FOLDS_LEFT_OUT = (0, 1, 3, 7)
+"""Counted from a member's own number. The gaps all differ, so two members share few such folds."""
 
 
 class SplitSettings(Settings):
@@ -40,6 +44,8 @@ class SplitSettings(Settings):
     """Test on this machine's shots, and on no others."""
     few_shots: int = Field(0, ge=0)
     """So many of its first shots join the training shots instead."""
+    cross_fit: bool = False
+    """Hold no shots out for validation, and validate each on the members that left it out."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -72,10 +78,13 @@ def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) ->
         given = read_split_file(settings.file, settings.fold, [entry.id for entry in labelled])
         names = {entry: given[entry.id] for entry in labelled if entry.id in given}
         rest = [entry for entry, name in names.items() if name == "train"]
-        if rest and "validation" not in names.values():
+        if rest and "validation" not in names.values() and not settings.cross_fit:
             share = settings.validation * len(names) / len(rest)
             names |= _divide(rest, settings, share, 0, rng)
     splits = {name: [entry for entry in labelled if names.get(entry) == name] for name in SPLITS}
+    if settings.cross_fit:
+        del splits["validation"]
+        splits["train"] = [entry for entry in labelled if names.get(entry, "test") != "test"]
     if not splits["test"] and not settings.test_machine and (settings.file or not settings.test):
         del splits["test"]
     for name, members in splits.items():
@@ -86,6 +95,36 @@ def split_shots(entries: Sequence[Entry], settings: SplitSettings, seed: int) ->
                 "clean shots, and needs both classes; add shots, or change data.split"
             )
     return splits
+
+
+def names_validation_shots(settings: SplitSettings) -> bool:
+    """Whether the split file puts any shot into validation."""
+    if settings.file is None or settings.fold is not None:
+        return False
+    splits = _read_columns(settings.file).get("split", ())
+    return any(str(split).strip().casefold() == "validation" for split in splits)
+
+
+def left_out_shots(shots: Sequence[ShotId], members: int, block: int) -> np.ndarray:
+    """Give the training shots that each member leaves out in cross-fitting, (shots, members) bool.
+
+    Blocks of neighbouring shots are dealt in turn into as many folds as there are members, and a
+    member leaves out up to a third of the folds. A shot's out-of-fold score is then the mean of
+    several members that learnt from different shots, like a forest's out-of-bag score. One member's
+    score would scatter far more than the ensemble's, and so put the threshold too high.
+    """
+    size = max(1, min(block, len(shots) // (_FEWEST_BLOCKS_A_FOLD * members)))
+    folds = {shot: place // size for place, shot in enumerate(sorted(shots))}
+    ahead = np.subtract.outer([folds[shot] for shot in shots], range(members)) % members
+    return np.isin(ahead, _FOLDS_LEFT_OUT[: max(members // 3, 1)])
+
+
+def validation_folds(shots: Sequence[T], left_out: np.ndarray) -> dict[tuple[int, ...], list[T]]:
+    """Group shots by the members that left them out, given a row of `left_out_shots` for each."""
+    folds = defaultdict(list)
+    for shot, row in zip(shots, left_out, strict=True):
+        folds[tuple(np.flatnonzero(row).tolist())].append(shot)
+    return folds
 
 
 def _across_machines(
@@ -145,7 +184,7 @@ def _newest_first(shots: Sequence[Entry]) -> list[list[Entry]]:
 
 def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> dict[ShotId, str]:
     """The split of each shot that the file names. With `fold`, that is test and the rest train."""
-    table = read_table(path).rename(columns=lambda name: str(name).strip().casefold())
+    table = _read_columns(path)
     column = "split" if fold is None else "fold"
     if column == "split" and "split" not in table and "fold" in table:
         raise InputError(f"{path}: holds folds; name the one to test on with data.split.fold")
@@ -181,6 +220,10 @@ def read_split_file(path: Path, fold: int | None, shots: Sequence[ShotId]) -> di
     if unmatched:
         log.warning("%s: %d of its rows name no labelled shot", path, unmatched)
     return given
+
+
+def _read_columns(path: Path) -> pd.DataFrame:
+    return read_table(path).rename(columns=lambda name: str(name).strip().casefold())
 
 
 def _whole(cell: object, column: str, place: str) -> int:

@@ -4,7 +4,7 @@ Both alter one signal at a time and score the shots again, so they serve any mod
 """
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -16,9 +16,12 @@ from matplotlib.figure import Figure
 
 from frnn.evaluate import paired_difference, style
 from frnn.evaluate.intervals import AREAS, as_columns
+from frnn.hardware.devices import Devices
 from frnn.predictor.predictor import Predictor
+from frnn.predictor.scoring import RawScores
 from frnn.preprocess.derive import OPS
 from frnn.preprocess.recipe import ResolvedRecipe
+from frnn.preprocess.splits import validation_folds
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import milliseconds, shortened
@@ -44,26 +47,44 @@ def explain_signals(
     source: AbstractContextManager[Store],
     splits: Mapping[ShotId, tuple[str, Label]],
     out: Out,
-    *,
-    validation_only: bool,
+    left_out: Mapping[ShotId, np.ndarray] | None,
 ) -> pd.DataFrame:
-    """Permutation importance over a store's labelled shots. `splits` are the run's own."""
+    """Permutation importance over a store's labelled shots. `splits` are the run's own.
+
+    With the run's `left_out`, only the shots that tuned its threshold count, scored as they were.
+    """
     paths = _IMPORTANCE_FILES.check(out)
     split_of = {shot: split for shot, (split, _) in splits.items()}
     with source as store:
         entries = [entry for entry in store.entries if entry.label]
-        if validation_only:
-            entries = [entry for entry in entries if split_of.get(entry.id) == "validation"]
+        if left_out:
+            entries = [entry for entry in entries if entry.id in left_out]
         if not entries:
             raise InputError(f"{store.provenance.source}: has no labels; name a shot instead")
         shots = list(predictor.checked(map(store.read, entries)))
         simulated = predictor.spec.simulated or store.provenance.simulated
-    if seen := sum(split_of.get(shot.id) == "train" for shot in shots):
+    if left_out and not np.all(list(left_out.values())):
+        predictor = _OutOfFold(predictor.spec, predictor.weights, predictor.threshold, left_out)
+    elif seen := sum(split_of.get(shot.id) == "train" for shot in shots):
         log.warning("%d of these %d shots were used to train this predictor", seen, len(shots))
     table = permutation_importance(predictor, shots)
     _IMPORTANCE_FILES.write_table(paths, table)
     _IMPORTANCE_FILES.write_figure(paths, lambda: importance_figure(table, simulated))
     return table
+
+
+@dataclass(frozen=True)
+class _OutOfFold(Predictor):
+    """Scores each training shot of a cross-fitted run by the members that left it out."""
+
+    left_out: Mapping[ShotId, np.ndarray]
+
+    def raw_scores(self, shots: Iterable[Shot], devices: Devices = ()) -> Iterator[RawScores]:
+        shots, raws = list(shots), {}
+        rows = np.array([self.left_out[shot.id] for shot in shots])
+        for members, own in validation_folds(shots, rows).items():
+            raws |= {raw.shot.id: raw for raw in self.of_members(members).raw_scores(own, devices)}
+        return (raws[shot.id] for shot in shots)
 
 
 def explain_shot(

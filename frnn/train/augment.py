@@ -10,6 +10,7 @@ import numpy as np
 from frnn.config import TrainingSettings
 from frnn.models.targets import UNKNOWN_CAUSE
 from frnn.predictor.predictor import PredictorSpec
+from frnn.preprocess.normalise import Changes
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import Label
 
@@ -28,13 +29,15 @@ class SampleWeights(NamedTuple):
     """(shots, members, signals) bool: the signal is withheld, as if the shot lacked it."""
     offset: np.ndarray
     """(shots, members, signals) float32, added to the normalised signal."""
+    by_member: np.ndarray
+    """(shots, members) float32, one on average. It is zero where cross-fitting leaves a shot out."""
 
     @classmethod
     def plain(cls, shots: int, signals: int) -> "SampleWeights":
         """Weigh all shots alike, and augment none."""
         causes = np.full(shots, UNKNOWN_CAUSE, np.int32)
-        none = np.zeros((shots, 1, signals), np.float32)
-        return cls(np.ones(shots, np.float32), causes, dropped=none > 0, offset=none)
+        none, ones = np.zeros((shots, 1, signals), np.float32), np.ones(shots, np.float32)
+        return cls(ones, causes, dropped=none > 0, offset=none, by_member=ones[:, None])
 
 
 def draw_sample_weights(
@@ -43,8 +46,9 @@ def draw_sample_weights(
     settings: TrainingSettings,
     spec: PredictorSpec,
     seed: Sequence[int],
+    left_out: np.ndarray | None = None,
 ) -> SampleWeights:
-    """`peaks` are those of `Validator.peaks`, where hard shots are to count for more."""
+    """`peaks` are those of `Validator.peaks`, and `left_out` is that of the `JobSpec`."""
     disruptive = np.array([label.disruptive for label in labels])
     weight = np.ones(len(labels))
     for in_class, sign in (disruptive, 1), (~disruptive, -1):
@@ -59,7 +63,14 @@ def draw_sample_weights(
     shape = len(labels), spec.model.ensemble
     dropped = _dropped_signals(spec.recipe, shape, settings.signal_dropout, rng)
     offset = settings.offset * rng.standard_normal(dropped.shape, np.float32)
-    return SampleWeights(weight.astype(np.float32), np.array(cause, np.int32), dropped, offset)
+    learns = np.ones(shape, np.float32) if left_out is None else (~left_out).astype(np.float32)
+    return SampleWeights(
+        weight.astype(np.float32),
+        np.array(cause, np.int32),
+        dropped,
+        offset,
+        learns / learns.mean(),
+    )
 
 
 def _dropped_signals(
@@ -81,18 +92,21 @@ def augment(
     drawn: SampleWeights,
     settings: TrainingSettings,
     key: jax.Array,
+    spans: tuple[int, ...] = (),
 ) -> jax.Array:
     """Add noise and offsets to x (time, batch, features), and withhold signals from it.
 
-    `channels` gives the width of each input: the signals, and then any flags for their gaps.
-    `drawn` has the row of each time step's shot. If anything changes, the result has a first axis
-    of members.
+    `channels` gives the width of each input: the signals, their changes over `spans`, and then any
+    flags for their gaps. `drawn` has the row of each time step's shot. If anything is altered, the
+    result has a first axis of members.
     """
     per_shot = settings.signal_dropout or settings.offset
     if not (settings.noise or per_shot):
         return x
     members, signals = drawn.dropped.shape[2:]
-    signal_of = np.repeat(np.arange(signals), channels[:signals])
+    changed = Changes(spans, channels[:signals]).signals
+    signal_of = np.array([*np.repeat(np.arange(signals), channels[:signals]), *changed])
+    is_level = np.arange(len(signal_of)) < len(signal_of) - len(changed)  # an offset is no change
 
     def for_member(dropped: jax.Array, offset: jax.Array, key: jax.Array) -> jax.Array:
         values, flags = jnp.split(x, [len(signal_of)], axis=-1)
@@ -101,7 +115,7 @@ def augment(
             bound = settings.noise * 3**0.5
             values += jax.random.uniform(key, values.shape, values.dtype, -bound, bound)
         if per_shot:
-            values += offset[..., signal_of].astype(values.dtype)
+            values += (offset[..., signal_of] * is_level[None, None]).astype(values.dtype)
             # A dropped signal becomes just what the normaliser makes of an absent one.
             values = jnp.where(dropped[..., signal_of], 0, values)
             flags = jnp.where(dropped, 1, flags) if flags.size else flags

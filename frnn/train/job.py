@@ -1,6 +1,7 @@
 """A training job from configuration to report, the same on one rank as on many."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,27 +18,28 @@ from frnn.models.baseline import Baseline, Example
 from frnn.models.kernels.backend import RnnBackend, backend_for
 from frnn.models.model import NetworkModel, Weights, make_model
 from frnn.models.network import check_network
-from frnn.models.settings import NETWORKS
+from frnn.models.settings import NETWORKS, ModelSettings
 from frnn.predictor import scoring
-from frnn.predictor.folder import HISTORY_COLUMNS, RunFolder
-from frnn.predictor.predictor import Predictor, PredictorSpec
+from frnn.predictor.folder import HISTORY_COLUMNS, RunFolder, RunRecord
+from frnn.predictor.predictor import Predictor
 from frnn.predictor.reading import warn_of_like_names
 from frnn.predictor.report import caution, write_run_report
 from frnn.preprocess.audit import audit_store
-from frnn.preprocess.splits import Splits
+from frnn.preprocess.splits import Splits, validation_folds
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.formatting import counted
 from frnn.primitives.job_folder import write_json
 from frnn.primitives.shot import ScoredShot, lead_of
 from frnn.primitives.tables import write_table
 from frnn.primitives.threads import in_groups, in_threads
-from frnn.train.loop import Watcher, train_network, validation_areas
+from frnn.train.loop import Watcher, train_network
 from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
 from frnn.train.reference import compare_with_trees
 from frnn.train.samplers import batch_size
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
 from frnn.train.stopping import History, best_epoch, is_over
+from frnn.train.validation import validation_areas
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +59,9 @@ def run_job(config: Config, world: World, warn: bool = True) -> None:
 
     A caller that runs many like jobs sets `warn` for only the first, to hear of unused keys once.
     """
-    if warn and world.is_root:
-        _warn_of_unused_keys(config)
     with _open_job(config, world) as (job, devices, backend):
+        if warn and world.is_root:
+            _warn_of_unused_keys(job.config)
         if world.on_root(lambda: _is_finished(job.config)):
             log.info("%s has already finished", RunFolder(config.out).path)
             return
@@ -95,21 +97,26 @@ def _open_job(
     folder, training = RunFolder(config.out), config.training
     devices = claim_devices(world, training.device, config.parallel.sync)
     dtype = DTYPES[resolve_precision(training.precision, devices[0])]
-    neighbours = ranks_on_this_host(world)
+    neighbours, workers = ranks_on_this_host(world), world.size * len(devices)
 
-    def check(spec: PredictorSpec, splits: Splits) -> None:
+    def check(record: RunRecord, splits: Splits) -> None:
         """Refuse a network that is too large or breaks its contract, before the folder changes."""
-        model = make_model(spec)
-        if isinstance(model, NetworkModel) and not _is_finished(config):
-            batch = batch_size(training, splits, world.size * len(devices))
+        spec, model = record.spec, make_model(record.spec)
+        if isinstance(model, NetworkModel) and not _is_finished(record.config):
+            batch = batch_size(record.config.training, splits, workers)
             model = replace(model, backend=RnnBackend(dtype=dtype, platform=devices[0].platform))
-            require_memory(config, model, batch, devices, neighbours)
+            require_memory(record.config, model, batch, devices, neighbours)
             if spec.model.type not in NETWORKS:
                 check_network(spec.model, model.channels)
 
     with ThreadPoolExecutor(1) as builder, folder.claim() if world.is_root else nullcontext():
-        backend = builder.submit(backend_for, config.model, training.loop, dtype, devices[0])
-        yield world.on_root(lambda: set_up_job(config, folder, check)), devices, backend
+
+        def build(model: ModelSettings) -> Future[RnnBackend]:
+            return builder.submit(backend_for, model, training.loop, dtype, devices[0])
+
+        early = None if config.preset else build(config.model)  # The preset has yet to choose it.
+        job = world.on_root(lambda: set_up_job(config, folder, check, workers))
+        yield job, devices, early or build(job.config.model)
 
 
 def _warn_of_unused_keys(config: Config) -> None:
@@ -175,7 +182,8 @@ def _score_all_shots(
     log.info("scoring every shot")
     model, scratch = make_model(job.spec), scratch_for_scoring(job, world, devices)
     channels = sum(job.spec.normaliser.channels)
-    held_out: dict[str, list[ScoredShot]] = {name: [] for name in job.splits if name != "train"}
+    out_of_fold = _score_out_of_fold(job, store, weights, world, devices)
+    held_out = {"validation": out_of_fold} | {name: [] for name in job.splits if name != "train"}
     shares = [
         (split, group[world.rank :: world.size])
         for split, entries in job.splits.items()
@@ -199,10 +207,23 @@ def _score_all_shots(
                 yield split, shot
 
     if world.is_root:
-        RunFolder(job.config.out).write_scores(gather())
+        RunFolder(job.config.out).write_scores(gather(), out_of_fold)
     else:
         deque(gather())
     return held_out
+
+
+def _score_out_of_fold(
+    job: JobSpec, store: Store, weights: Weights, world: World, devices: Devices
+) -> list[ScoredShot]:
+    """Under cross-fitting, give the root each training shot's score by those that left it out."""
+    if job.left_out is None:
+        return []
+    whole, own = Predictor(job.spec, weights, threshold=math.inf), []
+    for members, entries in validation_folds(job.splits["train"], job.left_out).items():
+        shots = map(store.read, entries[world.rank :: world.size])
+        own += whole.of_members(members).scores(shots, devices)
+    return sorted((shot for share in world.gather(own) for shot in share), key=lambda shot: shot.id)
 
 
 def _finalise(

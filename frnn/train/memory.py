@@ -37,7 +37,8 @@ class MemoryBudget(NamedTuple):
 def memory_budget(job: JobSpec, dtype: DTypeLike, world: World, devices: Devices) -> MemoryBudget:
     """Decide where shots are kept during training. All ranks call this, and get the same answer."""
     steps = {name: sum(shot.steps for shot in shots) for name, shots in job.splits.items()}
-    scored = steps["validation"] + (steps["train"] if job.config.training.hard_shots > 1 else 0)
+    scored = steps.get("validation", steps["train"])  # Cross-fitting validates on training shots.
+    scored += steps["train"] if job.config.training.hard_shots > 1 else 0
     size, allowed = _step_bytes(job, dtype), _bytes_for_shots(job, world, devices)
     if size * (steps["train"] + _SCORER_PADDING * scored) <= allowed * world.size:
         return MemoryBudget()

@@ -2,16 +2,18 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from frnn.config import Config
 from frnn.evaluate import check_rule, clean_shots_needed
 from frnn.models.model import Weights
 from frnn.models.settings import BASELINES
 from frnn.predictor import job_data
-from frnn.predictor.folder import VERSION, Ancestry, RunFolder, RunRecord
+from frnn.predictor.folder import VERSION, Ancestry, RunFolder, RunRecord, left_out_by_shot
 from frnn.predictor.input_checks import describe_inputs
 from frnn.predictor.predictor import Predictor, PredictorSpec
 from frnn.preprocess.normalise import fit_normaliser
@@ -22,6 +24,8 @@ from frnn.preprocess.summary import describe_left_out, describe_shots, summarise
 from frnn.primitives.errors import InputError
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId, among
+from frnn.train import preset
+from frnn.train.preset import Choices
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +49,7 @@ class Parent:
         content = b"".join(weight.tobytes() for _, weight in sorted(self.predictor.weights.items()))
         return Ancestry(weights=hashlib.sha256(content).hexdigest(), seen=tuple(sorted(self.seen)))
 
-    def inherit(self, spec: PredictorSpec, splits: Splits) -> PredictorSpec:
+    def inherit(self, config: Config, spec: PredictorSpec, splits: Splits) -> PredictorSpec:
         """Machines that the parent knew keep their statistics, which its weights expect."""
         earlier = self.predictor.spec
         shared = bool(spec.normaliser.machines.keys() & earlier.normaliser.machines.keys())
@@ -54,7 +58,7 @@ class Parent:
             cause = f"its {key} is {theirs[key]}, not {ours[key]}"
             raise InputError(f"{self.path}: cannot be started from: {cause}")
         if earlier.simulated == spec.simulated:  # else equal numbers are mere chance
-            self._check_overlap(splits)
+            self._check_overlap(config, splits)
         machines = spec.normaliser.machines | earlier.normaliser.machines
         inherited = [
             recording.but(machines=absent)
@@ -67,7 +71,7 @@ class Parent:
             inputs=earlier.inputs | spec.inputs,
         )
 
-    def _check_overlap(self, splits: Splits) -> None:
+    def _check_overlap(self, config: Config, splits: Splits) -> None:
         folder = RunFolder(self.path)
         remedy = f"keep its splits with data.split.file={folder.splits}"
         if seen := among((entry.id for entry in splits.get("test", ())), self.seen):
@@ -75,12 +79,17 @@ class Parent:
                 f"{self.path}: has learnt from {len(seen):,} of this run's test shots, "
                 f"such as {seen[0]}; {remedy}"
             )
-        tuned = {shot for shot, (split, _) in folder.read_splits().items() if split == "validation"}
-        if seen := among((entry.id for entry in splits["validation"]), self.seen - tuned):
+        before, now = folder.read_left_out(), left_out_by_shot(config, _ids(splits))
+        still_unseen = {shot for shot in before if (before[shot] >= now.get(shot, False)).all()}
+        if seen := among(now, self.seen - still_unseen):
             raise InputError(
                 f"{self.path}: was trained on {len(seen):,} of this run's validation shots, "
                 f"which would flatter its threshold; {remedy}"
             )
+
+
+def _ids(splits: Splits) -> dict[ShotId, str]:
+    return {entry.id: name for name, entries in splits.items() for entry in entries}
 
 
 def _fixed_by_weights(spec: PredictorSpec, same_machine: bool) -> dict[str, object]:
@@ -112,6 +121,13 @@ class JobSpec:
     start: Weights | None
     """The weights of the run that this one fine-tunes, unless that run is gone."""
 
+    @property
+    def left_out(self) -> np.ndarray | None:
+        """(training shots, members) bool: whether cross-fitting keeps the shot from the member."""
+        if not self.config.data.split.cross_fit:
+            return None
+        return np.array(list(left_out_by_shot(self.config, _ids(self.splits)).values()))
+
     def open_store(self) -> Store:
         """Open the store, or this host's staged copy of it."""
         staged = self.config.data.staged
@@ -125,26 +141,35 @@ class JobSpec:
 
 
 def set_up_job(
-    config: Config, folder: RunFolder, check: Callable[[PredictorSpec, Splits], None] | None = None
+    config: Config,
+    folder: RunFolder,
+    check: Callable[[RunRecord, Splits], None] | None = None,
+    workers: int = 1,
 ) -> JobSpec:
     """Preprocess and split the shots, and begin or resume the run in `folder`.
 
     Nothing in the folder changes until the job has proved to be the same run, or a new one, and
-    has passed the caller's `check`.
+    has passed the caller's `check`. `workers` counts the devices of all ranks, for the preset.
     """
     earlier = folder.earlier_record() if folder.has_progress else None
+    config, reasons = _before_reading(config, earlier)
     with job_data.draft_store(config, folder.store) as draft, _open_inputs(config, draft) as store:
         recipe = store.recipe.but(source=draft.recipe.source)
         config = with_absolute_paths(job_data.with_data(config, **dict(recipe)))
-        splits = split_shots(store.entries, config.data.split, config.seed)
-        _announce(store, splits)
+        _announce(store)
+        if config.preset and not earlier:
+            (config, reasons), splits = preset.choose(Choices(config, reasons), store, workers)
+        else:
+            splits = split_shots(store.entries, config.data.split, config.seed)
+        _announce_split(config, reasons, store, splits)
         _check(config, recipe, splits)
         if earlier:
             record, parent = _resume(earlier, config, store, splits, folder)
         else:
             record, parent = _begin(config, _predictor_spec(config, recipe, store, splits), splits)
+        record = record.but(reasons=reasons)
         if check:
-            check(record.spec, splits)
+            check(record, splits)
         folder.write_record(record)
         job_data.write_labels(folder.splits, splits)
         draft.promote(fresh=not earlier)
@@ -152,6 +177,19 @@ def set_up_job(
         log.warning("data.staged is not used, since the recipe changes the store's shots")
     start = parent.predictor.weights if parent else None
     return JobSpec(config, record.spec, draft.path, splits, start)
+
+
+def _before_reading(config: Config, earlier: RunRecord | None) -> Choices:
+    choices = Choices(config, {})
+    if not config.preset:
+        return choices
+    if earlier:
+        return preset.chosen_before(config, earlier.config, earlier.reasons)
+    if config.training.start_from:
+        choices = preset.inherit(
+            choices, RunFolder(config.training.start_from).read_record().config
+        )
+    return preset.choose_reading(choices)
 
 
 def _open_inputs(config: Config, draft: job_data.Draft) -> Store:
@@ -163,14 +201,23 @@ def _open_inputs(config: Config, draft: job_data.Draft) -> Store:
     return Store(draft.store.path, names)
 
 
-def _announce(store: Store, splits: Splits) -> None:
+def _announce(store: Store) -> None:
     summary = summarise_store(store)
     log.info("data: %s", describe_shots(summary))
     for note in summary["notes"]:
         log.info("note: %s", note)
+
+
+def _announce_split(
+    config: Config, reasons: Mapping[str, str], store: Store, splits: Splits
+) -> None:
     if left_out := describe_left_out(store, {shot.id for some in splits.values() for shot in some}):
         log.info("left out: %s", left_out)
     log.info("split: %s", ", ".join(f"{len(some):,} {name}" for name, some in splits.items()))
+    for keys, reason in config.choices(reasons):
+        log.info("preset: %s\n        %s", keys, reason)
+    if not config.preset and (hint := preset.hint(config, splits["train"], store.recipe.dt)):
+        log.info("hint: %s", hint)
 
 
 def _begin(config: Config, spec: PredictorSpec, splits: Splits) -> tuple[RunRecord, Parent | None]:
@@ -178,7 +225,7 @@ def _begin(config: Config, spec: PredictorSpec, splits: Splits) -> tuple[RunReco
     if not config.training.start_from:
         return record, None
     parent = Parent.load(config.training.start_from)
-    return record.but(spec=parent.inherit(spec, splits), ancestry=parent.ancestry), parent
+    return record.but(spec=parent.inherit(config, spec, splits), ancestry=parent.ancestry), parent
 
 
 def _resume(
@@ -234,6 +281,17 @@ def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
             f"raise training.length to {longest:,}"
         )
     check_rule(config.alarm, recipe.layout)
+    if config.data.split.cross_fit:
+        if config.model.type in BASELINES or config.model.ensemble < 2:
+            raise InputError(
+                "data.split.cross_fit needs a network with model.ensemble of 2 or more"
+            )
+        if config.alarm.tune == "guaranteed":
+            raise InputError(
+                "alarm.tune=guaranteed holds only for shots that the whole ensemble left out, "
+                "so it cannot be used with data.split.cross_fit"
+            )
+        return
     clean = sum(not (shot.label and shot.label.disruptive) for shot in splits["validation"])
     if clean < (needed := clean_shots_needed(config.alarm)):
         raise InputError(

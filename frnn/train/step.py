@@ -106,7 +106,7 @@ def initial_state(
 
 def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: Devices) -> Step:
     """Make the pure step. Its arguments have a leading device axis; it consumes the first two."""
-    objective = model.objective
+    objective, cross_fit = model.objective, config.data.split.cross_fit
     direction = descent_direction(config.optimiser, config.model.ensemble)
     ranking = Ranking(config.target, config.alarm, sampler.shots_a_patch)
 
@@ -118,15 +118,22 @@ def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: De
         drawn = jax.tree.map(lambda column: column[patch.shot], epoch.sample_weights)
         truth = Truth(patch.lead, patch.first, drawn.weight * patch.weight, drawn.cause)
         noise_key, dropout_key = jax.random.split(patch.key)
-        x = augment(patch.inputs, model.channels, drawn, config.training, noise_key)
+        spans = config.data.normaliser.changes
+        x = augment(patch.inputs, model.channels, drawn, config.training, noise_key, spans)
+
+        def member_losses(outputs: jax.Array, own_weight: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """Give one member's loss over the time steps, and that with the ranking loss added."""
+            own = truth._replace(weight=truth.weight * own_weight) if cross_fit else truth
+            loss = objective.loss(outputs, own)
+            if not config.target.ranking_weight:
+                return loss, loss
+            return loss, loss + ranking.loss(objective.danger(outputs), own)
 
         def scaled_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, State]]:
             recurrent, outputs = model.apply(weights, patch.recurrent, x, patch.reset, dropout_key)
-            losses = jax.vmap(objective.loss, (0, None))(outputs, truth)
-            summed = losses.sum()
-            if config.target.ranking_weight:
-                summed += jax.vmap(ranking.loss, (0, None))(objective.danger(outputs), truth).sum()
-            return summed * epoch.loss_weight * scale, (losses.mean(), recurrent)
+            axes = (0, -1 if cross_fit else None)
+            losses, totals = jax.vmap(member_losses, axes)(outputs, drawn.by_member)
+            return totals.sum() * epoch.loss_weight * scale, (losses.mean(), recurrent)
 
         gradients, (loss, recurrent) = jax.grad(scaled_loss, has_aux=True)(state.weights)
         gradients = jax.tree.map(lambda g: g / scale, total(gradients, devices))

@@ -71,7 +71,7 @@ def report(spiking):
         configuration=f"out: {AWKWARD}",
         horizon=0.2,
         others={f"_rival {AWKWARD}": constant},
-        choices=[("model.width", "32", f"reason {AWKWARD}")],
+        choices=[("model.width=32", f"reason {AWKWARD}")],
     )
 
 
@@ -167,7 +167,7 @@ def test_a_split_of_one_class_is_named_and_the_old_page_kept(report, tmp_path):
 def test_verdicts_stand_by_the_headline_and_the_presets_choices_have_a_table(report, page):
     assert page.text.index("rest on only 4 disruptive shots") < page.text.index("95% interval 15")
     assert "What the preset chose" in page.text
-    assert f"model.width32reason {AWKWARD}" in page.text
+    assert f"model.width=32reason {AWKWARD}" in page.text
 
 
 def test_a_small_tokamak_with_out_of_fold_scores_reads_properly(report, tmp_path):

@@ -28,7 +28,8 @@ from frnn.primitives.threads import own_cores
 from frnn.tools.bench.scaling.launch import helpers
 from frnn.tools.bench.scaling.projection import most_rows
 from frnn.train.loader import Loader, training_inputs
-from frnn.train.loop import Validator, plan_epoch
+from frnn.train.loop import plan_epoch
+from frnn.train.validation import Validator
 from frnn.train.memory import memory_budget, require_memory
 from frnn.train.samplers import batch_size, make_sampler
 from frnn.train.setup import JobSpec

@@ -80,7 +80,8 @@ class _OutOfFold(Predictor):
     left_out: Mapping[ShotId, np.ndarray]
 
     def raw_scores(self, shots: Iterable[Shot], devices: Devices = ()) -> Iterator[RawScores]:
-        shots, raws = list(shots), {}
+        shots = list(shots)
+        raws: dict[ShotId, RawScores] = {}
         rows = np.array([self.left_out[shot.id] for shot in shots])
         for members, own in validation_folds(shots, rows).items():
             raws |= {raw.shot.id: raw for raw in self.of_members(members).raw_scores(own, devices)}

@@ -30,7 +30,7 @@ class SampleWeights(NamedTuple):
     offset: np.ndarray
     """(shots, members, signals) float32, added to the normalised signal."""
     by_member: np.ndarray
-    """(shots, members) float32, one on average. It is zero where cross-fitting leaves a shot out."""
+    """(shots, members) float32, one on average, and zero where cross-fitting leaves a shot out."""
 
     @classmethod
     def plain(cls, shots: int, signals: int) -> "SampleWeights":

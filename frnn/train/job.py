@@ -183,7 +183,8 @@ def _score_all_shots(
     model, scratch = make_model(job.spec), scratch_for_scoring(job, world, devices)
     channels = sum(job.spec.normaliser.channels)
     out_of_fold = _score_out_of_fold(job, store, weights, world, devices)
-    held_out = {"validation": out_of_fold} | {name: [] for name in job.splits if name != "train"}
+    held_out: dict[str, list[ScoredShot]] = {"validation": out_of_fold}
+    held_out |= {name: [] for name in job.splits if name != "train"}
     shares = [
         (split, group[world.rank :: world.size])
         for split, entries in job.splits.items()

@@ -21,7 +21,7 @@ from frnn.preprocess.layers import expand
 from frnn.preprocess.recipe import Recipe
 from frnn.preprocess.splits import Splits, names_validation_shots, split_shots
 from frnn.preprocess.store import STORE, Entry, Store
-from frnn.primitives.formatting import milliseconds
+from frnn.primitives.formatting import listed, milliseconds
 from frnn.primitives.settings import Settings
 from frnn.train.window_search import best_window
 
@@ -79,8 +79,8 @@ def chosen_before(config: Config, earlier: Config, reasons: Mapping[str, str]) -
 def choose_reading(choices: Choices) -> Choices:
     """Choose what is needed before any shot is read."""
     recipe, needed = expand(choices.config.data), choices.config.alarm.min_warning
-    is_settled = "min_duration" in recipe.model_fields_set or STORE.describes(recipe.source)
-    if is_settled or needed >= Recipe().min_duration:
+    is_store = recipe.source and STORE.describes(recipe.source)
+    if is_store or "min_duration" in recipe.model_fields_set or needed >= Recipe().min_duration:
         return choices
     reason = "A shot is of use if it lasts as long as the warning that is needed."
     return choices.choose(reason, {"data.min_duration": needed})
@@ -97,7 +97,7 @@ def choose(choices: Choices, store: Store, workers: int) -> tuple[Choices, Split
     choices = choose_alarm(choices, shots, dt)
     choices = _choose_time_scales(choices, shots, dt)
     if config.model.type not in BASELINES:
-        choices = _choose_network(choices, shots)
+        choices = _choose_network(choices, shots, store)
         choices = _choose_patches(choices, shots, workers)
         choices = _choose_budget(choices, shots, workers)
     return _choose_target(choices, shots, store), splits
@@ -108,8 +108,8 @@ def choose_alarm(choices: Choices, shots: Sequence[Entry], dt: float) -> Choices
     length = _typical_seconds(filter(_disrupts, shots), dt)
     longest = min(_rounded(length / 2), _USUAL.max_warning)
     return choices.choose(
-        f"A typical disruptive shot lasts {milliseconds(_rounded(length))}. An alarm is early if it "
-        "comes half of that, or a second, ahead, but not within three times the warning needed.",
+        f"A typical disruptive shot lasts {milliseconds(_rounded(length))}. An alarm is early "
+        "from half of that ahead, kept between three times alarm.min_warning and a second.",
         {"alarm.max_warning": max(longest, _rounded(3 * choices.config.alarm.min_warning))},
     )
 
@@ -160,9 +160,9 @@ def _choose_time_scales(choices: Choices, shots: Sequence[Entry], dt: float) -> 
             {"data.normaliser.type": "quantile"},
         )
         if sum(shot.steps for shot in shots) <= _MOST_STEPS_FOR_CHANGES:
+            times = listed([milliseconds(dt * span) for span in spans])
             choices = choices.choose(
-                f"It also sees each signal's change over {', '.join(milliseconds(dt * span) for span in spans)}, "
-                "which it could not learn to form from so few shots.",
+                f"It also sees each signal's change over {times}, which is hard to learn to form.",
                 {"data.normaliser.changes": spans},
             )
         choices = choices.choose(
@@ -184,17 +184,18 @@ def _choose_time_scales(choices: Choices, shots: Sequence[Entry], dt: float) -> 
     )
 
 
-def _choose_network(choices: Choices, shots: Sequence[Entry]) -> Choices:
+def _choose_network(choices: Choices, shots: Sequence[Entry], store: Store) -> Choices:
     kind = choices.config.model.type
     if kind in NETWORKS:
         choices = choices.choose(
             f"{sum(map(_disrupts, shots)):,} disruptions can teach only a small network.",
             {"model.layers": 1, "model.width": 32, "model.dropout": 0.0},
         )
-    choices = choices.choose(
-        "Profiles get a small encoder, for the same reason.",
-        {"model.encoder.blocks": 2, "model.encoder.filters": 8, "model.encoder.width": 8},
-    )
+    if any(signal.channels > 1 for signal in store.recipe.layout):
+        choices = choices.choose(
+            "Profiles get a small encoder, or they would outweigh the other signals.",
+            {"model.encoder.blocks": 2, "model.encoder.filters": 8, "model.encoder.width": 8},
+        )
     return choices.choose(
         "Decay, random offsets and withheld signals keep it from learning shots by heart.",
         {"optimiser.weight_decay": 0.4, "training.offset": 0.15, "training.signal_dropout": 0.05},
@@ -220,19 +221,12 @@ def _choose_patches(choices: Choices, shots: Sequence[Entry], workers: int) -> C
         )
     else:
         rows = math.ceil(4096 / length)
-        reason = (
-            "The approach to a disruption is a small part of the shots, so it is drawn more often."
-        )
+        reason = "The approaches to disruptions are few time steps, so they are drawn more often."
         choices = choices.choose(reason, {"training.oversample": 0.25})
-    choices = choices.choose(
+    return choices.choose(
         "Each update sees a few thousand time steps, over all devices together.",
-        {"training.batch": math.ceil(rows / workers)},
+        {"training.batch": max(math.ceil(rows / workers), 8), "optimiser.scaling": "none"},
     )
-    if workers > 1 and config.parallel == type(config.parallel)():
-        reason = "The devices share gradients, and so train as one would."
-        values = {"parallel.sync": "gradient", "optimiser.scaling": "none"}
-        choices = choices.choose(reason, values)
-    return choices
 
 
 def _choose_budget(choices: Choices, shots: Sequence[Entry], workers: int) -> Choices:

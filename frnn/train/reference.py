@@ -52,7 +52,7 @@ def compare_with_trees(
     except InputError as error:  # The training shots' time steps are all of one class.
         return {"baseline": {"type": kind, "skipped": str(error)}}, {}
     difference = paired_difference([held_out[split]], [scored], alarm)
-    found = {"type": kind, "split": split, "dt": stride * job.spec.recipe.dt}
+    found: dict[str, Any] = {"type": kind, "split": split, "dt": stride * job.spec.recipe.dt}
     found |= {**curve_metrics(scored, alarm), "difference": difference}
     return {"baseline": found}, {kind: scored}
 

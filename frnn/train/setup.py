@@ -161,7 +161,7 @@ def set_up_job(
             (config, reasons), splits = preset.choose(Choices(config, reasons), store, workers)
         else:
             splits = split_shots(store.entries, config.data.split, config.seed)
-        _announce_split(config, reasons, store, splits)
+        _announce_plan(config, reasons, store, splits)
         _check(config, recipe, splits)
         if earlier:
             record, parent = _resume(earlier, config, store, splits, folder)
@@ -208,7 +208,7 @@ def _announce(store: Store) -> None:
         log.info("note: %s", note)
 
 
-def _announce_split(
+def _announce_plan(
     config: Config, reasons: Mapping[str, str], store: Store, splits: Splits
 ) -> None:
     if left_out := describe_left_out(store, {shot.id for some in splits.values() for shot in some}):
@@ -283,9 +283,7 @@ def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
     check_rule(config.alarm, recipe.layout)
     if config.data.split.cross_fit:
         if config.model.type in BASELINES or config.model.ensemble < 2:
-            raise InputError(
-                "data.split.cross_fit needs a network with model.ensemble of 2 or more"
-            )
+            raise InputError("data.split.cross_fit needs a network, and model.ensemble above 1")
         if config.alarm.tune == "guaranteed":
             raise InputError(
                 "alarm.tune=guaranteed holds only for shots that the whole ensemble left out, "

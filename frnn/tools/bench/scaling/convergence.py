@@ -29,11 +29,11 @@ from frnn.tools.bench.scaling.launch import helpers
 from frnn.tools.bench.scaling.projection import most_rows
 from frnn.train.loader import Loader, training_inputs
 from frnn.train.loop import plan_epoch
-from frnn.train.validation import Validator
 from frnn.train.memory import memory_budget, require_memory
 from frnn.train.samplers import batch_size, make_sampler
 from frnn.train.setup import JobSpec
 from frnn.train.step import DTYPES, initial_state, learning_rates, make_step, resolve_precision
+from frnn.train.validation import Validator
 
 log = logging.getLogger(__name__)
 

@@ -144,7 +144,7 @@ def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:
         )
     few = clean < _ENOUGH_CLEAN_SHOTS or choices.config.data.split.cross_fit
     reason = "The mean of several networks is steadier than one, and the more so on few shots."
-    return choices.choose(reason, {"model.ensemble": 12 if few else 4})
+    return choices.choose(reason, {"model.ensemble": 9 if few else 4})
 
 
 def _choose_time_scales(choices: Choices, shots: Sequence[Entry], dt: float) -> Choices:

@@ -23,7 +23,7 @@ from frnn.preprocess.splits import Splits, names_validation_shots, split_shots
 from frnn.preprocess.store import STORE, Entry, Store
 from frnn.primitives.formatting import listed, milliseconds
 from frnn.primitives.settings import Settings
-from frnn.train.window_search import best_window
+from frnn.train.window_search import precursor_window
 
 log = logging.getLogger(__name__)
 
@@ -255,14 +255,14 @@ def _choose_target(choices: Choices, shots: Sequence[Entry], store: Store) -> Ch
     if not is_set(config, "target.warning"):
         late = max(alarm.min_warning, config.target.ignore_last)
         windows = [_rounded(0.75 * alarm.max_warning * 2 ** (-k / 2)) for k in range(12)]
-        windows = [window for window in windows if window >= 1.5 * late + store.recipe.dt]
+        windows = [window for window in windows if window >= 2 * late + store.recipe.dt]
         if len(windows) > 1:
             log.info("preset: searching for the length of the precursors")
             reason = (
                 f"Of {len(windows)} windows from {milliseconds(windows[-1])} to "
                 f"{milliseconds(windows[0])}, it let trees warn best on training shots left out."
             )
-            window = best_window(windows, config, store, shots)
+            window = precursor_window(windows[::-1], config, store, shots)
         else:
             reason = "There is no room for a shorter window."
             window = max(alarm.max_warning, 2 * config.target.ignore_last)

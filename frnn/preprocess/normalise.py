@@ -44,7 +44,7 @@ class NormaliserSettings(Settings):
     mark_missing: bool = True
     """Also feed the model one flag for each signal, which is set while that signal is missing."""
     changes: tuple[Annotated[int, Field(ge=1, le=MAX_LOOK_BACK)], ...] = Field((), max_length=8)
-    """Also feed it each scalar signal's change over each of these numbers of time steps."""
+    """Also feed it each signal's change over each of these numbers of time steps."""
 
     @field_validator("type")
     @classmethod
@@ -54,52 +54,29 @@ class NormaliserSettings(Settings):
         return name
 
 
-@dataclass(frozen=True)
-class Changes:
-    """The scalar signals' changes over some spans. Each is NaN until its span has passed."""
+def with_changes(values: np.ndarray, spans: Sequence[int], stride: int = 1) -> np.ndarray:
+    """Give every `stride`th row of (steps, channels) values, and then their change over each span.
 
-    spans: tuple[int, ...]
-    """In time steps."""
-    channels: tuple[int, ...]
-    """The number of channels of each signal."""
+    Spans are in time steps. A change is NaN until its span has passed.
+    """
+    steps, parts = np.arange(0, len(values), stride), [values[::stride]]
+    for span in spans:
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts.append(parts[0] - values[np.maximum(steps - span, 0)])
+        parts[-1][steps < span] = np.nan
+    return np.hstack(parts) if spans else parts[0]
 
-    @property
-    def signals(self) -> list[int]:
-        """The signal of each change: all scalar signals for the first span, and so on."""
-        return [k for k, width in enumerate(self.channels) if width == 1] * len(self.spans)
 
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """The number of channels of each signal, and then of each change."""
-        return self.channels + (1,) * len(self.signals)
+def _changes_stage(xp: ModuleType, spans: Sequence[int], channels: int) -> Stage:
+    """The one-step form. It takes one row of values, which are NaN until the shot has begun."""
+    if not spans:
+        return Stage((), lambda state, x: (state, x))
 
-    @property
-    def _columns(self) -> np.ndarray:
-        return np.flatnonzero(np.repeat(self.channels, self.channels) == 1)
+    def advance(past: Array, x: Array) -> tuple[Array, Array]:
+        changes = [x - past[len(past) - span] for span in spans]
+        return pushed(past, x), xp.concatenate([x, *changes])
 
-    def appended(self, values: np.ndarray, stride: int = 1) -> np.ndarray:
-        """Give every `stride`th row of (steps, channels) values, with the changes after them."""
-        if not self.signals:
-            return values[::stride]
-        now, steps = values[::stride, self._columns], np.arange(0, len(values), stride)
-        parts = [values[::stride]]
-        for span in self.spans:
-            with np.errstate(over="ignore", invalid="ignore"):
-                parts.append(now - values[np.maximum(steps - span, 0)][:, self._columns])
-            parts[-1][steps < span] = np.nan
-        return np.hstack(parts)
-
-    def stage(self, xp: ModuleType) -> Stage:
-        """The one-step form. It takes one row of values, which are NaN until the shot has begun."""
-        if not self.signals:
-            return Stage((), lambda state, x: (state, x))
-
-        def advance(past: Array, x: Array) -> tuple[Array, Array]:
-            now = xp.take(x, self._columns, mode="clip")
-            changes = [now - past[len(past) - span] for span in self.spans]
-            return pushed(past, now), xp.concatenate([x, *changes])
-
-        return Stage(np.full((max(self.spans), len(self._columns)), np.nan, np.float32), advance)
+    return Stage(np.full((max(spans), channels), np.nan, np.float32), advance)
 
 
 class Scaling(Settings):
@@ -289,14 +266,15 @@ class Normaliser(Settings):
     """Fitted to all machines together, for a machine that training never saw."""
 
     @property
-    def changes(self) -> Changes:
-        return Changes(self.settings.changes, self.channels)
+    def scaled(self) -> tuple[int, ...]:
+        """The width of all that is scaled: the signals, then their changes over each span."""
+        return self.channels * (1 + len(self.settings.changes))
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        """The width of each of a model's inputs: the signals, then any changes, then any flags."""
+        """The width of each of a model's inputs: those, then any flags."""
         flags = (1,) * len(self.channels) if self.settings.mark_missing else ()
-        return self.changes.widths + flags
+        return self.scaled + flags
 
     @property
     def features(self) -> int:
@@ -310,7 +288,7 @@ class Normaliser(Settings):
         method, scaling = self._method(), self.scaling(shot.id.machine)
         limit = self.settings.clip or method.default_clip
         with np.errstate(over="ignore", invalid="ignore"):
-            x = self.changes.appended(shot.values) - self._by_channel(scaling.centre)
+            x = with_changes(shot.values, self.settings.changes) - self._by_channel(scaling.centre)
             x *= self._by_channel(scaling.gain)  # in place: fresh memory costs as much as the sums
         x = method.transform(x, scaling.knots)
         np.clip(x, -limit, limit, out=x)
@@ -322,7 +300,7 @@ class Normaliser(Settings):
         """The one-step form. It takes the held signals in order, and whether the shot has begun."""
         method, scaling = self._method(), self.scaling(machine)
         limit, smoothing = self.settings.clip or method.default_clip, method.smooth_stage(xp)
-        changes = self.changes.stage(xp)
+        changes = _changes_stage(xp, self.settings.changes, sum(self.channels))
 
         def advance(state: Any, signals: Sequence[Held], begun: Array) -> tuple[Any, Array]:
             x = xp.where(begun, xp.concatenate([signal.values for signal in signals]), np.nan)
@@ -338,10 +316,10 @@ class Normaliser(Settings):
         return Stage((changes.state, smoothing.state), advance)
 
     def _method(self) -> Method:
-        return METHODS[self.settings.type](self.settings, self.changes.widths)
+        return METHODS[self.settings.type](self.settings, self.scaled)
 
     def _by_channel(self, values: Sequence[float]) -> np.ndarray:
-        return np.repeat(values, self.changes.widths).astype(np.float32)
+        return np.repeat(values, self.scaled).astype(np.float32)
 
 
 def fit_normaliser(
@@ -349,12 +327,12 @@ def fit_normaliser(
 ) -> Normaliser:
     """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
     channels = tuple(signal.channels for signal in signals)
-    changes = Changes(settings.changes, channels)
-    method, ends = METHODS[settings.type](settings, changes.widths), np.cumsum(changes.widths)
+    copies = 1 + len(settings.changes)
+    method, ends = METHODS[settings.type](settings, channels * copies), np.cumsum(channels * copies)
 
     def summarise(shot: Shot) -> tuple[str, list[np.ndarray | None]]:
-        columns = np.split(changes.appended(shot.values), ends[:-1], axis=1)
-        gaps = shot.missing.T[[*range(len(signals)), *changes.signals]]
+        columns = np.split(with_changes(shot.values, settings.changes), ends[:-1], axis=1)
+        gaps = list(shot.missing.T) * copies
         measured = (x[np.isfinite(x) & ~gap[:, None]] for x, gap in zip(columns, gaps, strict=True))
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 

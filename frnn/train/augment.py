@@ -10,7 +10,6 @@ import numpy as np
 from frnn.config import TrainingSettings
 from frnn.models.targets import UNKNOWN_CAUSE
 from frnn.predictor.predictor import PredictorSpec
-from frnn.preprocess.normalise import Changes
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.primitives.shot import Label
 
@@ -104,9 +103,8 @@ def augment(
     if not (settings.noise or per_shot):
         return x
     members, signals = drawn.dropped.shape[2:]
-    changed = Changes(spans, channels[:signals]).signals
-    signal_of = np.array([*np.repeat(np.arange(signals), channels[:signals]), *changed])
-    is_level = np.arange(len(signal_of)) < len(signal_of) - len(changed)  # an offset is no change
+    signal_of = np.tile(np.repeat(np.arange(signals), channels[:signals]), 1 + len(spans))
+    is_level = np.arange(len(signal_of)) < sum(channels[:signals])  # An offset changes no change.
 
     def for_member(dropped: jax.Array, offset: jax.Array, key: jax.Array) -> jax.Array:
         values, flags = jnp.split(x, [len(signal_of)], axis=-1)

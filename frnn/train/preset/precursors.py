@@ -7,7 +7,7 @@ import numpy as np
 
 from frnn.config import Config
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.preprocess.normalise import Changes
+from frnn.preprocess.normalise import with_changes
 from frnn.preprocess.splits import left_out_shots
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.shot import lead_of
@@ -19,16 +19,21 @@ _FALSE_SHARE = 0.1
 
 
 def precursor_window(
-    windows: Sequence[float], config: Config, store: Store, entries: Sequence[Entry]
+    windows: Sequence[float],
+    spans: Sequence[int],
+    config: Config,
+    store: Store,
+    entries: Sequence[Entry],
 ) -> float:
-    """Give the longest of the rising `windows`, in seconds, over which disruptions stand out.
+    """Give the one of the rising `windows`, in seconds, that just covers the precursors.
 
-    A forest scores time steps of shots that it left out. A step stands out if it scores above nine
-    in ten of the clean shots' steps. The share that do falls with the time to the disruption, and
-    the precursors are taken to begin where it has fallen half way to chance. A longer target would
-    ask the network to foresee what does not show yet, and a shorter one wastes examples.
+    A forest scores time steps of shots that it left out, from the signals and their changes over
+    `spans`. A step stands out if it scores above nine in ten of the clean shots' steps. The share
+    that do falls with the time to the disruption, and the window chosen is the first to reach past
+    where it has fallen half way to chance. A longer target would ask the network to foresee what
+    does not show yet, and a shorter one leaves it too few examples.
     """
-    fold, lead, inputs = _thinned(config, store, entries)
+    fold, lead, inputs = _thinned(spans, config.data.split.block, store, entries)
     timely = lead >= config.alarm.min_warning - TIME_TOLERANCE
     band = np.searchsorted(np.array(windows) - TIME_TOLERANCE, lead, side="right")
     nearness = 1 - band / len(windows)
@@ -36,7 +41,8 @@ def precursor_window(
     stands_out = scores > np.quantile(scores[np.isinf(lead[timely])], 1 - _FALSE_SHARE)
     steps, found = (np.bincount(band[timely], n) for n in (None, stands_out))
     excess = (found / np.maximum(steps, 1))[: len(windows)] - _FALSE_SHARE
-    return windows[max(np.flatnonzero(excess >= excess.max(initial=0) / 2), default=-1)]
+    last = max(np.flatnonzero(excess >= excess.max(initial=0) / 2), default=len(windows))
+    return windows[min(last + 1, len(windows) - 1)]
 
 
 def _out_of_fold_scores(
@@ -58,7 +64,7 @@ def _out_of_fold_scores(
 
 
 def _thinned(
-    config: Config, store: Store, entries: Sequence[Entry]
+    spans: Sequence[int], block: int, store: Store, entries: Sequence[Entry]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the fold, the lead and the inputs of a bounded number of time steps, a row each.
 
@@ -71,13 +77,12 @@ def _thinned(
         own = [entry for entry in entries if entry.label and entry.label.disruptive == disruptive]
         chosen += own[:: math.ceil(len(own) / _SHOTS_OF_A_CLASS)]
     stride = math.ceil(sum(entry.steps for entry in chosen) / _MOST_ROWS)
-    channels = tuple(signal.channels for signal in store.recipe.layout)
-    changes = Changes(config.data.normaliser.changes, channels)
-    columns = slice(None, None, math.ceil(sum(changes.widths) / _MOST_COLUMNS))
+    channels = sum(signal.channels for signal in store.recipe.layout)
+    columns = slice(None, None, math.ceil(channels * (1 + len(spans)) / _MOST_COLUMNS))
     leads, rows = [], []
     for shot in map(store.read, chosen):
         leads.append(lead_of(shot.time[::stride], shot.label))
-        rows.append(changes.appended(shot.values, stride)[:, columns].copy())
-    left_out = left_out_shots([entry.id for entry in chosen], _FOLDS, config.data.split.block)
+        rows.append(with_changes(shot.values, spans, stride)[:, columns].copy())
+    left_out = left_out_shots([entry.id for entry in chosen], _FOLDS, block)
     inputs = rankdata(np.nan_to_num(np.concatenate(rows)), axis=0).astype(np.float32)
     return left_out.argmax(axis=1).repeat(list(map(len, leads))), np.concatenate(leads), inputs

@@ -1,0 +1,289 @@
+"""The rules of the preset. docs/preset.md gives the evidence for their numbers.
+
+They know the training shots' lengths, labels and time step, and the warning that mitigation needs.
+Each reads the keys before it, whoever set them, so that a key of the user's gets a rest to suit it.
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from frnn.config import Config
+from frnn.models.settings import BASELINES, NETWORKS
+from frnn.preprocess.derive import MAX_LOOK_BACK
+from frnn.preprocess.layers import expand
+from frnn.preprocess.splits import Splits, names_validation_shots, split_shots
+from frnn.preprocess.store import STORE, Entry, Store
+from frnn.primitives.formatting import counted, listed, milliseconds, percent
+from frnn.train.preset.choices import Choices, is_set
+from frnn.train.preset.precursors import precursor_window
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = Config()
+_WIDTH, _EPOCHS = 32, 6
+_ENOUGH_CLEAN_SHOTS = 100
+"""To tune a threshold on. A budget of 5% is then five false alarms."""
+_SPANS = (1, 4, 12)
+"""The spans of the changes, as multiples of the shortest."""
+_RARE = 0.05
+"""Precursors in a smaller share of the time steps than this lie in the tails of the signals."""
+_LONGEST_WHOLE_SHOT = 256
+"""In time steps. An update of dozens of longer shots would take too long on a CPU."""
+_SHOTS_AN_UPDATE, _PATCHES_AN_UPDATE, _FEWEST_ROWS = 48, 128, 8
+
+
+def choose(choices: Choices, store: Store, workers: int) -> tuple[Choices, Splits]:
+    """Split the shots and choose the keys. `workers` counts the devices of all ranks."""
+    config, dt = choices.config, store.recipe.dt
+    splits = split_shots(store.entries, config.data.split.but(cross_fit=True), config.seed)
+    choices = choose_alarm(choices, splits["train"], dt)
+    is_network = config.model.type not in BASELINES
+    if is_network:
+        choices = _choose_network(choices, store)
+        choices = _choose_validation(choices, splits["train"])
+    if not choices.config.data.split.cross_fit:
+        splits = split_shots(store.entries, config.data.split, config.seed)
+    shots = splits["train"]
+    span = _shortest_span(config, shots, dt)
+    choices = _choose_target(choices, shots, store, span)
+    if is_network:
+        choices = _choose_inputs(choices, shots, dt, span)
+        choices = _choose_patches(choices, shots, span, workers)
+        choices = _choose_budget(choices, shots, workers)
+    return _choose_baseline(choices), splits
+
+
+def choose_reading(choices: Choices) -> Choices:
+    """Choose what is needed before any shot is read."""
+    recipe, needed = expand(choices.config.data), choices.config.alarm.min_warning
+    is_store = recipe.source and STORE.describes(recipe.source)
+    if is_store or "min_duration" in recipe.model_fields_set or needed >= recipe.min_duration:
+        return choices
+    reason = "A shot is of use if it lasts as long as the warning that is needed."
+    return choices.choose(reason, {"data.min_duration": needed})
+
+
+def inherit(choices: Choices, parent: Config) -> Choices:
+    """Take from the run that is fine-tuned all that its weights depend on."""
+    keys = ["data.profiles", "target.type", "target.horizons", "target.cause_weight"]
+    for section in "model", "model.encoder", "data.normaliser":
+        names = (name for name, _ in attrgetter(section)(parent))
+        keys += [f"{section}.{name}" for name in names if name not in ("encoder", "baseline")]
+    reason = "The weights of training.start_from depend on these."
+    return choices.choose(reason, {key: attrgetter(key)(parent) for key in keys})
+
+
+def choose_alarm(choices: Choices, shots: Sequence[Entry], dt: float) -> Choices:
+    """Choose the time from which an alarm is early. Runs that are compared must share it."""
+    length = _typical_steps(filter(_disrupts, shots)) * dt
+    longest = min(_rounded(length / 2), _DEFAULTS.alarm.max_warning)
+    return choices.choose(
+        f"A typical disruptive shot lasts {milliseconds(_rounded(length))}. An alarm is early from "
+        "half of that ahead, kept between three times alarm.min_warning and a second.",
+        {"alarm.max_warning": max(longest, _rounded(3 * choices.config.alarm.min_warning))},
+    )
+
+
+def _choose_network(choices: Choices, store: Store) -> Choices:
+    choices = choices.choose(
+        "The network is small, and decay and random offsets keep it from learning shots by heart.",
+        {
+            "model.layers": 1,
+            "model.width": _WIDTH,
+            "model.dropout": 0.0,
+            "optimiser.weight_decay": 0.4 if choices.config.optimiser.type == "adam" else 0.01,
+            "training.offset": 0.15,
+        },
+    )
+    wants_encoder = choices.config.model.encoder.model_fields_set
+    if wants_encoder or all(signal.channels == 1 for signal in store.recipe.layout):
+        return choices
+    reason = "Profiles go in as they are, since an encoder needs far more updates to learn."
+    return choices.choose(reason, {"model.encoder.blocks": 0})
+
+
+def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:
+    """Choose the ensemble, and whether to cross-fit it. `shots` are all but the test shots."""
+    config, split = choices.config, choices.config.data.split
+    clean = round(split.validation * sum(not _disrupts(shot) for shot in shots))
+    few = clean < _ENOUGH_CLEAN_SHOTS or split.cross_fit
+    if config.model.width * config.model.layers <= 2 * _WIDTH:
+        members = 9 if few else 4
+    else:  # The user's network is large, and each member costs as much again.
+        members = 3 if few else 1
+    reason = "The mean of several networks is steadier than one, and the more so on few shots."
+    choices = choices.choose(reason, {"model.ensemble": members})
+    needs_held_out = (
+        is_set(config, "data.split.validation")
+        or names_validation_shots(split)
+        or config.alarm.tune == "guaranteed"
+        or choices.config.model.ensemble < 3
+    )
+    if needs_held_out or not few:
+        return choices
+    return choices.choose(
+        f"A validation split would hold about {counted(clean, 'clean shot')}, too few to tune a "
+        "threshold on. Instead each training shot is scored by the networks that left it out.",
+        {"data.split.cross_fit": True},
+    )
+
+
+def _shortest_span(config: Config, shots: Sequence[Entry], dt: float) -> int:
+    """Give a sixth of the warning needed, in time steps: what is faster cannot be warned of."""
+    needed = config.alarm.min_warning or _DEFAULTS.alarm.min_warning
+    longest = min(_typical_steps(shots) / 2, MAX_LOOK_BACK) / _SPANS[-1]
+    return max(1, min(round(needed / 6 / dt), int(longest)))
+
+
+def _choose_target(choices: Choices, shots: Sequence[Entry], store: Store, span: int) -> Choices:
+    config, alarm = choices.config, choices.config.alarm
+    if not is_set(config, "target.warning"):
+        shortest = 2 * max(alarm.min_warning, config.target.ignore_last) + store.recipe.dt
+        windows = [_rounded(0.75 * alarm.max_warning / 2 ** (k / 2)) for k in range(12)]
+        windows = sorted(window for window in windows if window >= shortest)
+        if len(windows) > 1:
+            log.info("preset: finding how long the precursors are")
+            window = precursor_window(windows, _spans(span), config, store, shots)
+            reason = (
+                "Trees find precursors up to about this long before a disruption, in training "
+                f"shots that they left out. The choice was from {milliseconds(windows[0])} to "
+                f"{milliseconds(windows[-1])}."
+            )
+        else:
+            window = max(alarm.max_warning, 2 * config.target.ignore_last)
+            reason = "The warning times leave no room for a shorter target."
+        choices = choices.choose(reason, {"target.warning": window})
+    if (choices.config.target.warning or 0) < 1.5 * alarm.min_warning:
+        return choices
+    reason = "An alarm later than this is of no use, so those time steps are not learnt from."
+    return choices.choose(reason, {"target.ignore_last": alarm.min_warning})
+
+
+def _choose_inputs(choices: Choices, shots: Sequence[Entry], dt: float, span: int) -> Choices:
+    times = listed([milliseconds(dt * steps) for steps in _spans(span)])
+    choices = choices.choose(
+        f"The network sees each signal and its change over {times}. Its own memory starts short, "
+        "since a long one learns to recognise experiments.",
+        {
+            "data.normaliser.changes": _spans(span),
+            "data.normaliser.mark_missing": False,
+            "model.forget_bias": round(math.log(max(span - 1, 0.125)), 1),
+        },
+    )
+    window = (choices.config.target.warning or 0) / dt
+    near = sum(min(shot.steps, window) for shot in shots if _disrupts(shot))
+    share = near / sum(shot.steps for shot in shots)
+    if share < _RARE:
+        kind, why = "robust", "so precursors lie in the signals' tails, which this scaling keeps"
+    else:
+        kind, why = "quantile", "so ranks resolve them, and ranks are immune to outliers"
+    reason = f"{percent(share)} of the time steps are near a disruption, {why}."
+    return choices.choose(reason, {"data.normaliser.type": kind})
+
+
+def _choose_patches(choices: Choices, shots: Sequence[Entry], span: int, workers: int) -> Choices:
+    longest = max(shot.steps for shot in shots)
+    if longest <= _LONGEST_WHOLE_SHOT or choices.config.target.ranking_weight:
+        length, reason = longest, "Each update draws whole shots at random."
+    else:
+        length = min(max(2 ** math.ceil(math.log2(3 * span)), 32), 128)
+        reason = "Each update draws many short patches at random, and so sees many shots."
+    choices = choices.choose(reason, {"training.sampler": "random", "training.length": length})
+    if (length := choices.config.training.length) >= longest:
+        rows = _SHOTS_AN_UPDATE * np.mean([shot.steps for shot in shots]) / length
+        choices = choices.choose(
+            "With whole shots in view, a second loss ranks their peaks as the ROC curves do.",
+            {"target.ranking_weight": 1.0, "target.early_weight": 0.25},
+        )
+    else:
+        rows = _PATCHES_AN_UPDATE
+        why = "The approaches to disruptions are few time steps, so they are drawn more often."
+        choices = choices.choose(why, {"training.oversample": 0.25})
+    batch = max(math.ceil(rows / workers), _FEWEST_ROWS)
+    return choices.choose(reason, {"training.batch": batch, "optimiser.scaling": "none"})
+
+
+def _choose_budget(choices: Choices, shots: Sequence[Entry], workers: int) -> Choices:
+    """A network overfits after so many updates for each shot, however many time steps that is."""
+    config, training = choices.config, choices.config.training
+    if max(shot.steps for shot in shots) <= training.length:
+        updates = np.clip(0.6 * len(shots), 150, 3000)
+    else:
+        updates = np.clip(2.5 * len(shots), 400, 3000)
+    epochs = _EPOCHS
+    if training.sampler == "sequential":  # whose epoch is a pass over the shots
+        steps = workers * (training.batch or 1) * training.length
+        epochs = int(np.clip(updates * steps / sum(shot.steps for shot in shots), 2, 60))
+    choices = choices.choose(
+        f"{counted(len(shots), 'training shot')} are worth about {_rounded(updates):,.0f} updates.",
+        {"training.epochs": epochs, "training.updates": math.ceil(updates / _EPOCHS)},
+    )
+    rate = 0.02 * min(1, _WIDTH / config.model.width) / (5 if training.start_from else 1)
+    asked = choices.config.training.epochs
+    choices = choices.choose(
+        "The rate starts high and anneals to nothing, so that the weights settle.",
+        {
+            "optimiser.learning_rate": _rounded(rate),
+            "optimiser.decay": 1.0,
+            "optimiser.anneal": asked,
+        },
+    )
+    if asked > epochs or is_set(config, "training.patience"):  # Validation then picks an epoch.
+        return choices
+    reason = "The last epoch is kept, since picking one by its score would flatter the threshold."
+    return choices.choose(reason, {"training.monitor": "last"})
+
+
+def _choose_baseline(choices: Choices) -> Choices:
+    if choices.config.model.type not in BASELINES:
+        reason = "Trees on the same shots show whether the network is worth having."
+        choices = choices.choose(reason, {"report.baseline": "forest"})
+    scale = choices.config.alarm.min_warning / _DEFAULTS.alarm.min_warning
+    if not 0 < scale < 1:
+        return choices
+    usual = _DEFAULTS.model.baseline
+    return choices.choose(
+        "The baseline looks back less far, in proportion to the warning that is needed.",
+        {
+            "model.baseline.differences": tuple(_rounded(scale * s) for s in usual.differences),
+            "model.baseline.window": _rounded(scale * usual.window),
+        },
+    )
+
+
+def hint(config: Config, shots: Sequence[Entry], dt: float) -> str | None:
+    """Say how the defaults of a run without the preset suit its training shots badly, if so."""
+    steps = _typical_steps(filter(_disrupts, shots))
+    is_network, warning = config.model.type in NETWORKS, config.target.warning or 0
+    if config.alarm.max_warning == _DEFAULTS.alarm.max_warning >= steps * dt:
+        problem = "alarm.max_warning is longer than most disruptive shots"
+    elif is_network and warning == config.alarm.max_warning >= steps * dt / 2:
+        problem = "target.warning covers most of a disruptive shot"
+    elif config.model == _DEFAULTS.model and len(shots) < 1000:
+        problem = f"the default network is large for {counted(len(shots), 'training shot')}"
+    elif is_network and config.training.sampler == "sequential" and steps > 4000:
+        problem = "shots this long train better on patches drawn at random"
+    else:
+        return None
+    return f"{problem}; preset=auto would choose the unset keys to suit these shots"
+
+
+def _spans(shortest: int) -> tuple[int, ...]:
+    return tuple(shortest * multiple for multiple in _SPANS)
+
+
+def _disrupts(shot: Entry) -> bool:
+    return bool(shot.label and shot.label.disruptive)
+
+
+def _typical_steps(shots: Iterable[Entry]) -> float:
+    return float(np.median([shot.steps for shot in shots]))
+
+
+def _rounded(number: float) -> float:
+    """Keep two significant digits."""
+    return float(f"{number:.2g}")

@@ -42,7 +42,7 @@ def precursor_window(
     steps, found = (np.bincount(band[timely], n) for n in (None, stands_out))
     excess = (found / np.maximum(steps, 1))[: len(windows)] - _FALSE_SHARE
     last = max(np.flatnonzero(excess >= excess.max(initial=0) / 2), default=len(windows))
-    return windows[min(last + 1, len(windows) - 1)]
+    return windows[min(int(last) + 1, len(windows) - 1)]
 
 
 def _out_of_fold_scores(

@@ -182,7 +182,10 @@ def _loaded(kind: str, given: Data | None, overrides: Overrides) -> AbstractCont
     from frnn.predictor.folder import RunFolder
     from frnn.predictor.job_memory import stored
     from frnn.studies.crossval_folder import CrossvalFolder
+    from frnn.train.preset import Choices, choose_reading
 
+    if config.preset:  # These shots are read before the job begins.
+        config = choose_reading(Choices(config, {})).config
     folder = RunFolder if kind == RunFolder.kind else CrossvalFolder
     return stored(shots, config, folder(config.out))
 

@@ -19,6 +19,9 @@ TINY = {
     "alarm": {"max_warning": 0.2, "false_alarms": 0.2},
 }
 
+BRIEF = {"model.ensemble": 3, "model.width": 8, "training.epochs": 2, "training.updates": 10}
+"""Overrides under which the preset trains in moments."""
+
 
 def table(shots=60, seed=0):
     """Unequal shots; every other one disrupts, after `mode` has grown for 150 ms."""
@@ -41,6 +44,19 @@ def table(shots=60, seed=0):
             )
         )
     return pd.concat(frames, ignore_index=True)
+
+
+def relabelled(shots, numbers):
+    """The table, with the clean ones of these shots made disruptive and the disruptive clean."""
+    left = shots.groupby("shot").time.transform("max") - shots.time
+    flipped = left.where(shots.time_until_disrupt.isna())
+    lead = flipped.where(shots.shot.isin(numbers), shots.time_until_disrupt)
+    return shots.assign(time_until_disrupt=lead)
+
+
+def hurried(shots):
+    """The table on a clock that runs 100 times as fast."""
+    return shots.assign(time=shots.time / 100, time_until_disrupt=shots.time_until_disrupt / 100)
 
 
 def raw_shot(disruption=None, number=1, machine="test", **signals):

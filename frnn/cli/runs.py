@@ -39,7 +39,7 @@ def demo(out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs
 
     store, earlier = out / "simulated.h5", out / "config.yaml"
     # The demo of a release that had no preset carries on as it began.
-    is_older = store.exists() and earlier.exists() and "preset" not in read_yaml(earlier).values
+    is_older = store.exists() and earlier.exists() and not read_yaml(earlier).values.get("preset")
     if is_older:
         log.info("%s holds the demo of an earlier release; remove it to see today's", out)
     if not store.exists():

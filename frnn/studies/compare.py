@@ -119,7 +119,8 @@ def _row(this: _Compared, first: _Compared) -> dict[str, Any]:
     if _window(this.alarm) != _window(first.alarm):
         raise InputError(
             f"{this.name} counts warnings from {_window(this.alarm)} and {first.name} from "
-            f"{_window(first.alarm)}, so their metrics measure different things"
+            f"{_window(first.alarm)}, so their metrics measure different things; "
+            "train both with the same alarm.min_warning and alarm.max_warning"
         )
     metrics = tested(this.runs, this.alarm)
     with errors_named(f"{this.name} against {first.name}"):

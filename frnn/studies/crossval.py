@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import groupby, product
+from itertools import chain, groupby, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 from frnn.config import Config
 from frnn.hardware.world import World
 from frnn.predictor import job_data
-from frnn.preprocess.splits import Splits, split_shots
+from frnn.preprocess.splits import Splits, SplitSettings, split_shots
 from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError, errors_named, suggest
 from frnn.primitives.files import write_text
@@ -22,8 +22,10 @@ from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
 from frnn.primitives.tables import write_table
 from frnn.sources.tables.load import read_table
+from frnn.studies import shared_choices
 from frnn.studies.crossval_folder import CrossvalFolder, CrossvalRecord
 from frnn.train.job import run_job
+from frnn.train.preset import Choices
 from frnn.train.setup import input_changes
 
 log = logging.getLogger(__name__)
@@ -97,19 +99,36 @@ def _prepare(config: Config, folds: int | None, folder: CrossvalFolder) -> tuple
     made_its_folds = earlier and not earlier.config.data.split.file
     if not given and folder.folds.exists() and not made_its_folds:
         raise InputError(f"{folder.folds}: would be overwritten; name it in data.split.file")
+    earlier = earlier if folder.has_begun else None
+    chosen = Choices(earlier.config, earlier.reasons) if earlier else None
+    config, reasons = shared_choices.before_reading(config, chosen)
     with job_data.draft_store(config, folder.store) as draft, TemporaryDirectory() as scratch:
         entries = [entry for entry in draft.store.entries if entry.label]
         config = job_data.with_store(config, draft.recipe, draft.path)
         file = given or _deal_folds(entries, config, folds, Path(scratch, folder.folds.name))
-        by_fold = {fold: _split(entries, config, file, fold) for fold in folds_in(file)}
+        # The preset may cross-fit, and then needs no validation split with both classes.
+        split = config.data.split.but(file=file)
+        split = split.but(cross_fit=True) if config.preset else split
+        by_fold = {fold: _split(entries, split, fold, config.seed) for fold in folds_in(file)}
         if folds not in (None, len(by_fold)):
             raise InputError(f"{file}: names {len(by_fold)} folds, not {folds}")
         tests = {str(fold): splits["test"] for fold, splits in by_fold.items()}
-        record = CrossvalRecord(config=config, folds=len(by_fold), data=job_data.digest(tests))
-        if earlier and folder.has_begun:
+        config, reasons = shared_choices.after_reading(
+            Choices(config, reasons), list(chain(*tests.values())), draft.store.recipe.dt
+        )
+        record = CrossvalRecord(
+            config=config,
+            folds=len(by_fold),
+            data=job_data.digest(tests),
+            reasons=dict(reasons),
+            fixed=shared_choices.fixed_keys(config),
+        )
+        if earlier:
             folder.refuse_if_different(_changes(earlier, record))
-            for fold, splits in by_fold.items():  # The runs know what the record leaves out.
+            for fold in by_fold:  # The runs know what the record leaves out.
                 if (run := folder.run(fold, config.seed)).has_progress:
+                    own = split.but(cross_fit=run.read_record().config.data.split.cross_fit)
+                    splits = _split(entries, own, fold, config.seed)
                     folder.refuse_if_different(input_changes(run, config, draft.store, splits))
         folder.write_record(record)
         folder.summary.unlink(missing_ok=True)
@@ -128,14 +147,15 @@ def _deal_folds(entries: list[Entry], config: Config, folds: int | None, path: P
     return path
 
 
-def _split(entries: list[Entry], config: Config, file: Path, fold: int) -> Splits:
+def _split(entries: list[Entry], settings: SplitSettings, fold: int, seed: int) -> Splits:
     """Splitting every fold now also finds one that lacks a class, before any is trained."""
     with errors_named(f"fold {fold}"):
-        return split_shots(entries, config.data.split.but(file=file, fold=fold), config.seed)
+        return split_shots(entries, settings.but(fold=fold), seed)
 
 
 def _changes(before: CrossvalRecord, now: CrossvalRecord) -> list[str]:
-    found = job_data.config_changes(before.config, now.config)
+    found = shared_choices.fixed_key_changes(before.fixed, now.fixed)
+    found = found or job_data.config_changes(before.config, now.config)
     if before.folds != now.folds:
         found.append(f"it has {before.folds} folds, not {now.folds}")
     if not found and before.data != now.data:

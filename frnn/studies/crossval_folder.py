@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import Field
 
 from frnn.config import Config
 from frnn.evaluate import AlarmSettings, estimate
@@ -16,7 +17,7 @@ from frnn.primitives.job_folder import JobFolder, write_json
 from frnn.primitives.settings import Settings
 from frnn.primitives.tables import write_table
 
-VERSION = 2
+VERSION = 3
 
 _RATES = {"tpr": "disruptive", "strict_tpr": "disruptive", "fpr": "clean"}
 """Each rate, with the class of shots that it is a share of."""
@@ -30,6 +31,10 @@ class CrossvalRecord(Settings):
     folds: int
     data: str
     """The `digest` of the shots by fold. Their causes are in each run's splits.csv."""
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """Why the preset chose each key that all runs share. The values are in `config`."""
+    fixed: tuple[str, ...] | None = None
+    """The `fixed_keys` of `config`."""
 
 
 class CrossvalFolder(JobFolder[CrossvalRecord]):

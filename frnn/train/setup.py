@@ -74,6 +74,8 @@ class Parent:
     def _check_overlap(self, config: Config, splits: Splits) -> None:
         folder = RunFolder(self.path)
         remedy = f"keep its splits with data.split.file={folder.splits}"
+        if folder.read_record().config.data.split.cross_fit:
+            remedy += " data.split.cross_fit=true"
         if seen := among((entry.id for entry in splits.get("test", ())), self.seen):
             raise InputError(
                 f"{self.path}: has learnt from {len(seen):,} of this run's test shots, "
@@ -95,11 +97,11 @@ def _ids(splits: Splits) -> dict[ShotId, str]:
 def _fixed_by_weights(spec: PredictorSpec, same_machine: bool) -> dict[str, object]:
     """What must match the parent. Where its statistics are reused, units and scales must too."""
     signals = {name: spec.recipe.signals[name] for name in spec.recipe.kept}
-    keys = ["derive", "channels"]
+    keys, free = ["derive", "channels"], ("dropout", "baseline")
     if same_machine:
         keys += ["unit", "scale", "absolute"]
     return {
-        **{f"model.{key}": value for key, value in spec.model if key != "dropout"},
+        **{f"model.{key}": value for key, value in spec.model if key not in free},
         "data.signals": list(signals),
         **{f"{name}.{key}": getattr(signals[name], key) for name in signals for key in keys},
         "data.dt": spec.recipe.dt,

@@ -79,6 +79,17 @@ def test_bad_input_exits_2_with_its_cause(command, run, shots_csv, tmp_path, arg
     assert shots_csv.read_bytes() == before
 
 
+def test_the_demo_uses_the_preset_unless_its_folder_began_without(command, tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr("frnn.cli.runs.train", lambda first, _: given.append(first))
+    (tmp_path / "simulated.h5").touch()
+    # Resuming an earlier release's demo rewrites its config.yaml, which then has `preset: null`.
+    for text in "preset: auto", "seed: 0", "preset: null":
+        (tmp_path / "config.yaml").write_text(text)
+        assert command("demo", "--out", tmp_path)[0] == 0
+    assert given == ["preset=auto", *[str(tmp_path / "config.yaml")] * 2]
+
+
 def test_text_in_a_csv_file_is_never_a_formula(tmp_path):
     names = ["=1+1", "@x", "'quoted", "jet"]
     write_table(tmp_path / "t.csv", pd.DataFrame({"machine": names, "time": -1.0}))

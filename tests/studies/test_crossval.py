@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import frnn
+from frnn.config import Config
 from frnn.primitives.shot import ShotId
 from frnn.studies.crossval import grouped_folds
 from frnn.studies.crossval_folder import CrossvalFolder
@@ -147,3 +148,54 @@ def test_a_damaged_file_is_named(folds, tmp_path):
     files = [path.name for path in copy.glob("[!.]*.*")] + ["fold1-seed0/splits.csv"]
     refused = check_damage(copy, files, resume, compare)
     assert refused == {"crossval.json", "summary.json", "fold1-seed0/splits.csv"}
+
+
+@pytest.fixture(scope="module")
+def auto(tmp_path_factory):
+    """Under the preset, on shots that the default `data.min_duration` would all leave out."""
+    source = tmp_path_factory.mktemp("crossval") / "fast.csv"
+    synthetic.hurried(synthetic.table()).to_csv(source, index=False)
+    keys = synthetic.BRIEF | {"alarm.min_warning": 3e-4, "target.warning": 1.5e-3}
+    keys |= {"report.baseline": None, "out": source.with_name("auto")}
+    return source, keys, frnn.crossval(source, keys, folds=2, quiet=True)
+
+
+def test_under_the_preset_all_folds_share_the_choices_that_make_them_comparable(auto, tmp_path):
+    source, keys, summary = auto
+    folder = CrossvalFolder(keys["out"])
+    shared = folder.read_record()
+    assert shared.reasons.keys() == {"data.min_duration", "alarm.max_warning"}
+    for fold in range(2):
+        own = folder.run(fold, 0).read_record()
+        assert own.config.alarm == shared.config.alarm
+        assert own.config.data.split.cross_fit
+        assert own.reasons.keys().isdisjoint(shared.reasons)
+    assert summary["validation"]["clean"] == summary["test"]["clean"] == 30
+    other = {"model.type": "threshold", "seed": 1, "out": tmp_path}
+    frnn.crossval(source, keys | other, folds=3, quiet=True)
+    assert frnn.compare(folder.path, tmp_path).runs.tolist() == [2, 3]
+
+
+def test_cross_fitted_runs_resume_with_the_choices_that_they_began_with(
+    auto, tmp_path, monkeypatch
+):
+    source, keys, summary = auto
+    copy = shutil.copytree(keys["out"], tmp_path / "copy")
+    (copy / "fold1-seed0" / "metrics.json").unlink()
+    rule = {"alarm.max_warning": 0.5}  # as of a later release
+    monkeypatch.setattr("frnn.train.preset.choose_alarm", lambda own, *_: own.choose("", rule))
+    again = keys | {"out": copy, "training.device": "cpu"}
+    assert frnn.crossval(source, again, folds=2, quiet=True) == summary
+
+
+def test_the_keys_that_are_left_to_the_preset_cannot_change(auto):
+    source, keys, _ = auto
+    before = contents(keys["out"])
+    for changed, cause in [
+        (keys | {"model.layers": Config().model.layers}, "model.layers was left to the preset"),
+        ({key: keys[key] for key in keys.keys() - {"report.baseline"}}, "baseline was set"),
+        (keys | {"alarm.max_warning": 0.00123}, "alarm.max_warning was"),
+    ]:
+        with pytest.raises(frnn.InputError, match=cause):
+            frnn.crossval(source, changed, folds=2, quiet=True)
+    assert contents(keys["out"]) == before

@@ -46,8 +46,9 @@ def _why_fixed(key: str) -> str | None:
     data = (f"data.{name}" for name in DataSettings.model_fields)
     irrelevant = ["out", "parallel", "data.workers", "data.staged", "training.device"]
     irrelevant += ["training.checkpoint_seconds", *(f"alarm.{name}" for name in TUNING_KEYS)]
+    rules = ["preset", "alarm.min_warning", "alarm.max_warning"]
     reasons = {
-        "trials would be evaluated by different rules": ["alarm.min_warning", "alarm.max_warning"],
+        "trials would be evaluated by different rules": rules,
         "it changes no trial's result": irrelevant,
         "trials would be evaluated on different shots or labels": set(data) - set(_INPUTS),
     }
@@ -118,6 +119,9 @@ def _check_loss(sweep: Sweep, key: str, config: Config) -> None:
     instead = "; choose the metric both, auc or strict_auc"
     if any(_overlap(key, part) for part in ("target", *_RECIPE)):
         raise _refusal(sweep, key, f"changes what the loss measures{instead}")
+    if config.preset and config.target.warning is None:
+        cause = "the preset may choose another target.warning for each trial, so set that key"
+        raise InputError(f"metric: losses would measure different things: {cause}")
     type_is_open = any(_overlap(other, "model.type") for other in sweep.search.space)
     if config.model.type in BASELINES and (_overlap(key, "model.type") or not type_is_open):
         raise InputError(f"metric: the {config.model.type} baseline has no loss{instead}")

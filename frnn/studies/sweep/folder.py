@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+from pydantic import Field
+
 from frnn.config import Config
 from frnn.preprocess.splits import Splits
 from frnn.primitives.job_folder import RECORDS, JobFolder
@@ -17,7 +19,7 @@ _KEPT_BY_A_TRIAL = ("config.yaml", "history.csv", "log.txt")
 class SweepRecord(Settings):
     """sweep.json: what a later job must agree with to join."""
 
-    version: int = 1
+    version: int = 2
     search: Search
     config: Config
     """The base configuration, with the recipe that was followed spelt out."""
@@ -30,6 +32,10 @@ class SweepRecord(Settings):
     files: str
     """A digest of the recipe and its files' sizes and dates. It only saves preprocessing again."""
     simulated: bool
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """Why the preset chose each key that all trials share. The values are in `config`."""
+    fixed: tuple[str, ...] | None = None
+    """The `fixed_keys` of `config`."""
 
 
 def validation_digest(splits: Splits) -> str:

@@ -42,6 +42,11 @@ def has_epochs(history: History) -> bool:
     return "validation_loss" in history[0]
 
 
+def trained_config(text: str, folder: SweepFolder) -> Config:
+    """Read the text of a trial's config.yaml, which has all that the preset chose for it."""
+    return load_config(parse_yaml(text, str(folder.journal)).values)
+
+
 def trial_metrics(history: History, config: Config, metric: str) -> dict[str, Any]:
     """A trial's columns in the table."""
     kept = best_epoch(history, config.training) if has_epochs(history) else 1
@@ -108,7 +113,7 @@ def ranked(trials: Sequence[FrozenTrial], search: Search) -> pd.DataFrame:
 def _best_yaml(spec: SweepSpec, trial: FrozenTrial, trials: int) -> str:
     """The winner, on the user's own source, and split so that the test shots are still unseen."""
     base, folder = spec.record.config, spec.folder
-    config = load_config(parse_yaml(trial.user_attrs["config"], str(folder.journal)).values)
+    config = trained_config(trial.user_attrs["config"], folder)
     split = base.data.split
     if sweeps_recipe(spec.sweep):  # it may keep other shots, which would be dealt out differently
         split = config.data.split.but(file=folder.splits)

@@ -17,10 +17,12 @@ from frnn.preprocess.summary import describe_shots, summarise_store
 from frnn.primitives.files import remove_leftovers
 from frnn.primitives.job_folder import differences, lock, try_lock
 from frnn.primitives.settings import Settings, with_absolute_paths
+from frnn.studies import shared_choices
 from frnn.studies.sweep.checks import sweeps_recipe
 from frnn.studies.sweep.folder import SweepFolder, SweepRecord, local_locking, validation_digest
 from frnn.studies.sweep.journal import Journal
 from frnn.studies.sweep.settings import Point, Sweep
+from frnn.train.preset import Choices, chosen_before
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +40,11 @@ class SweepSpec:
     def trial_config(self, point: Point, out: Path) -> Config:
         """The split comes from the sweep's file, so that no seed or recipe can move a shot."""
         config = with_absolute_paths(self.sweep.config_at(point)).but(out=out)
+        config = chosen_before(config, self.record.config, self.record.reasons).config
         if not sweeps_recipe(self.sweep):
             config = job_data.with_store(config, self.record.config.data, self.store)
-        return job_data.with_data(config, split=SplitSettings(file=self.folder.splits))
+        split = SplitSettings(file=self.folder.splits, cross_fit=False)
+        return job_data.with_data(config, split=split)
 
 
 @contextmanager
@@ -59,7 +63,11 @@ def joined(sweep: Sweep) -> Iterator[SweepSpec]:
 
 def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
     """Nothing in the folder changes until the job has proved to be the same sweep, or a new one."""
-    earlier, base = folder.earlier_record(), with_absolute_paths(sweep.base_config())
+    earlier, base = folder.earlier_record(), _held_out(with_absolute_paths(sweep.base_config()))
+    chosen = None
+    if earlier and earlier.reasons and _is_in_use(folder, earlier):
+        chosen = Choices(earlier.config, earlier.reasons)
+    base, reasons = shared_choices.before_reading(base, chosen)
     files = _files_digest(base)
     same_files = earlier is not None and earlier.files == files
     remove_leftovers(folder.path)
@@ -67,6 +75,9 @@ def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
     with job_data.draft_store(base, folder.store, reuse) as draft:
         splits = split_shots(draft.store.entries, base.data.split, base.seed)
         log.info("data: %s", describe_shots(summarise_store(draft.store)))
+        base, reasons = shared_choices.after_reading(
+            Choices(base, reasons), splits["train"] + splits["validation"], draft.store.recipe.dt
+        )
         record = SweepRecord(
             search=sweep.search,
             config=job_data.with_data(base, **dict(draft.recipe)),
@@ -75,6 +86,8 @@ def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
             start=_predictors_digest([base, *_swept_starts(sweep)]),
             files=files,
             simulated=draft.store.provenance.simulated,
+            reasons=dict(reasons),
+            fixed=shared_choices.fixed_keys(base),
         )
         if earlier and (found := _changes(earlier, record, folder, splits)):
             if _is_in_use(folder, earlier):
@@ -94,12 +107,20 @@ def _set_up(sweep: Sweep, folder: SweepFolder) -> SweepSpec:
     return SweepSpec(sweep, folder, record, draft.path)
 
 
+def _held_out(base: Config) -> Config:
+    if base.data.split.cross_fit:
+        log.warning("data.split.cross_fit is not used: trials are ranked on validation shots")
+    return job_data.with_data(base, split=base.data.split.but(cross_fit=False))
+
+
 def _changes(
     before: SweepRecord, now: SweepRecord, folder: SweepFolder, splits: Splits
 ) -> list[str]:
     was, space = before.search.space, now.search.space
     found = [f"the space of {key} differs" for key in was | space if was.get(key) != space.get(key)]
     found += differences(before.search, now.search, {"space"})
+    if keys := shared_choices.fixed_key_changes(before.fixed, now.fixed):
+        return found + keys
     epochs, training = before.config.training.epochs, now.config.training
     if training.epochs != epochs:  # a run may raise it, but finished trials cannot train on
         found.append(f"training.epochs was {epochs}, and is now {training.epochs}")

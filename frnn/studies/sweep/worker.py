@@ -22,7 +22,13 @@ from frnn.primitives.formatting import counted
 from frnn.primitives.interruption import Stopped, stop_at_once, stop_when_ready
 from frnn.studies.sweep.checks import sweeps_recipe
 from frnn.studies.sweep.journal import Claim, Journal
-from frnn.studies.sweep.results import has_epochs, objective, trial_metrics, write_results
+from frnn.studies.sweep.results import (
+    has_epochs,
+    objective,
+    trained_config,
+    trial_metrics,
+    write_results,
+)
 from frnn.studies.sweep.settings import Sweep, given_keys
 from frnn.studies.sweep.setup import SweepSpec, joined
 from frnn.studies.sweep.trial import Message, receive, send
@@ -205,7 +211,7 @@ class Worker:
         return self._journal.report(claim, values)
 
     def _finalise(self, slot: _Slot, claim: Claim, message: Message) -> None:
-        history, config = message["history"], self._config(claim)
+        history, config = message["history"], trained_config(message["config"], self._spec.folder)
         if has_epochs(history):
             self._report(claim, message)  # a kill may have come between checkpoint and report
         found = trial_metrics(history, config, self._search.metric)

@@ -43,7 +43,7 @@ def test_overrides_reach_the_sweep_or_its_base():
     sweep = checked(load_sweep(EXAMPLE, [*overrides, "space.model.width=null", "model.width=7"]))
     base = sweep.base_config()
     assert (sweep.out, sweep.trials, sweep.search.seed) == (Path("there"), 5, 3)
-    assert (base.seed, base.training.epochs, base.training.batch, base.model.width) == (4, 2, 32, 7)
+    assert (base.seed, base.training.epochs, base.preset, base.model.width) == (4, 2, "auto", 7)
     assert (base.data.source, base.data.staged) == (Path("x.h5"), Path("/dev/shm/x.h5"))
     assert sweep.search.space["model.layers"].finite == [1, 2, 3]
 

@@ -68,9 +68,7 @@ def test_test_shots_have_no_influence(finished, tmp_path):
     splits, shots = pd.read_csv(result.path / "splits.csv"), synthetic.table()
     tested = shots.shot.isin(splits.shot[splits.split == "test"])
     shots.loc[tested, ["ip", "n_e", "mode"]] *= -50
-    left = shots.groupby("shot").time.transform("max") - shots.time
-    shots.loc[tested, "time_until_disrupt"] = left.where(shots.time_until_disrupt.isna())
-    shots.to_csv(tmp_path / "spoilt.csv", index=False)
+    synthetic.relabelled(shots, shots.shot[tested]).to_csv(tmp_path / "spoilt.csv", index=False)
     changes = {"data.source": tmp_path / "spoilt.csv", "out": tmp_path / "spoilt"}
     spoilt = frnn.run_sweep(keys, changes, quiet=True)
     assert tested.any()
@@ -124,7 +122,7 @@ def test_a_sweep_that_never_trained_yields_to_another_unless_a_job_is_on_it(keys
 
 def test_a_later_format_is_refused(copy):
     record = copy["out"] / "sweep.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 3}))
     with pytest.raises(frnn.InputError, match="upgrade frnn"):
         frnn.run_sweep(copy)
 

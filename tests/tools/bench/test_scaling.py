@@ -260,3 +260,19 @@ def test_all_parts_on_simulated_shots(command, tmp_path):
     for words in ("simulated", "Measured", "Projection", "Emulated"):
         assert words in describe(result)
         assert words in (tmp_path / "scaling.svg").read_text()
+
+
+@pytest.mark.slow
+@two_cores
+@pytest.mark.long
+def test_all_parts_under_the_preset(command, shots_csv, tmp_path):
+    (conf := tmp_path / "conf.yaml").write_text("preset: auto")
+    keys = [f"data.source={shots_csv}", "model.ensemble=3", "model.width=8", "training.device=cpu"]
+    keys += ["training.batch=8"]
+    options = [f"--config={conf}", "--ranks=2", "--workers=1,2", "--target=0.7", "--json"]
+    status, output, errors = command("bench", "scaling", *options, *keys)
+    assert status == 0, errors
+    result = json.loads(output)
+    assert (result["sampler"], result["training_shots"]) == ("random", 48)
+    assert all(row["best_auc"] >= 0.7 for row in result["measured"]["rows"])
+    assert all(row["curve"][-1]["auc"] >= 0.7 for row in result["convergence"]["rows"])

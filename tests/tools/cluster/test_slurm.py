@@ -156,6 +156,13 @@ def test_trials_that_make_their_own_shots_have_no_store_to_stage(slurm):
     assert "data.dt: is swept" in errors
 
 
+@pytest.mark.parametrize("space", [(), ("space.model.width=[8,16]",)])
+def test_a_source_in_place_of_a_configuration_is_trained_on_or_swept(slurm, inputs, space):
+    status, script, errors = slurm("site.stage=/tmp", *space, conf="shots.h5")
+    assert (status, errors) == (0, "")
+    assert f"{'frnn sweep' if space else 'frnn.train'} {inputs / 'shots.h5'}" in script
+
+
 def test_a_store_staged_in_memory_must_be_smaller_than_the_jobs_memory(slurm, inputs):
     large = Path(shutil.copy(inputs / "shots.h5", "large.h5"))
     with large.open("ab") as file:

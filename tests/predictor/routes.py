@@ -35,6 +35,7 @@ class Draw:
     normaliser: str
     ops: tuple
     rules: tuple
+    changes: tuple = ()
 
     def __str__(self):
         return f"{self.seed}-{self.model}-{self.target}-{self.normaliser}"
@@ -51,7 +52,8 @@ def draws(rounds=1):
         target = targets[(k + shift) % len(targets)] if k < count else "binary"
         method = methods[(k + 2 * shift) % len(methods)]
         own_ops, own_rules = (_some(kind, kind[k::count], random) for kind in (ops, rules.RULES))
-        found.append(Draw(seed, models[k], target, method, own_ops, own_rules))
+        changes = [(1, 4), (3,), ()][seed % 3] if k >= count or shift else (1, 2 + k)
+        found.append(Draw(seed, models[k], target, method, own_ops, own_rules, changes))
     return found
 
 
@@ -185,6 +187,7 @@ def train(draw, folder):
         frnn.make_store(folder / f"{machine.name}.yaml", folder / f"{machine.name}.h5")
     first, second = (folder / (one.name + random.choice([".yaml", ".h5"])) for one in machines)
     normaliser = {"type": draw.normaliser, "mark_missing": draw.seed % 5 < 4}
+    normaliser["changes"] = draw.changes
     model = {"layers": 1, "width": 6, "encoder": {"blocks": 0}}
     if draw.model in BASELINES:
         model = {"baseline": {"trees": 5, "samples": 200, "neighbours": 5}}

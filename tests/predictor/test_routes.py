@@ -48,7 +48,7 @@ def test_each_registered_variant_is_drawn():
     assert {draw.model for draw in QUICK} == {*NETWORKS, *BASELINES}
     of_networks = [draw for draw in QUICK if draw.model in NETWORKS]
     assert {draw.target for draw in of_networks} == {*TARGETS}
-    assert {draw.normaliser for draw in of_networks} == {*normalise.METHODS}
+    assert {draw.normaliser for draw in of_networks if draw.changes} == {*normalise.METHODS}
     assert {op for draw in of_networks for op in draw.ops} == {*derive.OPS}
     assert {rule for draw in of_networks for rule in draw.rules} == {*rules.RULES}
 
@@ -91,7 +91,7 @@ def extended(tmp_path_factory):
         patch.setitem(derive.OPS, "square", Square)
         patch.setitem(normalise.METHODS, "tanh", Tanh)
         patch.setattr(rules, "RULES", [Double, *rules.RULES])
-        draw = Draw(1, "gru", "binary", "tanh", tuple(derive.OPS), tuple(rules.RULES))
+        draw = Draw(1, "gru", "binary", "tanh", tuple(derive.OPS), tuple(rules.RULES), (1, 3))
         yield train(draw, tmp_path_factory.mktemp("extended"))
 
 
@@ -117,6 +117,10 @@ def a_step_longer(function):
     return lambda self, xp, dt: function(self, xp, dt / 1.4)
 
 
+def further_back(function):
+    return lambda xp, spans, channels: function(xp, [span + 1 for span in spans], channels)
+
+
 def never_missing(function):
     return lambda series, time, dt, max_age: function(series, time, dt, np.inf)
 
@@ -129,6 +133,7 @@ def never_missing(function):
         (derive.Deviation, "stage", lambda function: derive.Mean.stage),
         (Square, "apply", too_large),
         (Tanh, "transform_step", too_large),
+        (normalise, "_changes_stage", further_back),
         (rules.Persistence, "stage", a_step_longer),
     ],
 )

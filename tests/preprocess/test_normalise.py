@@ -99,8 +99,17 @@ def test_gaps_are_flagged_beside_the_values():
     assert normaliser(shot([np.nan, 3])).tolist() == [[0, 1], [3, 0]]
 
 
+def test_changes_follow_the_signal_and_are_zero_until_their_span_has_passed():
+    settings = NormaliserSettings(type="var", changes=(1, 2), mark_missing=False)
+    normaliser = fit_normaliser(settings, [Signal("x")], [shot([0, 2, 6, 7])])
+    unscaled = normaliser(shot([np.nan, 1, 3, 8])) / np.array([normaliser.pooled.gain])
+    np.testing.assert_allclose(unscaled, [[0, 0, 0], [1, 0, 0], [3, 2, 0], [8, 5, 7]], rtol=1e-6)
+
+
 @given(st.sampled_from(TYPES), st.lists(st.floats(width=32), min_size=2), st.integers(1, 20))
 def test_inputs_are_finite_and_depend_on_nothing_later(kind, values, kept):
-    normalise = fitted(kind, [shot([0, 1, 5])])
-    assert np.isfinite(normalise(values)).all()
-    np.testing.assert_array_equal(normalise(values[:kept]), normalise(values)[:kept])
+    settings = NormaliserSettings(type=kind, changes=(1, 3))
+    normaliser = fit_normaliser(settings, [Signal("x")], [shot([0, 1, 5, 4, 9, 7])])
+    whole = normaliser(shot(values))
+    assert np.isfinite(whole).all()
+    np.testing.assert_array_equal(normaliser(shot(values[:kept])), whole[:kept])

@@ -1,8 +1,9 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from frnn.preprocess.splits import SplitSettings, split_shots
+from frnn.preprocess.splits import SplitSettings, left_out_shots, split_shots
 from frnn.preprocess.store import Entry
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import Label, ShotId
@@ -34,6 +35,22 @@ def test_only_the_seed_decides_and_never_the_labels():
     assert numbers(entries(), seed=1) == numbers(flipped, seed=1) != numbers(entries(), seed=2)
     own_seed = SplitSettings(seed=1)
     assert split_shots(entries(), own_seed, 5) == split_shots(entries(), own_seed, 6)
+
+
+def test_cross_fitting_keeps_the_test_shots_and_trains_on_all_others():
+    usual, crossed = numbers(entries()), numbers(entries(), cross_fit=True)
+    assert crossed == {"train": sorted(usual["train"] + usual["validation"]), "test": usual["test"]}
+
+
+@pytest.mark.parametrize("members", [2, 3, 6, 7, 9, 12, 30])
+def test_members_leave_out_equal_shares_of_whole_blocks_whatever_the_order(members):
+    shots = [entry.id for entry in entries(1200)]
+    left_out = left_out_shots(shots, members, 10)
+    assert len(set(left_out.sum(axis=1))) == 1
+    assert 0 < left_out.mean() <= 0.5
+    assert np.ptp(left_out.mean(axis=0)) < 0.05
+    np.testing.assert_array_equal(left_out, left_out[::10].repeat(10, axis=0))
+    np.testing.assert_array_equal(left_out_shots(shots[::-1], members, 10), left_out[::-1])
 
 
 def test_every_machine_appears_in_every_split():

@@ -53,9 +53,23 @@ def test_a_dropped_signal_looks_just_like_an_absent_one_and_flags_get_no_noise()
     lacking = Shot(shot.id, Label(), shot.time, np.where([0, 1, 1], np.nan, values), dropped)
     settings, key = TrainingSettings(noise=0.5, offset=1), jax.random.key(0)
     per_step = SampleWeights(
-        None, None, dropped[:, None, None], offset=np.full((400, 1, 1, 2), 3.0)
+        None, None, dropped[:, None, None], offset=np.full((400, 1, 1, 2), 3.0), by_member=None
     )
     seen = augment(normaliser(shot)[:, None], normaliser.inputs, per_step, settings, key)[0, :, 0]
     difference = np.asarray(seen) - normaliser(lacking)
     assert (difference[:, 0].mean(), difference[:, 0].std()) == pytest.approx((3, 0.5), rel=0.1)
     assert not difference[:, 1:].any()
+
+
+def test_a_dropped_signal_takes_its_changes_with_it_and_an_offset_leaves_them_alone():
+    values = np.random.default_rng(0).normal(5, 2, (50, 4)).astype("f4")
+    shot = Shot(ShotId("jet", 1), Label(), np.arange(50.0), values, np.zeros((50, 3), bool))
+    signals, spans = [Signal("a"), Signal("p", "", 2), Signal("b")], (1, 4)
+    normaliser = fit_normaliser(NormaliserSettings(changes=spans), signals, [shot])
+    dropped = np.tile([False, False, True], (50, 1))
+    lacking = Shot(shot.id, Label(), shot.time, np.where([0, 0, 0, 1], np.nan, values), dropped)
+    per_step = SampleWeights(None, None, dropped[:, None, None], np.full((50, 1, 1, 3), 3.0), None)
+    settings, key = TrainingSettings(offset=1), jax.random.key(0)
+    seen = augment(normaliser(shot)[:, None], normaliser.inputs, per_step, settings, key, spans)
+    offset = np.where(np.arange(normaliser.features) < 3, 3, 0)
+    np.testing.assert_allclose(seen[0, :, 0], normaliser(lacking) + offset, atol=1e-6)

@@ -1,8 +1,6 @@
 """Signals, damage and full disks, on one rank. tests/parallel/test_cluster.py has them on many."""
 
 import errno
-import itertools
-import os
 import resource
 import shutil
 import signal
@@ -14,28 +12,10 @@ import pytest
 
 import frnn
 from frnn.primitives.interruption import Stopped, stop_at_once
-from frnn.train.loader import Loader
 from frnn.train.state import latest_checkpoint
 from tests.ranks import assert_same_bits
 
 AT_RANDOM = {"training.sampler": "random", "training.updates": 20, "training.oversample": 0.3}
-
-
-@pytest.fixture
-def signal_at(monkeypatch):
-    """Sends this process a real signal as it comes to certain updates, counted over all jobs."""
-
-    def arrange(updates, number):
-        count, serve = itertools.count(1), Loader.batch
-
-        def signalling(*arguments):
-            if next(count) in updates:
-                os.kill(os.getpid(), number)
-            return serve(*arguments)
-
-        monkeypatch.setattr(Loader, "batch", signalling)
-
-    return arrange
 
 
 @pytest.mark.parametrize(

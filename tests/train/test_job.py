@@ -201,6 +201,6 @@ def test_a_job_warns_of_unused_keys_but_not_in_our_files_or_its_own(copy, caplog
         if path.stem not in ("sweep", "control"):
             job._warn_of_unused_keys(load_config(path))
     assert not caplog.records
-    with pytest.raises(frnn.InputError, match="holds another run"):
-        frnn.fit(copy / "config.yaml", {"model.baseline.trees": 5}, quiet=True)
+    keys = {"model.type": "threshold", "model.baseline.trees": 5, "out": copy.with_name("other")}
+    frnn.fit(copy / "config.yaml", keys, quiet=True)
     assert caplog.text.count("model.baseline.trees") == 1

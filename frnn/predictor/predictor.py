@@ -9,7 +9,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -75,7 +75,9 @@ class PredictorSpec(Settings):
     @property
     def task(self) -> Task:
         """What a baseline is told of its job."""
-        model, layout, dt = self.model, tuple(self.recipe.layout), self.recipe.dt
+        model, dt = self.model, self.recipe.dt
+        signals = zip(self.recipe.layout, self.normaliser.banded, strict=True)
+        layout = tuple(replace(signal, channels=width) for signal, width in signals)
         warning = self.objective.warning
         return Task(model.type, model.baseline, layout, dt, warning, self.alarm.min_warning)
 

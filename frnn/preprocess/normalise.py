@@ -17,6 +17,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from frnn.preprocess.derive import MAX_LOOK_BACK
+from frnn.preprocess.features import banded, changes_stage, in_bands, with_changes
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Shot, Signal
 from frnn.primitives.step import Array, Held, Stage, pushed
@@ -43,6 +44,8 @@ class NormaliserSettings(Settings):
     """The number of time steps over which its weights fall by a factor e."""
     mark_missing: bool = True
     """Also feed the model one flag for each signal, which is set while that signal is missing."""
+    bands: int | None = Field(None, ge=1)
+    """First average neighbouring channels of a profile, so that it has at most this many."""
     changes: tuple[Annotated[int, Field(ge=1, le=MAX_LOOK_BACK)], ...] = Field((), max_length=8)
     """Also feed it each signal's change over each of these numbers of time steps."""
 
@@ -52,31 +55,6 @@ class NormaliserSettings(Settings):
         if name not in METHODS:
             raise ValueError(f"should be one of {', '.join(METHODS)}")
         return name
-
-
-def with_changes(values: np.ndarray, spans: Sequence[int], stride: int = 1) -> np.ndarray:
-    """Give every `stride`th row of (steps, channels) values, and then their change over each span.
-
-    Spans are in time steps. A change is NaN until its span has passed.
-    """
-    steps, parts = np.arange(0, len(values), stride), [values[::stride]]
-    for span in spans:
-        with np.errstate(over="ignore", invalid="ignore"):
-            parts.append(parts[0] - values[np.maximum(steps - span, 0)])
-        parts[-1][steps < span] = np.nan
-    return np.hstack(parts) if spans else parts[0]
-
-
-def _changes_stage(xp: ModuleType, spans: Sequence[int], channels: int) -> Stage:
-    """The one-step form. It takes one row of values, which are NaN until the shot has begun."""
-    if not spans:
-        return Stage((), lambda state, x: (state, x))
-
-    def advance(past: Array, x: Array) -> tuple[Array, Array]:
-        changes = [x - past[len(past) - span] for span in spans]
-        return pushed(past, x), xp.concatenate([x, *changes])
-
-    return Stage(np.full((max(spans), channels), np.nan, np.float32), advance)
 
 
 class Scaling(Settings):
@@ -252,7 +230,7 @@ METHODS: dict[str, type[Method]] = {
 
 def unused_keys(settings: NormaliserSettings) -> list[str]:
     """The keys that are off their default, although the chosen type does not read them."""
-    read = ("type", "clip", "mark_missing", "changes", *METHODS[settings.type].keys)
+    read = ("type", "clip", "mark_missing", "bands", "changes", *METHODS[settings.type].keys)
     changed = settings.model_dump(exclude_defaults=True)
     return [f"data.normaliser.{key}" for key in changed if key not in read]
 
@@ -266,9 +244,14 @@ class Normaliser(Settings):
     """Fitted to all machines together, for a machine that training never saw."""
 
     @property
+    def banded(self) -> tuple[int, ...]:
+        """The number of channels of each signal as a model sees it."""
+        return banded(self.channels, self.settings.bands)
+
+    @property
     def scaled(self) -> tuple[int, ...]:
         """The width of all that is scaled: the signals, then their changes over each span."""
-        return self.channels * (1 + len(self.settings.changes))
+        return self.banded * (1 + len(self.settings.changes))
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -287,8 +270,9 @@ class Normaliser(Settings):
         """(steps, features) float32, all finite. A row depends on no later row."""
         method, scaling = self._method(), self.scaling(shot.id.machine)
         limit = self.settings.clip or method.default_clip
+        x = in_bands(np, shot.values, self.channels, self.settings.bands)
         with np.errstate(over="ignore", invalid="ignore"):
-            x = with_changes(shot.values, self.settings.changes) - self._by_channel(scaling.centre)
+            x = with_changes(x, self.settings.changes) - self._by_channel(scaling.centre)
             x *= self._by_channel(scaling.gain)  # in place: fresh memory costs as much as the sums
         x = method.transform(x, scaling.knots)
         np.clip(x, -limit, limit, out=x)
@@ -300,10 +284,11 @@ class Normaliser(Settings):
         """The one-step form. It takes the held signals in order, and whether the shot has begun."""
         method, scaling = self._method(), self.scaling(machine)
         limit, smoothing = self.settings.clip or method.default_clip, method.smooth_stage(xp)
-        changes = _changes_stage(xp, self.settings.changes, sum(self.channels))
+        changes = changes_stage(xp, self.settings.changes, sum(self.banded))
 
         def advance(state: Any, signals: Sequence[Held], begun: Array) -> tuple[Any, Array]:
             x = xp.where(begun, xp.concatenate([signal.values for signal in signals]), np.nan)
+            x = in_bands(xp, x, self.channels, self.settings.bands)
             past, x = changes.advance(state[0], x)
             x = (x - self._by_channel(scaling.centre)) * self._by_channel(scaling.gain)
             known = ~xp.isnan(x)
@@ -328,10 +313,12 @@ def fit_normaliser(
     """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
     channels = tuple(signal.channels for signal in signals)
     copies = 1 + len(settings.changes)
-    method, ends = METHODS[settings.type](settings, channels * copies), np.cumsum(channels * copies)
+    scaled = banded(channels, settings.bands) * copies
+    method, ends = METHODS[settings.type](settings, scaled), np.cumsum(scaled)
 
     def summarise(shot: Shot) -> tuple[str, list[np.ndarray | None]]:
-        columns = np.split(with_changes(shot.values, settings.changes), ends[:-1], axis=1)
+        values = in_bands(np, shot.values, channels, settings.bands)
+        columns = np.split(with_changes(values, settings.changes), ends[:-1], axis=1)
         gaps = list(shot.missing.T) * copies
         measured = (x[np.isfinite(x) & ~gap[:, None]] for x, gap in zip(columns, gaps, strict=True))
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]

@@ -7,7 +7,7 @@ import numpy as np
 
 from frnn.config import Config
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.preprocess.normalise import with_changes
+from frnn.preprocess.features import with_changes
 from frnn.preprocess.splits import left_out_shots
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.shot import lead_of

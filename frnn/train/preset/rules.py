@@ -102,8 +102,8 @@ def _choose_network(choices: Choices, store: Store) -> Choices:
     wants_encoder = choices.config.model.encoder.model_fields_set
     if wants_encoder or all(signal.channels == 1 for signal in store.recipe.layout):
         return choices
-    reason = "Profiles go in as they are, since an encoder needs far more updates to learn."
-    return choices.choose(reason, {"model.encoder.blocks": 0})
+    reason = "Profiles are averaged into a few bands, since an encoder needs far more updates."
+    return choices.choose(reason, {"model.encoder.blocks": 0, "data.normaliser.bands": 8})
 
 
 def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:

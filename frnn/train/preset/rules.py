@@ -1,4 +1,4 @@
-"""The rules of the preset. docs/preset.md gives the evidence for their numbers.
+"""The rules of the preset. docs/preset.md explains them, and scripts/results.py benchmarks them.
 
 They know the training shots' lengths, labels and time step, and the warning that mitigation needs.
 Each reads the keys before it, whoever set them, so that a key of the user's gets a rest to suit it.
@@ -27,6 +27,8 @@ _DEFAULTS = Config()
 _WIDTH, _EPOCHS = 32, 6
 _ENOUGH_CLEAN_SHOTS = 100
 """To tune a threshold on. A budget of 5% is then five false alarms."""
+_MANY_STEPS = 2_000_000
+"""Cross-fitting more time steps than this is slow on a CPU, so half as many clean shots must do."""
 _SPANS = (1, 4, 12)
 """The spans of the changes, as multiples of the shortest."""
 _RARE = 0.05
@@ -110,9 +112,10 @@ def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:
     """Choose the ensemble, and whether to cross-fit it. `shots` are all but the test shots."""
     config, split = choices.config, choices.config.data.split
     clean = round(split.validation * sum(not _disrupts(shot) for shot in shots))
-    few = clean < _ENOUGH_CLEAN_SHOTS or split.cross_fit
+    is_slow = sum(shot.steps for shot in shots) > _MANY_STEPS
+    few = clean < _ENOUGH_CLEAN_SHOTS / (2 if is_slow else 1) or split.cross_fit
     if config.model.width * config.model.layers <= 2 * _WIDTH:
-        members = 9 if few else 4
+        members = 12 if few else 4
     else:  # The user's network is large, and each member costs as much again.
         members = 3 if few else 1
     reason = "The mean of several networks is steadier than one, and the more so on few shots."
@@ -171,7 +174,7 @@ def _choose_inputs(choices: Choices, shots: Sequence[Entry], dt: float, span: in
         {
             "data.normaliser.changes": _spans(span),
             "data.normaliser.mark_missing": False,
-            "model.forget_bias": round(math.log(max(span - 1, 0.125)), 1),
+            "model.forget_bias": round(math.log(max(span - 1, 0.02)), 1),
         },
     )
     window = (choices.config.target.warning or 0) / dt
@@ -199,6 +202,8 @@ def _choose_patches(choices: Choices, shots: Sequence[Entry], span: int, workers
             "With whole shots in view, a second loss ranks their peaks as the ROC curves do.",
             {"target.ranking_weight": 1.0, "target.early_weight": 0.25},
         )
+        why = "Every time step is seen many times, so signals are withheld at random."
+        choices = choices.choose(why, {"training.signal_dropout": 0.1})
     else:
         rows = _PATCHES_AN_UPDATE
         why = "The approaches to disruptions are few time steps, so they are drawn more often."
@@ -211,7 +216,7 @@ def _choose_budget(choices: Choices, shots: Sequence[Entry], workers: int) -> Ch
     """A network overfits after so many updates for each shot, however many time steps that is."""
     config, training = choices.config, choices.config.training
     if max(shot.steps for shot in shots) <= training.length:
-        updates = np.clip(0.6 * len(shots), 150, 3000)
+        updates = np.clip(0.4 * len(shots), 150, 3000)
     else:
         updates = np.clip(2.5 * len(shots), 400, 3000)
     epochs = _EPOCHS

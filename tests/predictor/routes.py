@@ -52,7 +52,7 @@ def draws(rounds=1):
         target = targets[(k + shift) % len(targets)] if k < count else "binary"
         method = methods[(k + 2 * shift) % len(methods)]
         own_ops, own_rules = (_some(kind, kind[k::count], random) for kind in (ops, rules.RULES))
-        changes = [(1, 4), (3,), ()][seed % 3] if k >= count or shift else (1, 2 + k)
+        changes = () if seed >= count and seed % 4 == 2 else (1, 2 + seed % 5)
         found.append(Draw(seed, models[k], target, method, own_ops, own_rules, changes))
     return found
 

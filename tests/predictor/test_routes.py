@@ -44,6 +44,12 @@ def test_all_routes_agree_in_more_draws(draw, tmp_path, caplog):
     check(draw, tmp_path, caplog, thorough=True, exported=draw.seed % 2 == 1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", normalise.METHODS)
+def test_changes_are_exported_under_every_normaliser(method, tmp_path, caplog):
+    check(Draw(1, "gru", "binary", method, (), (), (1, 4)), tmp_path, caplog, exported=True)
+
+
 def test_each_registered_variant_is_drawn():
     assert {draw.model for draw in QUICK} == {*NETWORKS, *BASELINES}
     of_networks = [draw for draw in QUICK if draw.model in NETWORKS]

@@ -45,6 +45,12 @@ def auto(tmp_path_factory, shots_csv):
     return fit(shots_csv, tmp_path_factory.mktemp("preset") / "auto")
 
 
+@pytest.fixture(autouse=True)
+def _no_report(monkeypatch):
+    """Of all the runs here only `auto` writes one, since that takes a third of the time."""
+    monkeypatch.setattr("frnn.train.job.write_run_report", lambda *_, **__: None)
+
+
 @pytest.fixture(scope="module")
 def store(tmp_path_factory, shots_csv):
     return frnn.make_store(shots_csv, tmp_path_factory.mktemp("preset") / "shots.h5")

@@ -201,7 +201,7 @@ def _is_read(key: str, config: Config) -> bool:
             return model.encoder.blocks > 0
         case ["model", name] if model.type in NETWORKS:
             reads = built_in_class("networks", model.type).reads
-            return name in ("type", "width", "ensemble", *reads)
+            return name in ("type", "width", "output_bias", "ensemble", *reads)
         case ["target", "early_weight"]:
             return target.ranking_weight > 0
         case ["target", name]:

@@ -227,7 +227,7 @@ class _Member(nnx.Module):
         self.network = model.network(NetworkSpec.of(settings, self.encoder.features, backend), rngs)
         shape = (outputs, settings.width)
         self.readout = nnx.Param(jax.random.normal(rngs.params(), shape) * settings.width**-0.5)
-        self.offset = nnx.Param(jnp.zeros(outputs))
+        self.offset = nnx.Param(jnp.full(outputs, settings.output_bias, jnp.float32))
 
     def __call__(
         self, state: State, x: jax.Array, reset: jax.Array, key: jax.Array | None

@@ -13,6 +13,7 @@ import numpy as np
 
 from frnn.config import Config
 from frnn.models.settings import BASELINES, NETWORKS
+from frnn.models.targets import TARGETS
 from frnn.preprocess.derive import MAX_LOOK_BACK
 from frnn.preprocess.layers import expand
 from frnn.preprocess.splits import Splits, names_validation_shots, split_shots
@@ -25,13 +26,13 @@ log = logging.getLogger(__name__)
 
 _DEFAULTS = Config()
 _WIDTH, _EPOCHS = 32, 6
-_ENOUGH_CLEAN_SHOTS = 100
+_ENOUGH_CLEAN_SHOTS, _ENOUGH_DISRUPTIONS = 100, 20
 """To tune a threshold on. A budget of 5% is then five false alarms."""
 _MANY_STEPS = 2_000_000
-"""Cross-fitting more time steps than this is slow on a CPU, so half as many clean shots must do."""
+"""Cross-fitting more time steps than this is slow on a CPU, so half as many shots must do."""
 _SPANS = (1, 4, 12)
 """The spans of the changes, as multiples of the shortest."""
-_RARE = 0.05
+_RARE = 0.1
 """Precursors in a smaller share of the time steps than this lie in the tails of the signals."""
 _LONGEST_WHOLE_SHOT = 256
 """In time steps. An update of dozens of longer shots would take too long on a CPU."""
@@ -112,8 +113,10 @@ def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:
     """Choose the ensemble, and whether to cross-fit it. `shots` are all but the test shots."""
     config, split = choices.config, choices.config.data.split
     clean = round(split.validation * sum(not _disrupts(shot) for shot in shots))
+    disruptive = round(split.validation * sum(map(_disrupts, shots)))
     is_slow = sum(shot.steps for shot in shots) > _MANY_STEPS
-    few = clean < _ENOUGH_CLEAN_SHOTS / (2 if is_slow else 1) or split.cross_fit
+    plenty = min(clean / _ENOUGH_CLEAN_SHOTS, disruptive / _ENOUGH_DISRUPTIONS)
+    few = plenty < (0.5 if is_slow else 1) or split.cross_fit
     if config.model.width * config.model.layers <= 2 * _WIDTH:
         members = 12 if few else 4
     else:  # The user's network is large, and each member costs as much again.
@@ -129,8 +132,8 @@ def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:
     if needs_held_out or not few:
         return choices
     return choices.choose(
-        f"A validation split would hold about {counted(clean, 'clean shot')}, too few to tune a "
-        "threshold on. Instead each training shot is scored by the networks that left it out.",
+        f"A validation split of about {clean} clean and {disruptive} disruptive shots is too small "
+        "to tune on. Instead each training shot is scored by the networks that left it out.",
         {"data.split.cross_fit": True},
     )
 
@@ -180,12 +183,16 @@ def _choose_inputs(choices: Choices, shots: Sequence[Entry], dt: float, span: in
     window = (choices.config.target.warning or 0) / dt
     near = sum(min(shot.steps, window) for shot in shots if _disrupts(shot))
     share = near / sum(shot.steps for shot in shots)
-    if share < _RARE:
-        kind, why = "robust", "so precursors lie in the signals' tails, which this scaling keeps"
-    else:
-        kind, why = "quantile", "so ranks resolve them, and ranks are immune to outliers"
-    reason = f"{percent(share)} of the time steps are near a disruption, {why}."
-    return choices.choose(reason, {"data.normaliser.type": kind})
+    reason = f"{percent(share)} of the time steps are near a disruption, so "
+    if share >= _RARE:
+        reason += "ranks resolve them, and ranks are immune to outliers."
+        return choices.choose(reason, {"data.normaliser.type": "quantile"})
+    reason += "the scaling keeps the signals' tails, and the score starts low."
+    choices = choices.choose(reason, {"data.normaliser.type": "robust"})
+    if not TARGETS[choices.config.target.type].is_probability:
+        return choices
+    # Or most shots would peak at their first time step, while the network's state is still empty.
+    return choices.choose(reason, {"model.output_bias": -5.0})
 
 
 def _choose_patches(choices: Choices, shots: Sequence[Entry], span: int, workers: int) -> Choices:
@@ -213,18 +220,19 @@ def _choose_patches(choices: Choices, shots: Sequence[Entry], span: int, workers
 
 
 def _choose_budget(choices: Choices, shots: Sequence[Entry], workers: int) -> Choices:
-    """A network overfits after so many updates for each shot, however many time steps that is."""
+    """A network overfits after so many updates for each disruption, however long the shots."""
     config, training = choices.config, choices.config.training
+    disruptions = sum(map(_disrupts, shots))
     if max(shot.steps for shot in shots) <= training.length:
-        updates = np.clip(0.4 * len(shots), 150, 3000)
+        updates = np.clip(0.8 * disruptions, 150, 3000)
     else:
-        updates = np.clip(2.5 * len(shots), 400, 3000)
+        updates = np.clip(5 * disruptions, 400, 3000)
     epochs = _EPOCHS
     if training.sampler == "sequential":  # whose epoch is a pass over the shots
         steps = workers * (training.batch or 1) * training.length
         epochs = int(np.clip(updates * steps / sum(shot.steps for shot in shots), 2, 60))
     choices = choices.choose(
-        f"{counted(len(shots), 'training shot')} are worth about {_rounded(updates):,.0f} updates.",
+        f"{counted(disruptions, 'disruption')} can teach for about {_rounded(updates):,.0f} updates.",
         {"training.epochs": epochs, "training.updates": math.ceil(updates / _EPOCHS)},
     )
     rate = 0.02 * min(1, _WIDTH / config.model.width) / (5 if training.start_from else 1)

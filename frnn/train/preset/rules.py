@@ -28,7 +28,7 @@ _DEFAULTS = Config()
 _WIDTH, _EPOCHS = 32, 6
 _ENOUGH_CLEAN_SHOTS, _ENOUGH_DISRUPTIONS = 100, 20
 """To tune a threshold on. A budget of 5% is then five false alarms."""
-_MANY_STEPS = 2_000_000
+_MANY_STEPS = 250_000
 """Cross-fitting more time steps than this is slow on a CPU, so half as many shots must do."""
 _SPANS = (1, 4, 12)
 """The spans of the changes, as multiples of the shortest."""
@@ -232,7 +232,7 @@ def _choose_budget(choices: Choices, shots: Sequence[Entry], workers: int) -> Ch
         steps = workers * (training.batch or 1) * training.length
         epochs = int(np.clip(updates * steps / sum(shot.steps for shot in shots), 2, 60))
     choices = choices.choose(
-        f"{counted(disruptions, 'disruption')} can teach for about {_rounded(updates):,.0f} updates.",
+        f"{counted(disruptions, 'disruption')} are worth about {_rounded(updates):,.0f} updates.",
         {"training.epochs": epochs, "training.updates": math.ceil(updates / _EPOCHS)},
     )
     rate = 0.02 * min(1, _WIDTH / config.model.width) / (5 if training.start_from else 1)

@@ -1,4 +1,4 @@
-# The best predictor that we have for real MAST shots; docs/results.md gives its scores.
+# A predictor for real MAST shots, with physical ratios and its keys set by hand.
 #   frnn train conf/mast.yaml data.source=shots.parquet
 out: runs/mast
 

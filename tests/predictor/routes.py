@@ -187,7 +187,7 @@ def train(draw, folder):
         frnn.make_store(folder / f"{machine.name}.yaml", folder / f"{machine.name}.h5")
     first, second = (folder / (one.name + random.choice([".yaml", ".h5"])) for one in machines)
     normaliser = {"type": draw.normaliser, "mark_missing": draw.seed % 5 < 4}
-    normaliser["changes"] = draw.changes
+    normaliser |= {"changes": draw.changes, "bands": 2 if draw.seed % 3 else None}
     model = {"layers": 1, "width": 6, "encoder": {"blocks": 0}}
     if draw.model in BASELINES:
         model = {"baseline": {"trees": 5, "samples": 200, "neighbours": 5}}

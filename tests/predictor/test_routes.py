@@ -139,7 +139,7 @@ def never_missing(function):
         (derive.Deviation, "stage", lambda function: derive.Mean.stage),
         (Square, "apply", too_large),
         (Tanh, "transform_step", too_large),
-        (normalise, "_changes_stage", further_back),
+        (normalise, "changes_stage", further_back),
         (rules.Persistence, "stage", a_step_longer),
     ],
 )

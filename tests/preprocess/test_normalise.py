@@ -99,6 +99,16 @@ def test_gaps_are_flagged_beside_the_values():
     assert normaliser(shot([np.nan, 3])).tolist() == [[0, 1], [3, 0]]
 
 
+def test_bands_average_neighbouring_channels_and_leave_out_dead_ones():
+    values = np.array([[5, 1, 3, 10, 20], [7, np.nan, 6, 30, np.inf]], np.float32)
+    profile = Shot(ShotId("jet", 1), Label(), np.arange(2), values, np.zeros((2, 2), bool))
+    settings = NormaliserSettings(type="var", bands=2, changes=(1,), mark_missing=False)
+    normaliser = fit_normaliser(settings, [Signal("x"), Signal("te", "", 4)], [profile, profile])
+    assert normaliser.inputs == (1, 2, 1, 2)
+    unscaled = normaliser(profile)[:, :3] / np.repeat(normaliser.pooled.gain[:2], [1, 2])[None]
+    np.testing.assert_allclose(unscaled, [[5, 2, 15], [7, 6, 30]], rtol=1e-6)
+
+
 def test_changes_follow_the_signal_and_are_zero_until_their_span_has_passed():
     settings = NormaliserSettings(type="var", changes=(1, 2), mark_missing=False)
     normaliser = fit_normaliser(settings, [Signal("x")], [shot([0, 2, 6, 7])])

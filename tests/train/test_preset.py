@@ -6,6 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -140,6 +141,30 @@ def test_the_choices_scale_with_the_clock(shots_csv, tmp_path):
             assert np.multiply(ours, 100) == pytest.approx(theirs), key
         else:
             assert ours == theirs, key
+
+
+def long_shots(precursor):
+    """40 shots of 3 s, of which every other ends with a signal raised for `precursor` seconds."""
+    random, time, tables = np.random.default_rng(0), np.arange(600) * 0.005, []
+    for number in range(40):
+        lead = time[-1] - time if number % 2 else np.full(len(time), np.nan)
+        mode = random.normal(size=len(time)) + 4 * (lead < precursor)
+        columns = {"shot": number, "time": time, "time_until_disrupt": lead, "mode": mode}
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables)
+
+
+@pytest.mark.parametrize("precursor", [0.1, 0.4])
+def test_the_target_just_covers_the_precursors(precursor, tmp_path):
+    source = frnn.make_store(long_shots(precursor), tmp_path / "shots.h5")
+    window = planned(source, tmp_path / "run", {}).config.target.warning
+    assert precursor <= window <= 2 * precursor
+
+
+def test_long_shots_do_not_peak_at_their_first_time_step(tmp_path):
+    source = frnn.make_store(long_shots(0.1), tmp_path / "shots.h5")
+    scores = fit(source, tmp_path / "run", NO_SEARCH).scores
+    assert scores.groupby("shot").score.first().median() < 0.05
 
 
 def test_short_shots_in_memory_are_kept_as_those_of_a_file_are(tmp_path):

@@ -103,6 +103,7 @@ def rising_shots(disrupts):
         yield RawShot(ShotId("", number), Label(3.0 if disrupts(number) else None), series)
 
 
+@pytest.mark.slow
 def test_rare_disruptions_are_a_twentieth_of_the_training_shots(sets):
     campaign = replace(sets.SETS["rare"], train=200)
     shots = campaign.change(rising_shots(lambda number: number % 2), campaign, None)
@@ -111,6 +112,7 @@ def test_rare_disruptions_are_a_twentieth_of_the_training_shots(sets):
     assert sum(disruptive[200:400]) == 100
 
 
+@pytest.mark.slow
 def test_sensors_drift_and_fail_whatever_the_label(sets):
     def readings(disrupts):
         campaign, shots = sets.SETS["faulty"], rising_shots(lambda _: disrupts)
@@ -144,6 +146,7 @@ def test_a_preset_that_learns_nothing_fails_the_benchmark(script, monkeypatch, t
     assert not script.PUBLISHED.exists()
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_the_script():
     with subprocess.Popen(
         [sys.executable, "-c", PROGRAM], cwd=SCRIPTS, stdout=subprocess.PIPE, start_new_session=True

@@ -12,6 +12,7 @@ from tests import synthetic
 from tests.ranks import TRAIN, launch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sync", ["average", "gradient"])
 def test_two_ranks_of_two_devices_equal_one_rank_on_the_joint_batch(conf, tmp_path, sync):
     plain = [

@@ -27,6 +27,7 @@ STOPPING = """
 """
 
 
+@pytest.mark.slow
 def test_on_more_workers_than_shots_averaged_sgd_equals_shared_gradients(conf, tmp_path):
     names = ["train", "train", "train", "validation", "validation"]
     rows = "".join(f"{synthetic.FIRST_SHOT + k},{name}\n" for k, name in enumerate(names))

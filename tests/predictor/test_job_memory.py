@@ -20,6 +20,7 @@ def run(tmp_path_factory):
     return fit(synthetic.table(), tmp_path_factory.mktemp("memory") / "run")
 
 
+@pytest.mark.slow
 def test_a_data_frame_trains_as_its_file_does_with_each_override_applied_once(run, tmp_path):
     synthetic.table().to_parquet(tmp_path / "shots.parquet")
     other = fit(tmp_path / "shots.parquet", tmp_path / "run")
@@ -28,6 +29,7 @@ def test_a_data_frame_trains_as_its_file_does_with_each_override_applied_once(ru
     pd.testing.assert_frame_equal(run.predict(new), other.predict(new))
 
 
+@pytest.mark.slow
 def test_the_run_explains_replays_and_resumes_without_the_data_frame(run):
     assert run.explain().signal[0] == "mode"
     stored = run.scores.query("shot == @synthetic.FIRST_SHOT").score.to_numpy()
@@ -35,6 +37,7 @@ def test_the_run_explains_replays_and_resumes_without_the_data_frame(run):
     assert frnn.fit(run.path / "config.yaml", quiet=True).metrics == run.metrics
 
 
+@pytest.mark.slow
 def test_the_same_shots_give_the_finished_run_and_others_change_nothing(run):
     finished = (run.path / "metrics.json").stat().st_mtime_ns
     fit(synthetic.table(), run.path)

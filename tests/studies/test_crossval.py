@@ -160,6 +160,7 @@ def auto(tmp_path_factory):
     return source, keys, frnn.crossval(source, keys, folds=2, quiet=True)
 
 
+@pytest.mark.slow
 def test_under_the_preset_all_folds_share_the_choices_that_make_them_comparable(auto, tmp_path):
     source, keys, summary = auto
     folder = CrossvalFolder(keys["out"])
@@ -176,6 +177,7 @@ def test_under_the_preset_all_folds_share_the_choices_that_make_them_comparable(
     assert frnn.compare(folder.path, tmp_path).runs.tolist() == [2, 3]
 
 
+@pytest.mark.slow
 def test_cross_fitted_runs_resume_with_the_choices_that_they_began_with(
     auto, tmp_path, monkeypatch
 ):
@@ -188,6 +190,7 @@ def test_cross_fitted_runs_resume_with_the_choices_that_they_began_with(
     assert frnn.crossval(source, again, folds=2, quiet=True) == summary
 
 
+@pytest.mark.slow
 def test_the_keys_that_are_left_to_the_preset_cannot_change(auto):
     source, keys, _ = auto
     before = contents(keys["out"])

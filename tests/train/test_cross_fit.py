@@ -77,6 +77,7 @@ def test_it_has_the_test_shots_of_a_run_that_holds_shots_out(crossed, run):
     assert frnn.compare(crossed, run).auc.min() > 0.8
 
 
+@pytest.mark.slow
 def test_signals_are_explained_by_out_of_fold_scores(crossed, monkeypatch, caplog):
     def checked(predictor, shots):
         saved = {shot.id: shot.score for shot in RunFolder(crossed.path).read_scores("validation")}
@@ -90,6 +91,7 @@ def test_signals_are_explained_by_out_of_fold_scores(crossed, monkeypatch, caplo
     assert "used to train" not in caplog.text
 
 
+@pytest.mark.slow
 def test_fine_tuning_must_leave_out_what_its_parent_left_out(crossed, shots_csv, tmp_path):
     keys = {"training.start_from": crossed.path, "training.epochs": 1}
     keys["data.split.file"] = crossed.path / "splits.csv"
@@ -100,6 +102,7 @@ def test_fine_tuning_must_leave_out_what_its_parent_left_out(crossed, shots_csv,
     assert child.history.train_loss[0] < crossed.history.train_loss[0]
 
 
+@pytest.mark.slow
 def test_without_test_shots_every_shot_trains_and_tunes(shots_csv, tmp_path):
     run = fit(shots_csv, tmp_path, {"data.split.test": 0, "report.baseline": "forest"})
     assert set(run.scores.split) == {"train"}

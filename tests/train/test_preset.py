@@ -86,6 +86,7 @@ def test_a_validation_share_that_is_set_is_held_out(store, tmp_path):
     assert not planned(store, tmp_path, NO_SEARCH | share).config.data.split.cross_fit
 
 
+@pytest.mark.slow
 def test_a_run_resumes_by_its_command_or_its_config_and_never_chooses_again(
     auto, shots_csv, tmp_path, signal_at, monkeypatch
 ):
@@ -108,6 +109,7 @@ def test_a_chosen_key_cannot_be_set_otherwise_later(auto, shots_csv, keys):
     assert contents(auto.path) == before
 
 
+@pytest.mark.slow
 def test_config_yaml_gives_the_same_run_without_the_preset(auto, tmp_path):
     keys = yaml.safe_load((auto.path / "config.yaml").read_text())
     assert keys.pop("preset") == "auto"
@@ -161,6 +163,7 @@ def test_the_target_just_covers_the_precursors(precursor, tmp_path):
     assert precursor <= window <= 2 * precursor
 
 
+@pytest.mark.slow
 def test_long_shots_do_not_peak_at_their_first_time_step(tmp_path):
     source = frnn.make_store(long_shots(0.1), tmp_path / "shots.h5")
     scores = fit(source, tmp_path / "run", NO_SEARCH).scores
@@ -209,6 +212,7 @@ def test_another_type_learns_under_the_preset(auto, shots_csv, tmp_path, keys):
     assert frnn.compare(fit(shots_csv, tmp_path, keys), auto).auc[0] > 0.8
 
 
+@pytest.mark.slow
 def test_fine_tuning_inherits_what_the_weights_depend_on(auto, run, tmp_path):
     """One parent was made by the preset, and the other was not."""
     new = synthetic.table(seed=1)

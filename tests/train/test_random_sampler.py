@@ -214,6 +214,7 @@ def test_the_memory_estimate_covers_the_stored_states_however_many_shots(kind, s
     assert size <= training_bytes(config, model, 128)["stored states"] <= cap
 
 
+@pytest.mark.slow
 def test_probabilities_stay_calibrated_under_oversampling(conf):
     """With no telling signal, they should be the share of time steps that precede a disruption."""
     keys = {"sampler": "random", "oversample": 0.7, "length": 4, "batch": 32, "updates": 100}

@@ -39,6 +39,7 @@ def compare(run, shots_csv, tmp_path):
     return call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["forest", "boosting"])
 def test_the_trees_score_as_a_run_of_their_own_does(compare, run, shots_csv, tmp_path, kind):
     rule = {"alarm.persistence": 0.01, "alarm.arm_signal": "ip", "alarm.arm_level": 7.9e5}

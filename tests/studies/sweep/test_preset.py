@@ -31,6 +31,7 @@ def result(source):
     return frnn.run_sweep(source, KEYS | {"out": source.with_name("sweep")}, quiet=True)
 
 
+@pytest.mark.slow
 def test_best_yaml_repeats_the_trial_with_the_presets_choices_and_no_cross_fitting(result):
     (row,) = result.table.itertuples()
     trial, best = load_config(result.path / "trials/0/config.yaml"), load_config(result.best)
@@ -47,6 +48,7 @@ def test_best_yaml_repeats_the_trial_with_the_presets_choices_and_no_cross_fitti
     assert (run.path / "splits.csv").read_text() == (result.path / "splits.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_later_job_repeats_the_shared_choices_and_may_not_set_another_key(
     result, source, tmp_path, monkeypatch
 ):

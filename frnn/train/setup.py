@@ -82,6 +82,7 @@ class Parent:
                 f"such as {seen[0]}; {remedy}"
             )
         before, now = folder.read_left_out(), left_out_by_shot(config, _ids(splits))
+        # A shot is still unseen if every member that now leaves it out did so before.
         still_unseen = {shot for shot in before if (before[shot] >= now.get(shot, False)).all()}
         if seen := among(now, self.seen - still_unseen):
             raise InputError(

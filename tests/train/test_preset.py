@@ -170,6 +170,15 @@ def test_long_shots_do_not_peak_at_their_first_time_step(tmp_path):
     assert scores.groupby("shot").score.first().median() < 0.05
 
 
+def test_the_time_scales_suit_a_warning_time_or_target_of_the_users(store, tmp_path):
+    wide = planned(store, tmp_path / "wide", {"alarm.max_warning": 100}).config
+    assert 0.1 < wide.target.warning < 0.3
+    assert planned(store, tmp_path / "long", {"target.warning": 5}).config.alarm.max_warning >= 5
+    keys = {"target.type": "hazard", "target.warning": 0.1}
+    hazard = planned(store, tmp_path / "hazard", keys).spec
+    assert hazard.target.ignore_last < min(hazard.objective.horizons)
+
+
 def test_short_shots_in_memory_are_kept_as_those_of_a_file_are(tmp_path):
     keys = {"model.type": "threshold", "alarm.min_warning": 3e-4, "target.warning": 1.5e-3}
     run = frnn.fit(synthetic.hurried(synthetic.table()), keys | {"out": tmp_path}, quiet=True)

@@ -1,11 +1,14 @@
 """A configuration that the preset is filling in, and which of its keys the user has set."""
 
+import logging
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from frnn.config import Config, unused_keys
 from frnn.primitives.settings import Settings
+
+log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Settings)
 
@@ -30,7 +33,10 @@ def chosen_before(config: Config, earlier: Config, reasons: Mapping[str, str]) -
     for key in reasons:
         if not is_set(config, key):
             config = _with_key(config, key, attrgetter(key)(earlier))
-    return Choices(config, reasons)
+    if "optimiser.anneal" in reasons and config.training.epochs > earlier.training.epochs:
+        log.warning("the rate anneals as it began to, so added epochs change little; use a new out")
+    kept = (key for key in reasons if attrgetter(key)(config) == attrgetter(key)(earlier))
+    return Choices(config, {key: reasons[key] for key in kept})
 
 
 def is_set(config: Config, key: str) -> bool:

@@ -7,14 +7,14 @@ import numpy as np
 
 from frnn.config import Config
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.preprocess.features import with_changes
+from frnn.preprocess.features import banded, in_bands, with_changes
 from frnn.preprocess.splits import left_out_shots
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.shot import lead_of
 
 _SHOTS_OF_A_CLASS = 300
-_MOST_ROWS, _ROWS_OF_A_CLASS, _MOST_COLUMNS = 100_000, 5_000, 200
-_FOLDS, _TREES = 3, 30
+_MOST_ROWS, _MOST_VALUES, _ROWS_OF_A_CLASS = 100_000, 20_000_000, 5_000
+_FOLDS, _TREES, _MOST_FEATURES, _BANDS = 3, 30, 60, 8
 _FALSE_SHARE = 0.1
 
 
@@ -31,7 +31,8 @@ def precursor_window(
     `spans`. A step stands out if it scores above nine in ten of the clean shots' steps. The share
     that do falls with the time to the disruption, and the window chosen is the first to reach past
     where it has fallen half way to chance. A longer target would ask the network to foresee what
-    does not show yet, and a shorter one leaves it too few examples.
+    does not show yet, and a shorter one leaves it too few examples. If nothing stands out, the
+    longest is chosen.
     """
     fold, lead, inputs = _thinned(spans, config.data.split.block, store, entries)
     timely = lead >= config.alarm.min_warning - TIME_TOLERANCE
@@ -39,7 +40,7 @@ def precursor_window(
     nearness = 1 - band / len(windows)
     scores = _out_of_fold_scores(inputs[timely], nearness[timely], fold[timely], config.seed)
     stands_out = scores > np.quantile(scores[np.isinf(lead[timely])], 1 - _FALSE_SHARE)
-    steps, found = (np.bincount(band[timely], n) for n in (None, stands_out))
+    steps, found = np.bincount(band[timely]), np.bincount(band[timely], weights=stands_out)
     excess = (found / np.maximum(steps, 1))[: len(windows)] - _FALSE_SHARE
     last = max(np.flatnonzero(excess >= excess.max(initial=0) / 2), default=len(windows))
     return windows[min(int(last) + 1, len(windows) - 1)]
@@ -52,12 +53,13 @@ def _out_of_fold_scores(
     from sklearn.ensemble import ExtraTreesRegressor  # slow to load
 
     scores, rng = np.zeros(len(inputs)), np.random.default_rng(seed)
+    features = max(1, min(int(0.3 * inputs.shape[1]), _MOST_FEATURES))
     for held_out in (fold == number for number in np.unique(fold)):
         classes = (np.flatnonzero(~held_out & own) for own in (nearness > 0, nearness == 0))
         rows = np.concatenate([rng.permutation(own)[:_ROWS_OF_A_CLASS] for own in classes])
         if len(rows):
             forest = ExtraTreesRegressor(
-                _TREES, min_samples_leaf=10, max_features=0.3, random_state=seed
+                _TREES, min_samples_leaf=10, max_features=features, random_state=seed
             )
             scores[held_out] = forest.fit(inputs[rows], nearness[rows]).predict(inputs[held_out])
     return scores
@@ -76,13 +78,14 @@ def _thinned(
     for disruptive in (True, False):
         own = [entry for entry in entries if entry.label and entry.label.disruptive == disruptive]
         chosen += own[:: math.ceil(len(own) / _SHOTS_OF_A_CLASS)]
-    stride = math.ceil(sum(entry.steps for entry in chosen) / _MOST_ROWS)
-    channels = sum(signal.channels for signal in store.recipe.layout)
-    columns = slice(None, None, math.ceil(channels * (1 + len(spans)) / _MOST_COLUMNS))
+    channels = [signal.channels for signal in store.recipe.layout]
+    columns = sum(banded(channels, _BANDS)) * (1 + len(spans))
+    most_rows = min(_MOST_ROWS, _MOST_VALUES / columns)
+    stride = math.ceil(sum(entry.steps for entry in chosen) / most_rows)
     leads, rows = [], []
     for shot in map(store.read, chosen):
         leads.append(lead_of(shot.time[::stride], shot.label))
-        rows.append(with_changes(shot.values, spans, stride)[:, columns].copy())
+        rows.append(with_changes(in_bands(np, shot.values, channels, _BANDS), spans, stride))
     left_out = left_out_shots([entry.id for entry in chosen], _FOLDS, block)
     inputs = rankdata(np.nan_to_num(np.concatenate(rows)), axis=0).astype(np.float32)
     return left_out.argmax(axis=1).repeat(list(map(len, leads))), np.concatenate(leads), inputs

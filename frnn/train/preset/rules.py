@@ -7,6 +7,7 @@ Each reads the keys before it, whoever set them, so that a key of the user's get
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from itertools import count, takewhile
 from operator import attrgetter
 
 import numpy as np
@@ -26,8 +27,8 @@ log = logging.getLogger(__name__)
 
 _DEFAULTS = Config()
 _WIDTH, _EPOCHS = 32, 6
-_ENOUGH_CLEAN_SHOTS, _ENOUGH_DISRUPTIONS = 100, 20
-"""To tune a threshold on. A budget of 5% is then five false alarms."""
+_ENOUGH_FALSE_ALARMS, _ENOUGH_DISRUPTIONS = 5, 20
+"""To tune a threshold on. With a budget of 5%, that takes 100 clean shots."""
 _MANY_STEPS = 250_000
 """Cross-fitting more time steps than this is slow on a CPU, so half as many shots must do."""
 _SPANS = (1, 4, 12)
@@ -42,6 +43,7 @@ _SHOTS_AN_UPDATE, _PATCHES_AN_UPDATE, _FEWEST_ROWS = 48, 128, 8
 def choose(choices: Choices, store: Store, workers: int) -> tuple[Choices, Splits]:
     """Split the shots and choose the keys. `workers` counts the devices of all ranks."""
     config, dt = choices.config, store.recipe.dt
+    # Under cross-fitting, the training shots are all but the test shots.
     splits = split_shots(store.entries, config.data.split.but(cross_fit=True), config.seed)
     choices = choose_alarm(choices, splits["train"], dt)
     is_network = config.model.type not in BASELINES
@@ -84,10 +86,11 @@ def choose_alarm(choices: Choices, shots: Sequence[Entry], dt: float) -> Choices
     """Choose the time from which an alarm is early. Runs that are compared must share it."""
     length = _typical_steps(filter(_disrupts, shots)) * dt
     longest = min(_rounded(length / 2), _DEFAULTS.alarm.max_warning)
+    shortest = _rounded(3 * max(choices.config.alarm.min_warning, dt))
     return choices.choose(
         f"A typical disruptive shot lasts {milliseconds(_rounded(length))}. An alarm is early from "
-        "half of that ahead, kept between three times alarm.min_warning and a second.",
-        {"alarm.max_warning": max(longest, _rounded(3 * choices.config.alarm.min_warning))},
+        "half of that ahead, or a second, but not within the target or three times min_warning.",
+        {"alarm.max_warning": max(longest, shortest, choices.config.target.warning or 0)},
     )
 
 
@@ -102,7 +105,8 @@ def _choose_network(choices: Choices, store: Store) -> Choices:
             "training.offset": 0.15,
         },
     )
-    wants_encoder = choices.config.model.encoder.model_fields_set
+    encoder = choices.config.model.encoder
+    wants_encoder = encoder.model_fields_set and encoder.blocks
     if wants_encoder or all(signal.channels == 1 for signal in store.recipe.layout):
         return choices
     reason = "Profiles are averaged into a few bands, since an encoder needs far more updates."
@@ -115,7 +119,8 @@ def _choose_validation(choices: Choices, shots: Sequence[Entry]) -> Choices:
     clean = round(split.validation * sum(not _disrupts(shot) for shot in shots))
     disruptive = round(split.validation * sum(map(_disrupts, shots)))
     is_slow = sum(shot.steps for shot in shots) > _MANY_STEPS
-    plenty = min(clean / _ENOUGH_CLEAN_SHOTS, disruptive / _ENOUGH_DISRUPTIONS)
+    allowed = clean * config.alarm.false_alarms
+    plenty = min(allowed / _ENOUGH_FALSE_ALARMS, disruptive / _ENOUGH_DISRUPTIONS)
     few = plenty < (0.5 if is_slow else 1) or split.cross_fit
     if config.model.width * config.model.layers <= 2 * _WIDTH:
         members = 12 if few else 4
@@ -146,27 +151,33 @@ def _shortest_span(config: Config, shots: Sequence[Entry], dt: float) -> int:
 
 
 def _choose_target(choices: Choices, shots: Sequence[Entry], store: Store, span: int) -> Choices:
-    config, alarm = choices.config, choices.config.alarm
-    if not is_set(config, "target.warning"):
-        shortest = 2 * max(alarm.min_warning, config.target.ignore_last) + store.recipe.dt
-        windows = [_rounded(0.75 * alarm.max_warning / 2 ** (k / 2)) for k in range(12)]
-        windows = sorted(window for window in windows if window >= shortest)
-        if len(windows) > 1:
-            log.info("preset: finding how long the precursors are")
-            window = precursor_window(windows, _spans(span), config, store, shots)
-            reason = (
-                "Trees find precursors up to about this long before a disruption, in training "
-                f"shots that they left out. The choice was from {milliseconds(windows[0])} to "
-                f"{milliseconds(windows[-1])}."
-            )
-        else:
-            window = max(alarm.max_warning, 2 * config.target.ignore_last)
-            reason = "The warning times leave no room for a shorter target."
+    if not is_set(choices.config, "target.warning"):
+        window, reason = _target_window(choices.config, shots, store, span)
         choices = choices.choose(reason, {"target.warning": window})
-    if (choices.config.target.warning or 0) < 1.5 * alarm.min_warning:
+    target, needed = choices.config.target, choices.config.alarm.min_warning
+    if min(TARGETS[target.type](target).horizons) < 1.5 * needed:  # Few positives would be left.
         return choices
     reason = "An alarm later than this is of no use, so those time steps are not learnt from."
-    return choices.choose(reason, {"target.ignore_last": alarm.min_warning})
+    return choices.choose(reason, {"target.ignore_last": needed})
+
+
+def _target_window(
+    config: Config, shots: Sequence[Entry], store: Store, span: int
+) -> tuple[float, str]:
+    """Give `target.warning` in seconds, and the reason for it."""
+    alarm, late, dt = config.alarm, config.target.ignore_last, store.recipe.dt
+    longest = min(0.75 * alarm.max_warning, _typical_steps(filter(_disrupts, shots)) * dt)
+    shortest = 2 * max(alarm.min_warning, late) + dt
+    falling = (_rounded(longest / 2 ** (k / 2)) for k in count())
+    windows = sorted(takewhile(lambda window: window >= shortest, falling))
+    if len(windows) < 2:
+        window = windows[0] if windows else max(alarm.max_warning, 2 * late)
+        return window, "The warning times leave no room for another target."
+    log.info("preset: finding how long the precursors are")
+    return precursor_window(windows, _spans(span), config, store, shots), (
+        f"Of the windows from {milliseconds(windows[0])} to {milliseconds(windows[-1])}, this best "
+        "covers what trees can see of a coming disruption, in training shots that they left out."
+    )
 
 
 def _choose_inputs(choices: Choices, shots: Sequence[Entry], dt: float, span: int) -> Choices:
@@ -177,6 +188,7 @@ def _choose_inputs(choices: Choices, shots: Sequence[Entry], dt: float, span: in
         {
             "data.normaliser.changes": _spans(span),
             "data.normaliser.mark_missing": False,
+            # A unit's memory lasts 1 + exp(bias) time steps.
             "model.forget_bias": round(math.log(max(span - 1, 0.02)), 1),
         },
     )
@@ -245,8 +257,9 @@ def _choose_budget(choices: Choices, shots: Sequence[Entry], workers: int) -> Ch
             "optimiser.anneal": asked,
         },
     )
-    if asked > epochs or is_set(config, "training.patience"):  # Validation then picks an epoch.
-        return choices
+    if asked > epochs or is_set(config, "training.patience"):
+        reason = "So many epochs may overfit, so the best is kept, once the rate has annealed."
+        return choices.choose(reason, {"training.patience": None})
     reason = "The last epoch is kept, since picking one by its score would flatter the threshold."
     return choices.choose(reason, {"training.monitor": "last"})
 

@@ -47,7 +47,8 @@ def require_batch_first(model: NetworkModel) -> None:
         if any(leaf.shape[1:2] != (batch,) for leaf in _state_shapes(model, batch)):
             raise InputError(
                 f"model.type {model.settings.type}: under training.sampler=random, the first axis "
-                "of every array in the network's state must be the batch"
+                "of every array in the network's state must be the batch; "
+                "or set training.sampler=sequential"
             )
 
 

@@ -128,6 +128,7 @@ def test_sensors_drift_and_fail_whatever_the_label(sets):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_preset_that_learns_nothing_fails_the_benchmark(script, monkeypatch, tmp_path, capsys):
     monkeypatch.setitem(script.SETS, "few", replace(script.SETS["few"], train=80, test=48, dt=0.02))
     file = tmp_path / "trial.json"

@@ -47,6 +47,7 @@ def test_on_more_workers_than_shots_averaged_sgd_equals_shared_gradients(conf, t
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("sync", ["average", "gradient", "async"])
 def test_ranks_that_read_from_disk_stop_within_an_epoch_and_lose_nothing(conf, tmp_path, sync):
     keys = [conf, *AT_RANDOM, f"parallel.sync={sync}", "training.memory_gb=2e-5"]

@@ -216,6 +216,7 @@ def test_for_another_type_the_preset_chooses_only_valid_keys_that_it_reads(store
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("keys", OTHERS, ids=str)
 def test_another_type_learns_under_the_preset(auto, shots_csv, tmp_path, keys):
     assert frnn.compare(fit(shots_csv, tmp_path, keys), auto).auc[0] > 0.8

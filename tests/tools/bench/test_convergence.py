@@ -75,6 +75,7 @@ def test_more_batch_rows_than_data_are_not_emulated(command, conf, sampler, faul
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_random_patches_are_emulated_with_more_rows_than_shots_and_counted_in_passes(command, conf):
     options = "--parts=converge", f"--config={conf}", "--workers=32", "--target=0.9", "--json"
     keys = "training.sampler=random", "training.updates=8", "optimiser.warmup=0"

@@ -17,7 +17,7 @@ from flax import nnx
 from frnn.hardware.devices import Devices, distribute, replicate, spread
 from frnn.hardware.shards import Worker, split_over, workers_to_hold
 from frnn.models.encoder import ProfileEncoder
-from frnn.models.kernels.backend import RnnBackend
+from frnn.models.kernels.backend import RnnBackend, scoring_backend
 from frnn.models.lookup import built_in_class
 from frnn.models.network import Network, NetworkSpec, State, network_class
 from frnn.models.objective import Objective
@@ -137,11 +137,10 @@ class NetworkModel:
 
     def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
         """Score in float32 whatever training used, so that a threshold holds on any device."""
-        exact = replace(self, backend=RnnBackend(platform=devices[0].platform))
-        exact.check_weights(weights)
-        return NetworkScorer(exact, inputs, workers_to_hold(weights, devices), once=True)(weights)[
-            0
-        ]
+        self.check_weights(weights)
+        workers = workers_to_hold(weights, devices)
+        exact = replace(self, backend=scoring_backend(self.settings, workers[0]))
+        return NetworkScorer(exact, inputs, workers, once=True)(weights)[0]
 
     def stage(self, weights: Weights) -> Stage:
         def advance(state: State, x: jax.Array, first: jax.Array) -> tuple[State, jax.Array]:
@@ -205,7 +204,7 @@ class NetworkModel:
     def _each(self, function: Any, *by_member: Any) -> Any:
         if self.settings.ensemble > 1:
             return jax.vmap(function)(*by_member)
-        # Under vmap even a single member would make the fused kernel a loop.
+        # XLA makes slower products under vmap, even of a single member.
         result = function(*jax.tree.map(lambda leaf: leaf[0], by_member))
         return jax.tree.map(lambda leaf: leaf[None], result)
 

@@ -29,16 +29,23 @@ def step(
     loop: Literal["auto", "fused", "scan"] = "auto",
     profiles: Annotated[bool, typer.Option(help="Encode two profiles of 64 points too.")] = False,
     as_json: Json = False,
+    ensemble: Count = 1,
+    card: Annotated[
+        Literal["a100"] | None,
+        typer.Option("--as", help="Keep the fused kernels within the limits of this older card."),
+    ] = None,
 ) -> None:
     """Time one training step beside PyTorch and stock Flax."""
     from frnn.tools.bench.step import Case, bench_steps
 
-    case = Case(cell, layers, width, batch, length, precision, loop, profiles)
+    case = Case(cell, layers, width, batch, length, precision, loop, profiles, ensemble, card)
     (result,) = bench_steps([case], with_flax=[case])
     network = f"{layers} x {width} {cell.upper()}{' with profiles' if profiles else ''}"
+    network = f"{ensemble} members of {network}" if ensemble > 1 else network
     floors = {f"{name} floor": ms for name, ms in result["floors"].items()}
     times = {"frnn": result["ms"], **result["peers"], **floors}
     title = f"{network}, batch {batch}, length {length}, on {result['device']}"
+    title += f" within the limits of an {card.upper()}" if card else ""
     lines = [f"  {name:32} {ms:9.3f} ms  {ms / result['ms']:6.2f} x" for name, ms in times.items()]
     size = f"{result['parameters']:,} parameters; the step uses {result['peak_mb']:,.1f} MB"
     _show(result, as_json, title, *lines, size)
@@ -68,7 +75,11 @@ def scoring(
 
     result = bench_scoring(shots=shots, steps=steps, layers=layers, width=width)
     ours = f"frnn, {result['precision']}, {result['loop']}"
-    times = {ours: result["ms"], "frnn, fp32, scan": result["fp32_ms"], **result["peers"]}
+    times = {
+        ours: result["ms"],
+        f"frnn, fp32, {result['fp32_loop']}": result["fp32_ms"],
+        **result["peers"],
+    }
     lines = [f"  {name:32} {ms:9.1f} ms  {ms / result['ms']:5.1f} x" for name, ms in times.items()]
     title = f"{shots:,} shots of {steps:,} time steps, {layers} x {width} LSTM"
     _show(result, as_json, f"{title}, on {result['device']}", *lines)

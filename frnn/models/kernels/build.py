@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 SOURCES = Path(__file__).with_name("cuda")
 GET_NVCC = "load a CUDA module or set CUDA_HOME. frnn[cuda] brings an nvcc, but frnn[cuda12] none"
 
-_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
+_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f16"}
+_FIRST_WITH_CLUSTERS = 90
 _WHEEL_BIN = "nvidia/cu13/bin"  # The wheels of CUDA 12 hold no nvcc.
 _TIMEOUT = 600  # seconds, for a build that takes about ten
 
@@ -32,29 +33,56 @@ class BuildError(Exception):
 
 
 @dataclass(frozen=True)
+class Card:
+    """The limits that the kernels are built to keep within."""
+
+    architecture: int
+    """The compute capability without its point: 90 for an H100."""
+    shared_bytes: int
+    """The shared memory that a block can have."""
+    most_blocks: int | None = None
+    """Set only where a larger card stands in for this one."""
+
+
+CARDS = {"a100": Card(80, 166_912, 108)}
+"""Those for which a newer card can stand in, with a block for each of their multiprocessors."""
+
+
+@dataclass(frozen=True)
 class Variant:
     """What one compiled library is fixed to. Batch and length stay free."""
 
     cell: str
     width: int
     dtype: str
+    card: Card
     architecture: int
-    """The compute capability without its point: 90 for an H100."""
+    """Of the card that runs it, which differs from `card` only if it stands in for that."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it scores as exactly as float32 does. It then cannot train."""
+        return self.dtype == "float32"
 
     @property
     def name(self) -> str:
         return f"{self.cell}-{self.width}-{self.dtype}-sm{self.architecture}"
 
     def flags(self) -> list[str]:
+        card = self.card
         return [
             "-O1",  # the host code only launches; device code is always fully optimised
             "-std=c++17",
             "--shared",
             "--compiler-options=-fPIC,-fvisibility=hidden",
-            f"-gencode=arch=compute_{self.architecture},code=sm_{self.architecture}",
+            f"-gencode=arch=compute_{card.architecture},code=sm_{self.architecture}",
             f"-DFRNN_CELL={self.cell.capitalize()}",
             f"-DFRNN_WIDTH={self.width}",
             f"-DFRNN_HALF={_PTX_TYPES[self.dtype]}",
+            f"-DFRNN_EXACT={self.is_exact:d}",
+            f"-DFRNN_CLUSTERS={card.architecture >= _FIRST_WITH_CLUSTERS:d}",
+            f"-DFRNN_SHARED_BYTES={card.shared_bytes}",
+            *([f"-DFRNN_MOST_BLOCKS={card.most_blocks}"] if card.most_blocks else []),
         ]
 
 

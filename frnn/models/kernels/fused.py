@@ -1,43 +1,35 @@
 """The fused backend: a layer's recurrence as one CUDA kernel forwards and one backwards.
 
-cuda/layout.cuh explains how it works.
+cuda/layout.cuh explains how it works. Under `jax.vmap`, one launch serves all members.
 """
 
-import ctypes
 import functools
-import logging
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
 
 from frnn.models.kernels import cells
-from frnn.models.kernels.build import GET_NVCC, BuildError, Variant, build, find_compilers
+from frnn.models.kernels.build import Variant
 from frnn.models.kernels.cells import SUMS, Cell, LayerState, LayerWeights, Result, as_sums
 
-log = logging.getLogger(__name__)
+TILE = 8
+"""The kernels take sequences and units in multiples of this."""
+SPAN = 16
+"""The rows of weights in one product, and the most features that cuda/solo.cuh multiplies."""
+SOLO_WIDEST = 200
 
-WIDEST = 256
-"""Beyond this, the recurrent weights do not fit the registers of a cluster."""
-OLDEST_ARCHITECTURE = 90
-"""Clusters of thread blocks came with Hopper."""
-
-_TILE = 8  # the kernel takes sequences and units in multiples of this
+_SOLO_LEAST_BATCH = 1024  # about a tile for each multiprocessor; with fewer, teams can be faster
 _SLOPES = 6  # float16 derivatives that the forward kernel keeps of each unit and step
-_HANDLERS = ("score", "solo", "record", "reverse")
+_NARROW = 64  # rows of a matrix of weights whose products are too small to fill the GPU
 
-# Of the kernel that scores a large batch, cuda/solo.cuh:
-_SOLO_WIDEST = 200
-_SOLO_LEAST_BATCH = 1024  # about a tile for each multiprocessor; with fewer, clusters can be faster
-_SPAN = 16  # rows of weights in one product, and the most features that it multiplies itself
-
-Residuals = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
+Kept = tuple[LayerWeights, jax.Array, jax.Array, jax.Array]
+"""For the backward pass: a layer's weights, its input, the states that entered, and the slopes."""
+TwoResults = tuple[Sequence[LayerState], jax.Array]
 
 
 @dataclass(frozen=True)
@@ -47,32 +39,20 @@ class Kernels:
     variant: Variant
     library: Path
     nvcc: str
+    scratch_bytes: int = 0
+    """The global memory, for each tile, through which a team outside a cluster exchanges."""
     solo_obstacle: str | None = None
-    """Why this card cannot run cuda/solo.cuh, so that clusters score large batches too."""
+    """Why this card cannot run cuda/solo.cuh, so that teams score large batches too."""
+    wavefront_batch: int = 0
+    """The most sequences for which the card holds two layers at once."""
 
     def target(self, handler: str) -> str:
         return f"frnn_{handler}_{self.library.stem.replace('-', '_')}"
 
-
-def prepare(
-    cell: Cell, width: int, dtype: DTypeLike, architecture: int, device: jax.Device
-) -> Kernels:
-    """Build and try every kernel that `fused_layer` may call, or raise BuildError.
-
-    A site's nvcc may be too old for the card or too new for the driver, so each gets its turn.
-    """
-    variant = Variant(cell.name, _whole_tiles(width), jnp.dtype(dtype).name, architecture)
-    failures: list[str] = []
-    for nvcc in find_compilers():
-        try:
-            kernels = _tried_on(device, Kernels(variant, build(variant, nvcc), nvcc))
-        except BuildError as error:
-            failures.append(str(error))
-            continue
-        if failures:
-            log.info("The fused kernel is from %s, because %s", nvcc, failures[0])
-        return kernels
-    raise BuildError(", and ".join(dict.fromkeys(failures)) or f"nvcc was not found; {GET_NVCC}")
+    @property
+    def has_solo(self) -> bool:
+        fits = self.variant.width <= SOLO_WIDEST and not self.variant.is_exact
+        return fits and not self.solo_obstacle
 
 
 def fused_layer(
@@ -88,20 +68,61 @@ def fused_layer(
     Padding costs nothing where batch and width are multiples of 8. A padded unit has zero
     weights, so it stays zero; a padded sequence is never read.
     """
-    (steps, batch, features), width = x.shape, state.hidden.shape[1]
-    rows, units = _whole_tiles(batch), _whole_tiles(width)
-    variant = kernels.variant
-    assert (cell.name, units, x.dtype.name) == (variant.cell, variant.width, variant.dtype)
-    weights = LayerWeights(
-        _pad_gates(as_sums(weights.input, cell.fed), (features,), units),
-        _pad_gates(as_sums(weights.hidden, cell.recalled), (units,), units),
-        _pad_gates(weights.bias, (), units),
-    )
-    state = LayerState(*(_pad(part, rows, units) for part in state.cleared(reset[0])))
-    # The kernel clears a state as it hands it on, which is one step before the reset.
-    clear = _pad(reset[1:].astype(jnp.int32), steps, rows)
-    state, output = _layer(kernels, weights, state, _pad(x, steps, rows, features), clear)
+    batch, width = state.hidden.shape
+    (own,), (state,), x, clear = _padded(kernels, cell, [weights], [state], x, reset)
+    state, output = _layer(kernels, own, state, x, clear)
     return LayerState(*(part[:batch, :width] for part in state)), output[:, :batch, :width]
+
+
+def fused_wavefront(
+    kernels: Kernels,
+    cell: Cell,
+    weights: Sequence[LayerWeights],
+    states: Sequence[LayerState],
+    x: jax.Array,
+    reset: jax.Array,
+    mask: jax.Array,
+) -> TwoResults:
+    """Run two layers at once. The lower one's output is multiplied by `mask`, of its shape."""
+    batch, width = states[0].hidden.shape
+    weights, states, x, clear = _padded(kernels, cell, weights, states, x, reset)
+    mask = _pad(mask, len(x), *states[0].hidden.shape)
+    states, output = _wavefront(kernels, weights, states, x, clear, mask)
+    return jax.tree.map(lambda part: part[:batch, :width], states), output[:, :batch, :width]
+
+
+def whole_tiles(size: int) -> int:
+    return math.ceil(size / TILE) * TILE
+
+
+def _padded(
+    kernels: Kernels,
+    cell: Cell,
+    weights: Sequence[LayerWeights],
+    states: Sequence[LayerState],
+    x: jax.Array,
+    reset: jax.Array,
+) -> tuple[list[LayerWeights], list[LayerState], jax.Array, jax.Array]:
+    """Bring the arguments of successive layers into whole tiles, with four sums for either cell."""
+    steps, (batch, width) = len(x), states[0].hidden.shape
+    rows, units, variant = whole_tiles(batch), whole_tiles(width), kernels.variant
+    assert (cell.name, units, x.dtype.name) == (variant.cell, variant.width, variant.dtype)
+
+    def pad(own: LayerWeights) -> LayerWeights:
+        return LayerWeights(
+            _pad_gates(as_sums(own.input, cell.fed), (whole_tiles(len(own.input)),), units),
+            _pad_gates(as_sums(own.hidden, cell.recalled), (units,), units),
+            _pad_gates(own.bias, (), units),
+        )
+
+    states = [state.cleared(reset[0]) for state in states]
+    return (
+        list(map(pad, weights)),
+        jax.tree.map(lambda part: _pad(part, rows, units), states),
+        _pad(x, steps, rows, whole_tiles(x.shape[-1])),  # cuBLAS is faster on whole tiles too
+        # The kernel clears a state as it hands it on, which is one step before the reset.
+        _pad(reset[1:].astype(jnp.int32), steps, rows),
+    )
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -109,74 +130,181 @@ def _layer(
     kernels: Kernels, weights: LayerWeights, state: LayerState, x: jax.Array, clear: jax.Array
 ) -> Result:
     """Runs only when nothing is differentiated, and so keeps nothing for a backward pass."""
-    (steps, batch, features), width = x.shape, state.hidden.shape[1]
-    solo = batch >= _SOLO_LEAST_BATCH and width <= _SOLO_WIDEST and not kernels.solo_obstacle
-    folded = solo and features <= _SPAN
-    inputs = _pad(x, steps, batch, _SPAN) if folded else x @ _interleave(weights.input, x.dtype)
+    steps, batch, features = x.shape
+    solo = kernels.has_solo and batch >= _SOLO_LEAST_BATCH
+    folded = solo and features <= SPAN
+    inputs = _pad(x, steps, batch, SPAN) if folded else _project(x, weights.input)
     if solo:
-        weights = weights._replace(hidden=_slices(weights, folded).astype(x.dtype))
+        weights = weights._replace(hidden=slices(weights, folded).astype(x.dtype))
     handler = "solo" if solo else "score"
-    output, hidden, memory = _forward(handler, kernels, weights, state, inputs, clear)
-    return LayerState(hidden, memory), output
+    (results,) = forward(kernels, handler, [[inputs]], [weights], [state], clear)
+    return LayerState(*results[1:]), results[0]
 
 
 def _layer_forward(
     kernels: Kernels, weights: LayerWeights, state: LayerState, x: jax.Array, clear: jax.Array
-) -> tuple[Result, Residuals]:
-    input_weights = _interleave(weights.input, x.dtype)
-    output, hidden, memory, entering, slopes = _forward(
-        "record", kernels, weights, state, x @ input_weights, clear
+) -> tuple[Result, Kept]:
+    inputs = [_project(x, weights.input)]
+    ((output, hidden, memory, entering, slopes),) = forward(
+        kernels, "record", [inputs], [weights], [state], clear
     )
-    residuals = input_weights, weights.hidden, x, entering, slopes
-    return (LayerState(hidden, memory), output), residuals
+    return (LayerState(hidden, memory), output), (weights, x, entering, slopes)
 
 
 def _layer_backward(
-    kernels: Kernels, residuals: Residuals, gradients: Result
+    kernels: Kernels, kept: Kept, gradients: Result
 ) -> tuple[LayerWeights, LayerState, jax.Array, None]:
-    input_weights, hidden_weights, x, entering, slopes = residuals
-    sums, bias, hidden, memory = _reverse(kernels, gradients, hidden_weights, slopes)
-    weights = LayerWeights(
-        _separate(cells.weight_gradient(x, sums)),
-        _separate(cells.weight_gradient(entering, sums)),
-        # Left free, XLA fuses this sum into the gradient's norm, and does both in one block.
-        jax.lax.optimization_barrier(bias.sum(axis=0)),
-    )
-    return weights, LayerState(hidden, memory), sums @ input_weights.T, None
+    (weights, *_, slopes), (last, output) = kept, gradients
+    (results,) = reverse(kernels, "reverse", [[output, *last, weights.hidden, slopes]])
+    return *_gradients(kept, *results), None
 
 
 _layer.defvjp(_layer_forward, _layer_backward)
 
 
-def _forward(
-    handler: str,
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _wavefront(
     kernels: Kernels,
-    weights: LayerWeights,
-    state: LayerState,
-    projected: jax.Array,
+    weights: Sequence[LayerWeights],
+    states: Sequence[LayerState],
+    x: jax.Array,
     clear: jax.Array,
-) -> list[jax.Array]:
-    width, dtype = state.hidden.shape[1], projected.dtype
-    output = jax.ShapeDtypeStruct((*clear.shape, width), dtype)
-    results = [output, *[jax.ShapeDtypeStruct(state.hidden.shape, jnp.float32)] * 2]
-    if handler == "record":
+    mask: jax.Array,
+) -> TwoResults:
+    """Scoring takes the layers one after the other."""
+    lower, between = _layer(kernels, weights[0], states[0], x, clear)
+    upper, output = _layer(kernels, weights[1], states[1], between * mask, clear)
+    return [lower, upper], output
+
+
+def _wavefront_forward(
+    kernels: Kernels,
+    weights: Sequence[LayerWeights],
+    states: Sequence[LayerState],
+    x: jax.Array,
+    clear: jax.Array,
+    mask: jax.Array,
+) -> tuple[TwoResults, tuple[Kept, Kept, jax.Array]]:
+    inputs = [_project(x, weights[0].input), mask], [weights[1].input]
+    lower, upper = forward(kernels, "record_two", inputs, weights, states, clear)
+    kept = (weights[0], x, lower[3], lower[4]), (weights[1], lower[0], upper[3], upper[4]), mask
+    return ([LayerState(*lower[1:3]), LayerState(*upper[1:3])], upper[0]), kept
+
+
+def _wavefront_backward(
+    kernels: Kernels, kept: tuple[Kept, Kept, jax.Array], gradients: TwoResults
+) -> tuple[list[LayerWeights], list[LayerState], jax.Array, None, None]:
+    (below, above, mask), (lasts, output) = kept, gradients
+    arguments = (
+        [mask, *lasts[0], below[0].hidden, below[-1]],
+        [output, above[0].input, *lasts[1], above[0].hidden, above[-1]],
+    )
+    results = reverse(kernels, "reverse_two", arguments)
+    weights, states, (x, _) = zip(
+        _gradients(below, *results[0]), _gradients(above, *results[1]), strict=True
+    )
+    return list(weights), list(states), x, None, None
+
+
+_wavefront.defvjp(_wavefront_forward, _wavefront_backward)
+
+
+def _project(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """Give the input's share of the sums, as (time, batch, width * 4)."""
+    matrix = _interleave(weights, x.dtype)
+    if x.dtype != jnp.float32:
+        return x @ matrix
+    # Three products on the tensor cores are nearly as exact as one in float32, and faster.
+    exact = "highest" if len(weights) <= _NARROW else "TF32_TF32_F32_X3"
+    return jnp.matmul(x, matrix, precision=exact)
+
+
+def _gradients(
+    kept: Kept, sums: jax.Array, bias: jax.Array, hidden: jax.Array, memory: jax.Array
+) -> tuple[LayerWeights, LayerState, jax.Array]:
+    """From the backward kernel's results, give the gradients of weights, first state and input."""
+    weights, x, entering, _ = kept
+    changes = LayerWeights(
+        _weight_gradient(x, sums),
+        _weight_gradient(entering, sums),
+        # Left free, XLA fuses this sum into the gradient's norm, and does both in one block.
+        jax.lax.optimization_barrier(bias.sum(axis=0)),
+    )
+    return changes, LayerState(hidden, memory), sums @ _interleave(weights.input, x.dtype).T
+
+
+def _weight_gradient(inputs: jax.Array, sums: jax.Array) -> jax.Array:
+    if sums.shape[-1] > SUMS * _NARROW:
+        return _separate(cells.weight_gradient(inputs, sums))
+    # cuBLAS would give each member's long, narrow product to only a few multiprocessors.
+    parts = math.gcd(16, math.prod(sums.shape[:2]))
+    inputs, sums = (array.reshape(parts, 1, -1, array.shape[-1]) for array in (inputs, sums))
+    return _separate(jax.vmap(cells.weight_gradient)(inputs, sums).sum(axis=0))
+
+
+def forward(
+    kernels: Kernels,
+    handler: str,
+    inputs: Sequence[Sequence[jax.Array]],
+    weights: Sequence[LayerWeights],
+    states: Sequence[LayerState],
+    clear: jax.Array,
+) -> list[list[jax.Array]]:
+    """Call a kernel on one layer or two, with the arrays in the order of cuda/forward.cuh."""
+    width = kernels.variant.width
+    output = jax.ShapeDtypeStruct((*clear.shape, width), kernels.variant.dtype)
+    results = [output, *[jax.ShapeDtypeStruct(output.shape[1:], jnp.float32)] * 2]
+    if handler.startswith("record"):
         results += [output, jax.ShapeDtypeStruct((*clear.shape, width * _SLOPES), jnp.float16)]
-    call = jax.ffi.ffi_call(kernels.target(handler), results, vmap_method="sequential")
-    return list(call(projected, clear, weights.hidden, weights.bias, *state))
+    arguments = [
+        [*fed, clear, own.hidden, own.bias, *state]
+        for fed, own, state in zip(inputs, weights, states, strict=True)
+    ]
+    return _call(kernels, handler, arguments, results)
 
 
-def _reverse(
-    kernels: Kernels, gradients: Result, hidden_weights: jax.Array, slopes: jax.Array
-) -> list[jax.Array]:
-    last, output = gradients
-    steps, batch, width = output.shape
+def reverse(
+    kernels: Kernels, handler: str, arguments: Sequence[Sequence[jax.Array]]
+) -> list[list[jax.Array]]:
+    """Call a kernel on one layer or two, with the arrays in the order of cuda/backward.cuh."""
+    steps, batch, width = arguments[0][0].shape
     results = [
-        jax.ShapeDtypeStruct((steps, batch, width * SUMS), output.dtype),
-        jax.ShapeDtypeStruct((batch // _TILE, SUMS * width), jnp.float32),
+        jax.ShapeDtypeStruct((steps, batch, width * SUMS), kernels.variant.dtype),
+        jax.ShapeDtypeStruct((batch // TILE, SUMS * width), jnp.float32),
         *[jax.ShapeDtypeStruct((batch, width), jnp.float32)] * 2,
     ]
-    call = jax.ffi.ffi_call(kernels.target("reverse"), results, vmap_method="sequential")
-    return list(call(output, *last, hidden_weights, slopes))
+    return _call(kernels, handler, arguments, results)
+
+
+def _call(
+    kernels: Kernels,
+    handler: str,
+    by_layer: Sequence[Sequence[jax.Array]],
+    results: list[jax.ShapeDtypeStruct],
+) -> list[list[jax.Array]]:
+    """Give each layer's results, which are all of the same shapes."""
+    wanted, each = results * len(by_layer), len(results)
+    if kernels.scratch_bytes and handler != "solo":
+        tiles = results[0].shape[1] // TILE
+        wanted.append(jax.ShapeDtypeStruct((tiles, kernels.scratch_bytes), jnp.uint8))
+    call = jax.ffi.ffi_call(kernels.target(handler), wanted, vmap_method="broadcast_all")
+    found = call(*(array for arrays in by_layer for array in arrays))
+    return [list(found[layer * each : (layer + 1) * each]) for layer in range(len(by_layer))]
+
+
+def slices(weights: LayerWeights, folded: bool) -> jax.Array:
+    """Order the weights as a warp's lanes in cuda/solo.cuh hand them to the tensor cores.
+
+    Of 16 rows, a lane takes two pairs: 8 apart for the hidden state, and adjacent for the input.
+    """
+    width, columns = weights.hidden.shape
+    hidden = _pad(weights.hidden, math.ceil(width / SPAN) * SPAN, columns)
+    rows = hidden.reshape(-1, 2, 4, 2, columns).swapaxes(1, 2)
+    if folded:
+        rows = jnp.concatenate([rows, _pad(weights.input, SPAN, columns).reshape(1, 4, 2, 2, -1)])
+    # (slice, lane % 4, pair, row in it, gate // 2, gate % 2, group, lane // 4)
+    apart = rows.reshape(-1, 4, 2, 2, 2, 2, width // TILE, TILE)
+    return apart.transpose(6, 0, 4, 7, 1, 2, 5, 3).ravel()
 
 
 def _interleave(weights: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -184,27 +312,8 @@ def _interleave(weights: jax.Array, dtype: DTypeLike) -> jax.Array:
     return weights.astype(dtype).reshape(len(weights), SUMS, -1).mT.reshape(weights.shape)
 
 
-def _slices(weights: LayerWeights, folded: bool) -> jax.Array:
-    """Order the weights as a warp's lanes in cuda/solo.cuh hand them to the tensor cores.
-
-    Of 16 rows, a lane takes two pairs: 8 apart for the hidden state, and adjacent for the input.
-    """
-    width, columns = weights.hidden.shape
-    hidden = _pad(weights.hidden, math.ceil(width / _SPAN) * _SPAN, columns)
-    rows = hidden.reshape(-1, 2, 4, 2, columns).swapaxes(1, 2)
-    if folded:
-        rows = jnp.concatenate([rows, _pad(weights.input, _SPAN, columns).reshape(1, 4, 2, 2, -1)])
-    # (slice, lane % 4, pair, row in it, gate // 2, gate % 2, group, lane // 4)
-    apart = rows.reshape(-1, 4, 2, 2, 2, 2, width // _TILE, _TILE)
-    return apart.transpose(6, 0, 4, 7, 1, 2, 5, 3).ravel()
-
-
 def _separate(weights: jax.Array) -> jax.Array:
     return weights.reshape(len(weights), -1, SUMS).mT.reshape(weights.shape)
-
-
-def _whole_tiles(size: int) -> int:
-    return math.ceil(size / _TILE) * _TILE
 
 
 def _pad(array: jax.Array, *shape: int) -> jax.Array:
@@ -214,70 +323,3 @@ def _pad(array: jax.Array, *shape: int) -> jax.Array:
 def _pad_gates(weights: jax.Array, rows: tuple[int, ...], units: int) -> jax.Array:
     by_gate = weights.reshape(*weights.shape[:-1], SUMS, -1)
     return _pad(by_gate, *rows, SUMS, units).reshape(*rows, -1)
-
-
-def _load(path: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise BuildError(f"the kernel does not load ({error}); delete it to rebuild") from error
-
-
-_registered: set[str] = set()  # XLA keeps a target for the life of the process
-
-
-@functools.cache
-def _tried_on(device: jax.Device, kernels: Kernels) -> Kernels:
-    """Register the kernels and run one time step of each, while another can still take over."""
-    library = _load(kernels.library)
-    for handler in _HANDLERS:
-        if (target := kernels.target(handler)) not in _registered:
-            capsule = jax.ffi.pycapsule(getattr(library, f"frnn_{handler}"))
-            jax.ffi.register_ffi_target(target, capsule, platform="CUDA")
-            _registered.add(target)
-    if failure := _failure_of(_try_clusters, kernels, device):
-        raise BuildError(f"the kernel from {kernels.nvcc} does not run here: {failure}")
-    if kernels.variant.width > _SOLO_WIDEST:
-        return kernels
-    needed = library.frnn_solo_bytes()
-    limit = getattr(device, "shared_memory_per_block_optin", needed)
-    if needed > limit:
-        obstacle = f"it needs {needed:,} bytes of shared memory, and a block has {limit:,}"
-        return replace(kernels, solo_obstacle=obstacle)
-    return replace(kernels, solo_obstacle=_failure_of(_try_solo, kernels, device))
-
-
-def _failure_of(trial: Callable[..., Any], kernels: Kernels, device: jax.Device) -> str | None:
-    """Run a trial on one tile of zeros, and give the first line of any error."""
-    width, dtype = kernels.variant.width, jnp.dtype(kernels.variant.dtype)
-    gates, zeros = SUMS * width, functools.partial(np.zeros, dtype=np.float32)
-    arguments = (
-        LayerWeights(zeros((1, gates)), zeros((width, gates)), zeros(gates)),  # type: ignore[arg-type]
-        LayerState(*zeros((2, _TILE, width))),
-        zeros((1, _TILE, gates), dtype=dtype),
-        zeros((1, _TILE), dtype=np.int32),
-    )
-    try:
-        step = jax.jit(functools.partial(trial, kernels))
-        jax.block_until_ready(step(*jax.device_put(arguments, device)))
-    except jax.errors.JaxRuntimeError as error:
-        return str(error).splitlines()[0]
-    return None
-
-
-def _try_clusters(
-    kernels: Kernels, weights: LayerWeights, state: LayerState, sums: jax.Array, clear: jax.Array
-) -> list[list[jax.Array]]:
-    output, *_, slopes = _forward("record", kernels, weights, state, sums, clear)
-    gradients = _reverse(kernels, (state, output), weights.hidden, slopes)
-    return [gradients, _forward("score", kernels, weights, state, sums, clear)]
-
-
-def _try_solo(
-    kernels: Kernels, weights: LayerWeights, state: LayerState, sums: jax.Array, clear: jax.Array
-) -> list[list[jax.Array]]:
-    results = []
-    for folded, inputs in (False, sums), (True, sums[..., :_SPAN]):
-        sliced = weights._replace(hidden=_slices(weights, folded).astype(sums.dtype))
-        results.append(_forward("solo", kernels, sliced, state, inputs, clear))
-    return results

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.models.kernels.backend import run_layer
+from frnn.models.kernels.backend import run_layers
 from frnn.models.kernels.cells import GRU, LayerState, LayerWeights, as_sums
 from frnn.models.network import Network, NetworkSpec
 
@@ -35,10 +35,9 @@ class Gru(Network):
     def __call__(
         self, state: list[jax.Array], x: jax.Array, reset: jax.Array, key: jax.Array | None = None
     ) -> tuple[list[jax.Array], jax.Array]:
-        carried = []
-        for depth, (layer, hidden) in enumerate(zip(self.layers, state, strict=True)):
-            before = LayerState(hidden, hidden)
-            after, x = run_layer(GRU, layer.weights(), before, x, reset, self.spec.loop)
-            carried.append(after.cell)
-            x = self.spec.drop(x, key, depth)
-        return carried, x
+        weights, spec = [layer.weights() for layer in self.layers], self.spec
+        before = [LayerState(hidden, hidden) for hidden in state]
+        after, x = run_layers(
+            GRU, weights, before, x, reset, spec.loop, lambda y, depth: spec.drop(y, key, depth)
+        )
+        return [own.cell for own in after], x

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from frnn.models.kernels.backend import run_layer
+from frnn.models.kernels.backend import run_layers
 from frnn.models.kernels.cells import LSTM, LayerState, LayerWeights
 from frnn.models.network import Network, NetworkSpec
 
@@ -37,9 +37,7 @@ class Lstm(Network):
     def __call__(
         self, state: list[LayerState], x: jax.Array, reset: jax.Array, key: jax.Array | None = None
     ) -> tuple[list[LayerState], jax.Array]:
-        carried = []
-        for depth, (layer, before) in enumerate(zip(self.layers, state, strict=True)):
-            after, x = run_layer(LSTM, layer.weights(), before, x, reset, self.spec.loop)
-            carried.append(after)
-            x = self.spec.drop(x, key, depth)
-        return carried, x
+        weights, spec = [layer.weights() for layer in self.layers], self.spec
+        return run_layers(
+            LSTM, weights, state, x, reset, spec.loop, lambda y, depth: spec.drop(y, key, depth)
+        )

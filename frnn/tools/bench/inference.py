@@ -17,7 +17,7 @@ from frnn.export.folder import write_export
 from frnn.export.onnx_file import onnx_files, require_onnx, session_for
 from frnn.export.reference import reference_episodes
 from frnn.hardware.devices import replicate
-from frnn.models.kernels.backend import RnnBackend, backend_for
+from frnn.models.kernels.backend import RnnBackend, backend_for, scoring_backend
 from frnn.models.model import NetworkModel, NetworkScorer, patch_length
 from frnn.models.objective import Objective
 from frnn.models.settings import ModelSettings, TargetSettings
@@ -52,7 +52,8 @@ def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[st
     drawn = [Shot(ShotId("random", k), Label(), clock, x, missing) for k, x in enumerate(values)]
     normaliser = _unscaled(NormaliserSettings(type="var", mark_missing=False))
     precision = resolve_precision("auto", device)
-    backends = {p: backend_for(model, "auto", DTYPES[p], device) for p in {precision, "fp32"}}
+    backends = {precision: backend_for(model, "auto", DTYPES[precision], device)}
+    backends["fp32"] = scoring_backend(model, device)
 
     def time_product(backend: RnnBackend) -> float:
         network = NetworkModel(model, normaliser.inputs, Objective(_TARGET), backend)
@@ -80,6 +81,7 @@ def bench_scoring(*, shots: int, steps: int, layers: int, width: int) -> dict[st
         "width": width,
         "precision": precision,
         "loop": backends[precision].kind,
+        "fp32_loop": backends["fp32"].kind,
     }
 
 

@@ -20,6 +20,7 @@ from frnn.config import Config, TrainingSettings
 from frnn.evaluate import style
 from frnn.hardware.devices import first_replica, replicate
 from frnn.models.kernels.backend import RnnBackend, backend_for, choose_backend, run_layer
+from frnn.models.kernels.build import CARDS
 from frnn.models.kernels.cells import CELLS, LSTM, LayerState, LayerWeights
 from frnn.models.model import NetworkModel
 from frnn.models.objective import Objective
@@ -147,6 +148,9 @@ class Case:
     precision: str = "auto"
     loop: str = "auto"
     profiles: bool = False
+    ensemble: int = 1
+    as_: str | None = None
+    """A card of `CARDS`, within whose limits the kernels must keep."""
 
 
 _FOR_EACH_CELL = (
@@ -163,8 +167,10 @@ CASES = (
     *(replace(case, type=cell) for cell in CELLS for case in _FOR_EACH_CELL),
     Case(profiles=True),
     Case(precision="fp32"),
-    Case(layers=4, width=256, loop="scan"),
-    Case(width=512),
+    Case(as_="a100"),
+    Case(as_="a100", batch=1024),
+    *(Case(width=width) for width in (384, 512, 1024)),
+    *(Case(layers=1, width=32, ensemble=members) for members in (1, 8)),
     Case(layers=4, width=1600),
 )
 
@@ -193,17 +199,20 @@ class _Trial:
     def __init__(self, case: Case, device: jax.Device, with_flax: bool) -> None:
         model, training = _checked(case)
         precision = resolve_precision(training.precision, device)
-        backend = backend_for(model, training.loop, DTYPES[precision], device)
+        loop = "fused" if case.as_ else training.loop
+        backend = backend_for(model, loop, DTYPES[precision], device, CARDS.get(case.as_ or ""))
         log.info("RNN backend: %s in %s, because %s", backend.kind, precision, backend.reason)
         self.kind = RnnBackend(backend.kind, backend.dtype)
         self._case, self._device = replace(case, precision=precision, loop=backend.kind), device
         self._work = Workload.draw(model, case.batch, case.length, case.profiles)
         self._product = ProductStep(self._work, backend, device)
-        self._flax = prepare_flax(self._work) if with_flax else None
+        self._flax = prepare_flax(self._work) if with_flax and case.ensemble == 1 else None
 
     def time(self, ceilings: dict[str, float], pytorch: ModuleType | None) -> dict[str, Any]:
         ms = self._product.milliseconds()
-        peers = pytorch.time_steps(self._work, self._device.platform != "cpu") if pytorch else {}
+        peers = {}
+        if pytorch and self._case.ensemble == 1:  # The peers have no ensembles.
+            peers = pytorch.time_steps(self._work, self._device.platform != "cpu")
         if self._flax:
             peers["flax_fp32"] = self._flax()
         return {
@@ -221,7 +230,7 @@ class _Trial:
 def _checked(case: Case) -> tuple[ModelSettings, TrainingSettings]:
     if case.type not in CELLS:
         raise InputError(f"type={case.type}: should be {' or '.join(CELLS)}")
-    model = {key: getattr(case, key) for key in ("type", "layers", "width")}
+    model = {key: getattr(case, key) for key in ("type", "layers", "width", "ensemble")}
     training = {key: getattr(case, key) for key in ("batch", "length", "precision", "loop")}
     try:
         return ModelSettings.model_validate(model), TrainingSettings.model_validate(training)
@@ -243,7 +252,7 @@ def bench_grid() -> dict[str, Any]:
 def options(case: Case) -> str:
     """Return the options of `frnn bench step` in which `case` differs from the defaults."""
     return " ".join(
-        f"--{field.name}" if value is True else f"--{field.name} {value}"
+        f"--{field.name}" if value is True else f"--{field.name.rstrip('_')} {value}"
         for field in fields(case)
         if (value := getattr(case, field.name)) != field.default
     )
@@ -293,6 +302,10 @@ def _label(row: dict[str, Any]) -> str:
         words.append(f"batch {row['batch']}")
     if row["profiles"]:
         words.append("profiles")
+    if row["ensemble"] > 1:
+        words.append(f"{row['ensemble']} members")
+    if row["as_"]:
+        words.append(f"as {row['as_'].upper()}")
     if row["precision"] != "fp16":
         words.append(row["precision"])
     if row["loop"] == "scan":

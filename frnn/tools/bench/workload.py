@@ -87,7 +87,7 @@ class Workload:
                 products[:0] = (points - 2) * 3 * depth * filters, (points - 2) * filters**2
             products.append((self.pooled + encoded) * 4 * encoded)
         # Each product has two more in the backward pass, but the data need no gradient.
-        return 2 * (3 * sum(products) - products[0]) * self.indices.size
+        return 2 * (3 * sum(products) - products[0]) * self.indices.size * self.model.ensemble
 
     def patch(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Give a peer the inputs (time, batch, features), and each time step's sign and weight."""

@@ -25,9 +25,8 @@ from frnn.hardware.startup import (
     gpus_are_allowed,
     settle_platform,
 )
-from frnn.models.kernels.backend import choose_backend
+from frnn.models.kernels.backend import OLDEST_ARCHITECTURE, choose_backend
 from frnn.models.kernels.build import GET_NVCC, find_compilers
-from frnn.models.kernels.fused import OLDEST_ARCHITECTURE
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import cache_folder
 from frnn.primitives.formatting import log_to_stderr

@@ -8,8 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from frnn.models.kernels.backend import RnnBackend, choose_backend, run_layer
+from frnn.models.kernels.backend import (
+    RnnBackend,
+    choose_backend,
+    run_layer,
+    run_layers,
+    scoring_backend,
+)
+from frnn.models.kernels.build import CARDS
 from frnn.models.kernels.cells import CELLS, LayerState, LayerWeights
+from frnn.models.network import drop
+from frnn.models.settings import ModelSettings
 
 
 def on_gpu(*values):
@@ -27,6 +36,7 @@ every_loop = pytest.mark.parametrize(
         "lstm-gpu-float32",
         pytest.param("gru-gpu-float32", marks=pytest.mark.slow),
         *map(on_gpu, both_cells("fused-float16", "fused-bfloat16")),
+        on_gpu("lstm-a100-float16"),
     ],
 )
 
@@ -34,9 +44,14 @@ every_loop = pytest.mark.parametrize(
 def make_loop(name, width):
     """`cpu` and `gpu` are the scan's two tunings, either of which runs on any device."""
     cell, kind, dtype = name.split("-")
-    if kind != "fused":
+    if kind in ("cpu", "gpu"):
         return RnnBackend("scan", jnp.dtype(dtype), platform=kind)
-    return choose_backend("fused", width, jnp.dtype(dtype), jax.devices()[0], CELLS[cell])
+    device, card = jax.devices()[0], CARDS.get(kind)
+    if dtype != "float32":
+        return choose_backend("fused", width, jnp.dtype(dtype), device, CELLS[cell], card)
+    backend = scoring_backend(ModelSettings(type=cell, width=width), device)
+    assert backend.kind == "fused", backend.reason
+    return backend
 
 
 def is_gru(weights):
@@ -122,8 +137,8 @@ def assert_equal(found, expected):
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
-# Steps, batch, width. Clusters of 2 to 8 blocks, with and without spare warps; fewer steps than are
-# fetched ahead; and batches that need several tiles a cluster, unevenly, and several waves.
+# Steps, batch, width. Teams of 1 to 8 blocks, with and without spare warps; fewer steps than are
+# fetched ahead; and batches that need several tiles a team, unevenly, abreast and in several waves.
 FUSED_SHAPES = [
     (128, 128, 200),
     (1, 3, 200),
@@ -137,6 +152,18 @@ FUSED_SHAPES = [
     (40, 1024, 200, 17),
     (5, 1029, 37, 16),
     (1, 1029, 19, 40),
+]
+# Teams that meet in global memory, as all do on an A100. The widest fill shared memory.
+IN_GRID = [
+    ("lstm-a100-float16", (128, 128, 200)),
+    ("lstm-a100-float16", (9, 1031, 200)),
+    ("lstm-a100-float16", (1, 2048, 197)),
+    ("gru-a100-bfloat16", (17, 13, 37)),
+    ("gru-a100-bfloat16", (5, 1029, 37, 16)),
+    ("lstm-a100-float16", (12, 128, 512)),
+    ("gru-fused-bfloat16", (37, 67, 300)),
+    ("lstm-fused-float16", (24, 128, 1024)),
+    ("lstm-fused-float16", (3, 200, 1021)),
 ]
 
 
@@ -152,6 +179,7 @@ FUSED_SHAPES = [
             for name in both_cells("fused-float16", "fused-bfloat16")
             for shape in FUSED_SHAPES
         ),
+        *(on_gpu(*case) for case in IN_GRID),
         *(on_gpu(name, (33, 5, 1)) for name in both_cells("fused-float16")),
     ],
     ids=lambda value: value if isinstance(value, str) else "x".join(map(str, value)),
@@ -161,6 +189,106 @@ def test_results_and_all_gradients_match_the_textbook(name, shape):
     found = compiled(loop)(*problem)
     exact = "float32" in name and jax.default_backend() == "cpu"  # a GPU rounds to TF32
     assert_close(found, compiled(None)(*problem), 1e-5 if exact else 1e-2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("cell", "shape"),
+    [
+        ("lstm", (2048, 24, 200, 200)),
+        ("lstm", (9, 1024, 197)),
+        ("gru", (33, 1029, 19, 40)),
+        ("gru", (64, 67, 256, 256)),
+        ("lstm", (17, 144, 512)),
+    ],
+)
+def test_the_exact_kernel_scores_as_float32_does(cell, shape):
+    (arguments, _), loop = draw(cell, *shape), make_loop(f"{cell}-fused-float32", shape[2])
+    found = jax.jit(functools.partial(one_layer, loop=loop))(*arguments)
+    assert_close(found, jax.jit(textbook)(*arguments), 1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "members", "shape"),
+    [
+        ("lstm-fused-float16", 8, (16, 128, 19)),
+        ("gru-fused-float16", 3, (9, 200, 200)),
+        ("lstm-fused-float16", 2, (5, 1029, 37)),
+        ("lstm-a100-float16", 5, (9, 130, 200)),
+    ],
+)
+def test_one_launch_gives_each_member_its_own_result(name, members, shape):
+    loop = make_loop(name, shape[2])
+    problems = [draw(name, *shape, seed=seed) for seed in range(members)]
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *problems)
+    together = jax.jit(compiled(loop, jax.vmap))
+    assert "while" not in together.lower(*stacked).as_text()
+    found = jax.device_get(together(*stacked))
+    for member, problem in enumerate(problems):
+        own = jax.tree.map(lambda part, member=member: part[member], found)
+        assert_close(own, compiled(None)(*problem), 1e-2)
+
+
+def dropout(x, depth):
+    return drop(x, 0.2, jax.random.key(depth))
+
+
+def stack_of(loop):
+    def layers(weights, states, x, reset):
+        if loop:
+            cell = CELLS["gru" if is_gru(weights[0]) else "lstm"]
+            return run_layers(cell, weights, states, x, reset, loop, dropout)
+        carried = []
+        for depth, (own, state) in enumerate(zip(weights, states, strict=True)):
+            state, x = textbook(own, state, x, reset)
+            carried, x = [*carried, state], dropout(x, depth)
+        return carried, x
+
+    return functools.partial(both_ways, layers)
+
+
+def draw_stack(name, layers, steps, batch, width, seed=0):
+    arguments, gradients = zip(
+        *(draw(name, steps, batch, width, width if n else 5, seed + n) for n in range(layers)),
+        strict=True,
+    )
+    (weights, states, x, reset), (lasts, output) = (
+        map(list, zip(*each, strict=True)) for each in (arguments, gradients)
+    )
+    return (weights, states, x[0], reset[0]), (lasts, output[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("gru-cpu-float32", (3, 8, 9, 37)),
+        on_gpu("lstm-fused-float16", (2, 128, 64, 200)),
+        on_gpu("lstm-fused-float16", (2, 1, 3, 197)),
+        on_gpu("gru-fused-float16", (4, 20, 67, 256)),
+        on_gpu("lstm-fused-bfloat16", (3, 17, 13, 37)),
+        on_gpu("gru-fused-float16", (2, 33, 5, 19)),
+    ],
+)
+def test_a_stack_of_layers_with_dropout_matches_the_textbook(name, shape):
+    loop, problem = make_loop(name, shape[-1]), draw_stack(name, *shape)
+    run = jax.jit(stack_of(loop))
+    assert ("record_two" in run.lower(*problem).as_text()) == ("fused" in name)
+    tolerance = 2e-2 if "bfloat16" in name else 1e-2  # three layers' errors add up
+    assert_close(run(*problem), jax.jit(stack_of(None))(*problem), tolerance)
+
+
+@pytest.mark.gpu
+def test_members_of_a_wavefront_take_several_waves_and_keep_nan_to_themselves():
+    loop = make_loop("lstm-fused-float16", 200)
+    problems = [draw_stack("lstm", 2, 9, 64, 200, seed) for seed in (0, 2, 4)]
+    problems[1][0][2][3, 5] = np.nan
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *problems)
+    found = jax.device_get(jax.jit(jax.vmap(stack_of(loop)))(*stacked))
+    spoilt = np.isnan(found["trained"][1]).any(axis=(1, 3))
+    assert np.argwhere(spoilt).tolist() == [[1, 5]]
+    last = jax.tree.map(lambda part: part[2], found)
+    assert_close(last, jax.jit(stack_of(None))(*problems[2]), 1e-2)
 
 
 @pytest.mark.gpu
@@ -261,7 +389,7 @@ def test_an_overflow_in_the_backward_pass_reaches_the_weights(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", both_cells("fused-float16"))
+@pytest.mark.parametrize("name", [*both_cells("fused-float16"), "lstm-a100-float16"])
 def test_the_fused_loop_gives_the_same_bits_every_time(name):
     run, problem = compiled(make_loop(name, 200)), draw(name, 64, 1024, 200)
     problem = jax.device_put(problem)

@@ -7,14 +7,18 @@
 #pragma once
 
 #include "cell.cuh"
+#include "mailbox.cuh"
+#include "weights.cuh"
 
 namespace backward {
 
 struct Arrays {
-  const Pair* output;        // (steps, batch, width), 16 bits
+  // (steps, batch, width), 16 bits. A lower layer gets it from the upper, and has its mask here.
+  const Pair* output;
+  const float* fed;          // as in forward.cuh: no gradient, nor are the weights and slopes
   const float* last_hidden;  // (batch, width), as are the other states
   const float* last_memory;
-  const float* weights;  // (width, gates, width); not a gradient, nor are the slopes
+  const float* weights;  // (width, gates, width)
   const uint2* slopes;
   uint2* sums;  // (steps, batch, width, gates), 16 bits
   float* bias;  // (tiles, gates, width), still to be summed over the tiles
@@ -22,135 +26,209 @@ struct Arrays {
   float* first_memory;
 };
 
-enum Field { kOutput = Slopes::kPairs, kFields };
+template <int kTiles, Role kRole = Role::kAlone>
+struct Loop {
+  using Arrays = backward::Arrays;
+  static constexpr int kAbreast = kTiles;
+  static constexpr bool kIsLower = kRole == Role::kLower, kIsUpper = kRole == Role::kUpper;
+  // The channels are as in forward.cuh, and here it is the lower layer that is a round behind.
+  static constexpr int kBetween = 1, kOwn = kIsUpper ? 2 : 0;
+  static constexpr int kChannels = kRole == Role::kAlone ? kAbreast : 3;
+  // A warp has a row for the units of the warp that has its place in each block. The sums of many
+  // rows would not fit the registers, so they are cut into sets. An upper layer's second is `fed`.
+  static constexpr int kSets = kIsUpper ? 2 : divide_up(kBlocks, 8);
+  static constexpr int kRows = kIsUpper ? kBlocks : divide_up(kBlocks, kSets);
 
-struct Shared {
-  Mailbox mailboxes[kMostTiles];
-  Square gates[2][kWarps * kGates];  // in alternation, so that one barrier a turn is enough
-  float2 memories[kMostTiles][kThreads];
-  Queue<kFields>::Storage inputs;
-};
+  using Schedule = ::Schedule<kAbreast, kRole>;
+  using Mailbox = ::Mailbox<kChannels, kAbreast, Schedule::kMostSlots, false>;
+  using Weights = ::Weights<kRows, kWarps * kGates * kGroup, kSets>;
 
-// A warp has a row for the units of the warp that has its place in each block.
-using BlockWeights = Weights<kBlocks, kWarps * kGates * kGroup>;
+  struct Inputs {
+    uint2 slopes[Slopes::kPairs][kThreads];
+    Pair output[kThreads];
+  };
 
-struct Loop : Worker<Arrays, Shared, kFields> {
+  struct Shared {
+    typename Weights::Storage weights[kSets];
+    Square gates[2][kAbreast][kWarps * kGates];  // in alternation, so one barrier a turn is enough
+    typename Queue<Inputs, kAbreast>::Storage inputs;
+    float2 memories[Schedule::kMostSlots][kAbreast][kThreads];
+  };
+
+  const Arrays& arrays;
+  const Schedule schedule;
+  Shared& shared;
+  Mailbox mailbox;
+  const Place place{};
+  Queue<Inputs, kAbreast> inputs{shared.inputs};
+  Turn ahead{};  // the next whose inputs are to be fetched
+  Weights weights[kSets];
   float bias[kGates] = {};
 
-  __device__ void run() {
-    for (int turn = 0; turn < kTurnsAhead; ++turn) fetch_ahead();
-    const BlockWeights weights(place, [&](int block, int column) {
-      const int group = place.block * kWarps + column / (kGates * kGroup);
-      if (group >= kGroups) return float2{};
-      const int gate = column / kGroup % kGates, unit = group * kGroup + column % kGroup;
-      const int index = (place.unit_in(block) * kGates + gate) * kWidth + unit;
-      return *reinterpret_cast<const float2*>(&arrays.weights[index]);
-    });
+  __device__ void run(Scratch scratch) {
+    const int steps = schedule.shape.steps;
+    for (int turn = 0; turn < inputs.kTurns; ++turn) fetch_ahead();
+    load_weights();
     for (int slot = 0; slot < schedule.slots; ++slot) {
-      shared.memories[slot][threadIdx.x] = place.read(arrays.last_memory, schedule.first + slot);
+      for_each<kAbreast>([&](int side) {
+        memory_of(slot, side) = place.read(arrays.last_memory, schedule.tile_of(slot) + side);
+      });
     }
-
-    open_mailboxes(shared.mailboxes);
-    for (Turn turn; turn.step < shape.steps; turn = schedule.after(turn)) {
-      retreat(turn, weights);
+    mailbox.open(scratch, schedule.tile_of(0));
+    if constexpr (kIsLower) post_nothing({0, 0}, kOwn);
+    for (Turn turn; turn.step < steps; turn = schedule.after(turn)) {
+      retreat(turn);
       fetch_ahead();
     }
     for (int slot = 0; slot < schedule.slots; ++slot) {
-      place.write(arrays.first_hidden, schedule.first + slot, add_shares(shape.steps - 1, slot));
-      place.write(arrays.first_memory, schedule.first + slot, shared.memories[slot][threadIdx.x]);
+      const Channel* channels = mailbox.collect(round_of({steps - 1, slot}));
+      for_each<kAbreast>([&](int side) {
+        const int tile = schedule.tile_of(slot) + side;
+        place.write(arrays.first_hidden, tile, add_shares(channels[kOwn + side]));
+        place.write(arrays.first_memory, tile, memory_of(slot, side));
+      });
+    }
+    if constexpr (kIsUpper) {
+      post_nothing({steps, 0}, kOwn);
+      post_nothing({steps, 0}, kBetween);
+      mailbox.collect({steps, 0});
     }
     store_bias();
-    ptx::sync_cluster();  // no block may leave while another could still address it
+    mailbox.close();
   }
 
-  // The tile's index in an array whose steps and batch are taken as one axis.
-  __device__ int tile_of(Turn turn) const {
-    return (shape.steps - 1 - turn.step) * shape.tiles + schedule.first + turn.slot;
+  __device__ static Turn round_of(Turn turn) { return {turn.step + kIsLower, turn.slot}; }
+
+  __device__ int tile_at(Turn turn) const {
+    return schedule.tile_at(schedule.shape.steps - 1 - turn.step, turn.slot);
+  }
+
+  __device__ float2& memory_of(int slot, int side) {
+    return shared.memories[slot][side][place.thread];
+  }
+
+  // The block that a row of a set is for.
+  __device__ static int block_of(int set, int row) { return kIsUpper ? row : set * kRows + row; }
+
+  __device__ void load_weights() {
+    for_each<kSets>([&](int set) {
+      const float* matrix = (kIsUpper && set ? arrays.fed : arrays.weights) +
+                            size_t(schedule.member) * (kWidth * kGates * kWidth);
+      weights[set].load(place, shared.weights[set], [&](int row, int column) {
+        const int group = place.block * kWarps + column / (kGates * kGroup);
+        if (group >= kGroups) return float2{};
+        const int gate = column / kGroup % kGates, unit = group * kGroup + column % kGroup;
+        const int index = (place.unit_in(block_of(set, row)) * kGates + gate) * kWidth + unit;
+        return *reinterpret_cast<const float2*>(&matrix[index]);
+      });
+    });
   }
 
   __device__ void fetch_ahead() {
-    if (ahead.step < shape.steps) {
-      const int tile = tile_of(ahead);
-#pragma unroll
-      for (int pair = 0; pair < Slopes::kPairs; ++pair) {
-        ptx::copy_async(&inputs[pair], &arrays.slopes[slope_index(place, tile, pair)]);
-      }
-      ptx::copy_async(&inputs[kOutput].x, &arrays.output[place.transposed_pair(tile)]);
+    if (ahead.step < schedule.shape.steps) {
+      for_each<kAbreast>([&](int side) {
+        const int tile = tile_at(ahead) + side, own = place.thread;
+        Inputs& to = inputs[side];
+        for_each<Slopes::kPairs>([&](int pair) {
+          ptx::copy_async(&to.slopes[pair][own], &arrays.slopes[slope_index(place, tile, pair)]);
+        });
+        ptx::copy_async(&to.output[own], &arrays.output[place.transposed_pair(tile)]);
+      });
     }
     inputs.rotate();
     ahead = schedule.after(ahead);
   }
 
-  __device__ void retreat(Turn turn, const BlockWeights& weights) {
+  __device__ void retreat(Turn turn) {
+    Slopes slopes[kAbreast][2];
+    float2 output[kAbreast], hidden[kAbreast], memory[kAbreast];
     inputs.await();
-    const uint2 a = inputs[0], b = inputs[1], c = inputs[2];
-    const Slopes first_slopes = Slopes::unpack(a.x, b.x, c.x);
-    const Slopes second_slopes = Slopes::unpack(a.y, b.y, c.y);
-    const float2 output = ptx::unpack(ptx::transpose(inputs[kOutput].x));
-    const float2 memory = shared.memories[turn.slot][threadIdx.x];
+    for_each<kAbreast>([&](int side) {
+      const Inputs& fetched = inputs[side];
+      const int own = place.thread;
+      const uint2 a = fetched.slopes[0][own], b = fetched.slopes[1][own], c = fetched.slopes[2][own];
+      slopes[side][0] = Slopes::unpack(a.x, b.x, c.x);
+      slopes[side][1] = Slopes::unpack(a.y, b.y, c.y);
+      output[side] = ptx::unpack(ptx::transpose(fetched.output[own]));
+      memory[side] = memory_of(turn.slot, side);
+    });
 
-    const float2 hidden = turn.step == 0
-                              ? place.read(arrays.last_hidden, schedule.first + turn.slot)
-                              : add_shares(turn.step - 1, turn.slot);
-    const CellGradient first(first_slopes, output.x, hidden.x, memory.x);
-    const CellGradient second(second_slopes, output.y, hidden.y, memory.y);
-    post_shares(turn, weights, first, second);
+    if (kIsLower || turn.step > 0) {
+      const Channel* channels = mailbox.collect(round_of({turn.step - 1, turn.slot}));
+      for_each<kAbreast>([&](int side) { hidden[side] = add_shares(channels[kOwn + side]); });
+      if constexpr (kIsLower) output[0] = output[0] * add_shares(channels[kBetween]);
+    }
+    if (turn.step == 0) {
+      for_each<kAbreast>([&](int side) {
+        hidden[side] = place.read(arrays.last_hidden, schedule.tile_of(turn.slot) + side);
+      });
+    }
 
-    shared.memories[turn.slot][threadIdx.x] = {first.before, second.before};
-#pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) bias[gate] += first.gates[gate] + second.gates[gate];
-    arrays.sums[place.element(tile_of(turn))] = first.packed();
-    arrays.sums[place.element(tile_of(turn)) + kWidth] = second.packed();
+    auto& gates = shared.gates[inputs.head % 2];
+    uint2 sums[kAbreast][2];
+    for_each<kAbreast>([&](int side) {
+      const CellGradient a(slopes[side][0], output[side].x, hidden[side].x, memory[side].x);
+      const CellGradient b(slopes[side][1], output[side].y, hidden[side].y, memory[side].y);
+      for_each<kGates>([&](int gate) {
+        gates[side][place.warp * kGates + gate][place.lane] = ptx::pack(a.gates[gate], b.gates[gate]);
+        bias[gate] += a.gates[gate] + b.gates[gate];
+      });
+      memory_of(turn.slot, side) = {a.before, b.before};
+      sums[side][0] = a.packed(), sums[side][1] = b.packed();
+    });
+    ptx::sync_warps<1 + kIsUpper, kThreads>();
+    post_shares(round_of(turn), gates);
+
+    for_each<kAbreast, 2>([&](int side, int row) {
+      arrays.sums[place.element(tile_at(turn) + side) + row * kWidth] = sums[side][row];
+    });
   }
 
-  __device__ void post_shares(Turn turn, const BlockWeights& weights, const CellGradient& first,
-                              const CellGradient& second) {
-    Square* gates = shared.gates[inputs.head % 2];
-#pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) {
-      gates[place.warp * kGates + gate][place.lane] =
-          ptx::pack(first.gates[gate], second.gates[gate]);
-    }
-    __syncthreads();
-    float2 shares[kBlocks] = {};
-    weights.multiply(place, gates, shares);
-#pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      const Pair share = ptx::pack(shares[block].x, shares[block].y);
-      shared.mailboxes[turn.slot].post(turn.step, place, block, share);
-    }
+  __device__ void post_shares(Turn round, const Square (*gates)[kWarps * kGates]) {
+    for_each<kSets>([&](int set) {
+      float2 shares[kAbreast][kRows] = {};
+      weights[set].multiply(place, gates, shares);
+      for_each<kAbreast, kRows>([&](int side, int row) {
+        if (block_of(set, row) >= kBlocks) return;
+        const Pair share = ptx::pack(shares[side][row].x, shares[side][row].y);
+        mailbox.post(round, kIsUpper && set ? kBetween : kOwn + side, block_of(set, row), share);
+      });
+    });
+    mailbox.seal(round);
   }
 
-  __device__ float2 add_shares(int step, int slot) {
-    const Square* shares = shared.mailboxes[slot].collect(step);
+  // For the round of a wavefront in which this layer has no step.
+  __device__ void post_nothing(Turn round, int channel) {
+    for_each<kBlocks>([&](int block) { mailbox.post(round, channel, block, 0); });
+  }
+
+  __device__ float2 add_shares(const Channel& shares) const {
     float2 total = ptx::unpack(shares[place.warp][place.lane]);
 #pragma unroll
     for (int block = 1; block < kBlocks; ++block) {
-      const float2 share = ptx::unpack(shares[block * kWarps + place.warp][place.lane]);
-      total = {total.x + share.x, total.y + share.y};
+      total = total + ptx::unpack(shares[block * kWarps + place.warp][place.lane]);
     }
     return total;
   }
 
-  // The cluster's whole sum goes to its first tile. Without atomics, every run gives the same bits.
+  // The team's whole sum goes to its first tile. Without atomics, every run gives the same bits.
   __device__ void store_bias() const {
-#pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) {
+    for_each<kGates>([&](int gate) {
       float total = bias[gate];  // four neighbouring lanes share a unit
       total += __shfl_xor_sync(~0u, total, 1);
       total += __shfl_xor_sync(~0u, total, 2);
-      if (place.sequence != 0) continue;
-      for (int slot = 0; slot < schedule.slots; ++slot) {
-        const size_t row = size_t(schedule.first + slot) * kGates + gate;
-        arrays.bias[row * kWidth + place.unit] = slot == 0 ? total : 0.0f;
+      if (place.sequence != 0) return;
+      for (int tile = 0; tile < schedule.slots * kAbreast; ++tile) {
+        const size_t row = size_t(schedule.tile_of(0) + tile) * kGates + gate;
+        arrays.bias[row * kWidth + place.unit] = tile == 0 ? total : 0.0f;
       }
-    }
+    });
   }
 };
 
-__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
-    layer_backward(Arrays arrays, Shape shape) {
-  Loop{{arrays, shape}}.run();
-}
+template <int kAbreast>
+using Alone = Loop<kAbreast>;
+using Lower = Loop<1, Role::kLower>;
+using Upper = Loop<1, Role::kUpper>;
 
 }  // namespace backward

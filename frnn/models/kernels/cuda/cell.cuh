@@ -39,7 +39,15 @@ __device__ inline size_t slope_index(const Place& place, int tile, int pair) {
          pair * kLanes;
 }
 
-__device__ inline float sigmoid(float x) { return 0.5f * ptx::tanh(0.5f * x) + 0.5f; }
+constexpr float kLog2E = 1.44269504f;
+
+__device__ inline float sigmoid(float x) {
+  return kExact ? ptx::logistic(-kLog2E * x) : 0.5f * ptx::rough_tanh(0.5f * x) + 0.5f;
+}
+
+__device__ inline float squash(float x) {
+  return kExact ? 1 - 2 * ptx::logistic(2 * kLog2E * x) : ptx::rough_tanh(x);
+}
 
 struct Lstm {
   static constexpr bool kEndsInOutputGate = true;
@@ -47,15 +55,16 @@ struct Lstm {
   float input, forget, candidate, output;
   float before, memory, squashed, hidden;
 
+  Lstm() = default;
   __device__ Lstm(float to_input, float to_forget, float to_candidate, float to_output,
                   float before)
       : input(sigmoid(to_input)),
         forget(sigmoid(to_forget)),
-        candidate(ptx::tanh(to_candidate)),
+        candidate(squash(to_candidate)),
         output(sigmoid(to_output)),
         before(before),
         memory(forget * before + input * candidate),
-        squashed(ptx::tanh(memory)),
+        squashed(squash(memory)),
         hidden(output * squashed) {}
 
   __device__ Slopes slopes(bool cleared) const {
@@ -75,11 +84,12 @@ struct Gru {
   float admit, keep, recalled, candidate;
   float before, memory, hidden;
 
+  Gru() = default;
   __device__ Gru(float to_admit, float to_keep, float fed, float recalled, float before)
       : admit(sigmoid(to_admit)),
         keep(sigmoid(to_keep)),
         recalled(recalled),
-        candidate(ptx::tanh(fed + admit * recalled)),
+        candidate(squash(fed + admit * recalled)),
         before(before),
         memory(candidate + keep * (before - candidate)),
         hidden(memory) {}
@@ -100,6 +110,8 @@ using Cell = FRNN_CELL;
 struct CellGradient {
   float gates[kGates];
   float before;
+
+  CellGradient() = default;
 
   // From the gradient of the step's output, and those of the state that it handed on. A cleared
   // state is left out by choice rather than by a zero factor, which would let a NaN through.

@@ -1,19 +1,32 @@
 // The time loop. Each warp multiplies the whole hidden state by its own units' weights, advances
-// those units, and posts their new hidden state to every block of the cluster.
+// those units, and posts their new hidden state to every block of the team.
+//
+// An exact build splits the weights and the hidden state each into two float16 *terms*: the rounded
+// value and what rounding left. Three of their four products together keep about 22 bits.
 #pragma once
 
+#include <type_traits>
+
 #include "cell.cuh"
+#include "mailbox.cuh"
+#include "weights.cuh"
 
 namespace forward {
 
+constexpr int kTerms = kExact ? 2 : 1;
+using Sums = std::conditional_t<kExact, uint4, uint2>;  // a unit's four, in 32 or 16 bits each
+
 struct Arrays {
-  const uint2* projected;  // (steps, batch, width, gates), 16 bits: the input's share of the sums
-  const uint2* clear;      // (steps, batch), int32: zero the state after this step
-  const float* weights;    // (width, gates, width)
-  const float* bias;       // (gates, width)
+  // The input's share of the sums, (steps, batch, width, gates). An upper layer has `fed` instead.
+  const Sums* projected;
+  const float* fed;  // (width, gates, width): the weights of an upper layer's input
+  const Pair* mask;  // like `output`, which a lower layer multiplies by it: the dropout
+  const uint2* clear;         // (steps, batch), int32: zero the state after this step
+  const float* weights;       // (width, gates, width)
+  const float* bias;          // (gates, width)
   const float* first_hidden;  // (batch, width), as are the other states
   const float* first_memory;
-  Pair* output;  // (steps, batch, width), 16 bits
+  Pair* output;  // (steps, batch, width), 16 bits, or 32 in an exact build
   float* last_hidden;
   float* last_memory;
   // For training only:
@@ -21,122 +34,207 @@ struct Arrays {
   uint2* slopes;
 };
 
-enum Field { kFirstSums, kSecondSums, kClear, kFields };
+template <bool kTraining, int kTiles, Role kRole = Role::kAlone>
+struct Loop {
+  using Arrays = forward::Arrays;
+  static constexpr int kAbreast = kTiles;
+  static constexpr bool kIsLower = kRole == Role::kLower, kIsUpper = kRole == Role::kUpper;
+  // A wavefront's channels are the lower layer's state, its output, and the upper layer's state.
+  // Otherwise each term of each tile has one.
+  static constexpr int kBetween = 1, kOwn = kIsUpper ? 2 : 0;
+  static constexpr int kChannels = kRole == Role::kAlone ? kTerms * kAbreast : 3;
+  // A second set of weights is an upper layer's `fed`, or the second term.
+  static constexpr int kSets = kIsUpper ? 2 : kTerms;
 
-struct Shared {
-  Mailbox mailboxes[kMostTiles];
-  float2 memories[kMostTiles][kThreads];
-  Queue<kFields>::Storage inputs;
-};
+  using Schedule = ::Schedule<kAbreast, kRole>;
+  using Mailbox = ::Mailbox<kChannels, kAbreast, Schedule::kMostSlots, true>;
+  using Weights = ::Weights<kGates, kWidth, kSets>;
 
-template <bool kTraining>
-struct Loop : Worker<Arrays, Shared, kFields> {
-  __device__ void run() {
-    for (int turn = 0; turn < kTurnsAhead; ++turn) fetch_ahead();
-    const Weights<kGates, kWidth> weights(place, [&](int gate, int unit) {
-      const float* first = &arrays.weights[(unit * kGates + gate) * kWidth + place.unit];
-      return float2{first[0], first[kGates * kWidth]};
-    });
-    float bias[kGates];
-#pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) bias[gate] = arrays.bias[gate * kWidth + place.unit];
+  struct Inputs {
+    Sums projected[2][kThreads];  // of the thread's two sequences
+    uint2 clear[kThreads];
+    Pair mask[kIsLower ? kThreads : 1];
+  };
 
-    open_mailboxes(shared.mailboxes);
+  struct Shared {
+    typename Weights::Storage weights[kSets];
+    typename Queue<Inputs, kAbreast>::Storage inputs;
+    float2 memories[Schedule::kMostSlots][kAbreast][kThreads];
+  };
+
+  const Arrays& arrays;
+  const Schedule schedule;
+  Shared& shared;
+  Mailbox mailbox;
+  const Place place{};
+  Queue<Inputs, kAbreast> inputs{shared.inputs};
+  Turn ahead{};  // the next whose inputs are to be fetched
+  Weights weights[kSets];
+  float bias[kGates];
+
+  __device__ void run(Scratch scratch) {
+    for (int turn = 0; turn < inputs.kTurns; ++turn) fetch_ahead();
+    load_weights();
+    mailbox.open(scratch, schedule.tile_of(0));
+    // In a wavefront, the upper layer has nothing to do in the first round, nor the lower in the last.
+    if constexpr (kIsLower) post({0, 0}, kBetween, 0);
+    if constexpr (kIsUpper) {
+      post({0, 0}, kOwn, 0);
+      mailbox.collect({0, 0});
+    }
     for (int slot = 0; slot < schedule.slots; ++slot) {
-      const int tile = schedule.first + slot;
-      hand_on({0, slot}, place.read(arrays.first_hidden, tile),
-              place.read(arrays.first_memory, tile));
+      for_each<kAbreast>([&](int side) {
+        const int tile = schedule.tile_of(slot) + side;
+        hand_on({0, slot}, side, place.read(arrays.first_hidden, tile),
+                place.read(arrays.first_memory, tile));
+      });
+      mailbox.seal(round_of({0, slot}));
     }
-    for (Turn turn; turn.step < shape.steps; turn = schedule.after(turn)) {
-      advance(turn, weights, bias);
-      fetch_ahead();
-    }
-    ptx::sync_cluster();  // no block may leave while another could still address it
+    for (Turn turn; turn.step < schedule.shape.steps; turn = schedule.after(turn)) advance(turn);
+    if constexpr (kIsLower) mailbox.collect({schedule.shape.steps, 0});
+    mailbox.close();
   }
 
-  // The tile's index in an array whose steps and batch are taken as one axis.
-  __device__ int tile_of(Turn turn) const {
-    return turn.step * shape.tiles + schedule.first + turn.slot;
+  __device__ static Turn round_of(Turn turn) { return {turn.step + kIsUpper, turn.slot}; }
+
+  __device__ void load_weights() {
+    const int row = schedule.member * kGates * kWidth;
+    for_each<kSets>([&](int set) {
+      const float* matrix = (kIsUpper && set ? arrays.fed : arrays.weights) + size_t(row) * kWidth;
+      weights[set].load(place, shared.weights[set], [&](int gate, int unit) {
+        const float* first = &matrix[(unit * kGates + gate) * kWidth + place.unit];
+        const float2 both{first[0], first[kGates * kWidth]};
+        return kExact && set ? remainder(both) : both;
+      });
+    });
+    for_each<kGates>([&](int gate) { bias[gate] = arrays.bias[row + gate * kWidth + place.unit]; });
+  }
+
+  __device__ static float2 remainder(float2 both) {
+    return both - ptx::unpack(ptx::pack(both.x, both.y));
   }
 
   __device__ void fetch_ahead() {
-    if (ahead.step < shape.steps) {
-      const int tile = tile_of(ahead);
-      ptx::copy_async(&inputs[kFirstSums], &arrays.projected[place.element(tile)]);
-      ptx::copy_async(&inputs[kSecondSums], &arrays.projected[place.element(tile) + kWidth]);
-      ptx::copy_async(&inputs[kClear],
-                      &arrays.clear[size_t(tile) * (kTile / 2) + place.sequence / 2]);
+    if (ahead.step < schedule.shape.steps) {
+      for_each<kAbreast>([&](int side) {
+        const int tile = schedule.tile_at(ahead.step, ahead.slot) + side, own = place.thread;
+        Inputs& to = inputs[side];
+        ptx::copy_async(&to.clear[own], &arrays.clear[size_t(tile) * (kTile / 2) + own % 4]);
+        if constexpr (kIsLower) {
+          ptx::copy_async(&to.mask[own], &arrays.mask[place.transposed_pair(tile)]);
+        }
+        if constexpr (!kIsUpper) {
+          const Sums* projected = &arrays.projected[place.element(tile)];
+          ptx::copy_async(&to.projected[0][own], projected);
+          ptx::copy_async(&to.projected[1][own], projected + kWidth);
+        }
+      });
     }
     inputs.rotate();
     ahead = schedule.after(ahead);
   }
 
-  __device__ void advance(Turn turn, const Weights<kGates, kWidth>& weights,
-                          const float (&bias)[kGates]) {
+  __device__ void advance(Turn turn) {
+    uint2 clear[kAbreast];
+    float2 before[kAbreast], mask[kAbreast], sums[kAbreast][kGates];
     inputs.await();
-    const uint2 clear = inputs[kClear];
-    const float2 before = shared.memories[turn.slot][threadIdx.x];
-    float2 sums[kGates];
-    start_sums(sums, bias);
+    for_each<kAbreast>([&](int side) {
+      clear[side] = inputs[side].clear[place.thread];
+      before[side] = shared.memories[turn.slot][side][place.thread];
+      if (kIsLower) mask[side] = ptx::unpack(ptx::transpose(inputs[side].mask[place.thread]));
+      start_sums(sums[side], inputs[side]);
+    });
 
-    weights.multiply(place, shared.mailboxes[turn.slot].collect(turn.step), sums);
-    const Cell first(sums[0].x, sums[1].x, sums[2].x, sums[3].x, before.x);
-    const Cell second(sums[0].y, sums[1].y, sums[2].y, sums[3].y, before.y);
+    const Channel* channels = mailbox.collect(round_of(turn));
+    // Collecting in a grid waits for every copy, so these need the longest start.
+    if (kTeam == Team::kInGrid) fetch_ahead();
+    if (kExact) weights[0].multiply(place, channels + kAbreast, sums);
+    if (kSets > 1) weights[kSets - 1].multiply(place, channels + (kIsUpper ? kBetween : 0), sums);
+    weights[0].multiply(place, channels + kOwn, sums);
 
     // The other warps are waiting for the hidden state, so it leaves before anything is stored.
-    hand_on({turn.step + 1, turn.slot},
-            {clear.x ? 0.0f : first.hidden, clear.y ? 0.0f : second.hidden},
-            {clear.x ? 0.0f : first.memory, clear.y ? 0.0f : second.memory});
-    store(arrays.output, turn, ptx::pack(first.hidden, second.hidden));
-    if constexpr (kTraining) store_slopes(turn, first.slopes(clear.x), second.slopes(clear.y));
+    const Turn next{turn.step + 1, turn.slot};
+    Cell first[kAbreast], second[kAbreast];
+    float2 output[kAbreast];
+    for_each<kAbreast>([&](int side) {
+      const float2* sum = sums[side];
+      const Cell& a = first[side] = Cell(sum[0].x, sum[1].x, sum[2].x, sum[3].x, before[side].x);
+      const Cell& b = second[side] = Cell(sum[0].y, sum[1].y, sum[2].y, sum[3].y, before[side].y);
+      const auto kept = [&](float x, float y) {
+        return float2{clear[side].x ? 0.0f : x, clear[side].y ? 0.0f : y};
+      };
+      output[side] = {a.hidden, b.hidden};
+      if constexpr (kIsLower) {
+        output[side] = output[side] * mask[side];
+        post(next, kBetween, ptx::pack(output[side].x, output[side].y));
+      }
+      hand_on(next, side, kept(a.hidden, b.hidden), kept(a.memory, b.memory));
+    });
+    mailbox.seal(round_of(next));
+
+    for_each<kAbreast>([&](int side) {
+      const int tile = schedule.tile_at(turn.step, turn.slot) + side;
+      store(arrays.output, tile, output[side]);
+      if constexpr (kTraining) {
+        store_slopes(tile, first[side].slopes(clear[side].x), second[side].slopes(clear[side].y));
+      }
+    });
+    if (kTeam != Team::kInGrid) fetch_ahead();
   }
 
-  __device__ void start_sums(float2 (&sums)[kGates], const float (&bias)[kGates]) {
-    const uint2 first = inputs[kFirstSums], second = inputs[kSecondSums];
-#pragma unroll
-    for (int gate = 0; gate < kGates; gate += 2) {
-      const float2 a = ptx::unpack(gate ? first.y : first.x);
-      const float2 b = ptx::unpack(gate ? second.y : second.x);
-      sums[gate] = {a.x + bias[gate], b.x + bias[gate]};
-      sums[gate + 1] = {a.y + bias[gate + 1], b.y + bias[gate + 1]};
-    }
+  __device__ void start_sums(float2 (&sums)[kGates], const Inputs& fetched) const {
+    const float4 a = kIsUpper ? float4{} : widen(fetched.projected[0][place.thread]);
+    const float4 b = kIsUpper ? float4{} : widen(fetched.projected[1][place.thread]);
+    sums[0] = {a.x, b.x}, sums[1] = {a.y, b.y}, sums[2] = {a.z, b.z}, sums[3] = {a.w, b.w};
+    for_each<kGates>([&](int gate) { sums[gate] = sums[gate] + float2{bias[gate], bias[gate]}; });
+  }
+
+  __device__ static float4 widen(const uint4& sums) { return reinterpret_cast<const float4&>(sums); }
+
+  __device__ static float4 widen(uint2 sums) {
+    const float2 low = ptx::unpack(sums.x), high = ptx::unpack(sums.y);
+    return {low.x, low.y, high.x, high.y};
   }
 
   // Gives a state to the turn that starts from it, or to the caller after the last step.
-  __device__ void hand_on(Turn next, float2 hidden, float2 memory) {
-    if (next.step == shape.steps) {
-      place.write(arrays.last_hidden, schedule.first + next.slot, hidden);
-      place.write(arrays.last_memory, schedule.first + next.slot, memory);
+  __device__ void hand_on(Turn next, int side, float2 hidden, float2 memory) {
+    if (next.step == schedule.shape.steps) {
+      if constexpr (kIsLower) post(next, kOwn, 0);
+      place.write(arrays.last_hidden, schedule.tile_of(next.slot) + side, hidden);
+      place.write(arrays.last_memory, schedule.tile_of(next.slot) + side, memory);
       return;
     }
-    const Pair rounded = ptx::pack(hidden.x, hidden.y);
-#pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      shared.mailboxes[next.slot].post(next.step, place, block, rounded);
-    }
-    shared.memories[next.slot][threadIdx.x] = memory;
-    if constexpr (kTraining) store(arrays.entering, next, rounded);
+    for_each<kTerms>([&](int term) {
+      const float2 value = term ? remainder(hidden) : hidden;
+      post(round_of(next), kOwn + term * kAbreast + side, ptx::pack(value.x, value.y));
+    });
+    shared.memories[next.slot][side][place.thread] = memory;
+    if (kTraining) store(arrays.entering, schedule.tile_at(next.step, next.slot) + side, hidden);
   }
 
-  __device__ void store(Pair* array, Turn turn, Pair hidden) const {
-    array[place.transposed_pair(tile_of(turn))] = ptx::transpose(hidden);
+  __device__ void post(Turn round, int channel, Pair value) {
+    for_each<kBlocks>([&](int block) { mailbox.post(round, channel, block, value); });
   }
 
-  __device__ void store_slopes(Turn turn, const Slopes& first, const Slopes& second) const {
+  __device__ void store(Pair* array, int tile, float2 hidden) const {
+    if (kExact) return place.write(reinterpret_cast<float*>(array), tile, hidden);
+    array[place.transposed_pair(tile)] = ptx::transpose(ptx::pack(hidden.x, hidden.y));
+  }
+
+  __device__ void store_slopes(int tile, const Slopes& first, const Slopes& second) const {
     Pair a[Slopes::kPairs], b[Slopes::kPairs];
     first.pack(a);
     second.pack(b);
-#pragma unroll
-    for (int pair = 0; pair < Slopes::kPairs; ++pair) {
-      arrays.slopes[slope_index(place, tile_of(turn), pair)] = {a[pair], b[pair]};
-    }
+    for_each<Slopes::kPairs>(
+        [&](int pair) { arrays.slopes[slope_index(place, tile, pair)] = {a[pair], b[pair]}; });
   }
 };
 
-template <bool kTraining>
-__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
-    layer_forward(Arrays arrays, Shape shape) {
-  Loop<kTraining>{{arrays, shape}}.run();
-}
+template <int kAbreast>
+using Scoring = Loop<false, kAbreast>;
+template <int kAbreast>
+using Training = Loop<true, kAbreast>;
+using Lower = Loop<true, 1, Role::kLower>;
+using Upper = Loop<true, 1, Role::kUpper>;
 
 }  // namespace forward

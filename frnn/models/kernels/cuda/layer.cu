@@ -1,135 +1,178 @@
 // The entry points that XLA calls. layout.cuh explains the design; ../fused.py is the caller.
+//
+// They use XLA's C interface, since its C++ header takes far longer to compile than the kernels.
 
-#include <limits>
-#include <string>
+#include <climits>
+#include <cstdio>
 
 #include "backward.cuh"
 #include "forward.cuh"
 #include "launch.cuh"
 #include "solo.cuh"
-#include "xla/ffi/api/ffi.h"
+#include "xla/ffi/api/c_api.h"
 
 namespace {
 
-namespace ffi = xla::ffi;
+// The buffers of a call, which a handler takes in their order.
+struct Call {
+  struct Pointer {
+    void* data;
+    template <class Element>
+    operator Element*() const {
+      return static_cast<Element*>(data);
+    }
+  };
 
-using Stream = ffi::PlatformStream<cudaStream_t>;
-using Halves = ffi::AnyBuffer;
-using Any = ffi::AnyBuffer;
-using Floats = ffi::Buffer<ffi::F32>;
-using Integers = ffi::Buffer<ffi::S32>;
-template <class Buffer>
-using Out = ffi::Result<Buffer>;
+  cudaStream_t stream;
+  XLA_FFI_Buffer** arguments;
+  XLA_FFI_Buffer** results;
 
-template <class Element, class Buffer>
-Element* data(const Buffer& buffer) {
-  return static_cast<Element*>(buffer.untyped_data());
-}
+  Pointer argument(bool present = true) { return {present ? (*arguments++)->data : nullptr}; }
+  Pointer result(bool present = true) { return {present ? (*results++)->data : nullptr}; }
 
-// Launches a kernel over the steps and batch of `output`, which is (steps, batch, width).
-template <class Launch, class Arrays>
-ffi::Error run(Launch launch, cudaStream_t stream, const Arrays& arrays, const Halves& output) {
-  const auto size = output.dimensions();
-  if (size.size() != 3 || size[0] < 1 || size[1] < 1 || size[1] % kTile || size[2] != kWidth ||
-      size[0] * (size[1] / kTile) > std::numeric_limits<int>::max()) {
-    return ffi::Error::InvalidArgument("the fused kernel was not built for this shape");
+  // From the first result, which is (members..., steps, batch, units or sums). If the kernels
+  // were not built for that, the shape is empty.
+  Shape shape() const {
+    const int64_t rank = results[0]->rank, *size = results[0]->dims;
+    int64_t members = 1;
+    for (int axis = 0; axis < rank - 3; ++axis) members *= size[axis];
+    const int64_t steps = size[rank - 3], batch = size[rank - 2], all = members * steps * batch;
+    if (batch % kTile || size[rank - 1] % kWidth || all / kTile > INT_MAX) return {};
+    return {int(members), int(steps), int(batch / kTile)};
   }
-  const Shape shape{static_cast<int>(size[0]), static_cast<int>(size[1] / kTile)};
-  if (cudaError_t error = launch(stream, arrays, shape)) {
-    return ffi::Error::Internal(std::string("the fused kernel did not start: ") +
-                                cudaGetErrorString(error));
+};
+
+forward::Arrays forward_arrays(Call& call, bool training, Role role = Role::kAlone) {
+  return {call.argument(role != Role::kUpper), call.argument(role == Role::kUpper),
+          call.argument(role == Role::kLower), call.argument(), call.argument(), call.argument(),
+          call.argument(), call.argument(), call.result(), call.result(), call.result(),
+          call.result(training), call.result(training)};
+}
+
+backward::Arrays backward_arrays(Call& call, Role role = Role::kAlone) {
+  return {call.argument(), call.argument(role == Role::kUpper), call.argument(), call.argument(),
+          call.argument(), call.argument(), call.result(), call.result(), call.result(),
+          call.result()};
+}
+
+void* scratch(Call& call) { return call.result(kTeam == Team::kInGrid).data; }
+
+cudaError_t score(Call& call, Shape shape) {
+  const forward::Arrays arrays = forward_arrays(call, false);
+  return launch_layer<forward::Scoring>(call.stream, arrays, shape, scratch(call));
+}
+
+#if !FRNN_EXACT
+cudaError_t score_solo(Call& call, Shape shape) {
+  const XLA_FFI_Buffer& inputs = *call.arguments[0];
+  const bool folded = inputs.dims[inputs.rank - 1] == solo::kSpan;
+  const solo::Arrays arrays{call.argument(), call.argument(), call.argument(),
+                            call.argument(), call.argument(), call.argument(),
+                            call.result(),   call.result(),   call.result()};
+  return (folded ? solo::launch<true> : solo::launch<false>)(call.stream, arrays, shape);
+}
+
+cudaError_t record(Call& call, Shape shape) {
+  const forward::Arrays arrays = forward_arrays(call, true);
+  return launch_layer<forward::Training>(call.stream, arrays, shape, scratch(call));
+}
+
+cudaError_t reverse(Call& call, Shape shape) {
+  const backward::Arrays arrays = backward_arrays(call);
+  return launch_layer<backward::Alone>(call.stream, arrays, shape, scratch(call));
+}
+
+using Forwards = Wavefront<forward::Lower, forward::Upper>;
+using Backwards = Wavefront<backward::Lower, backward::Upper>;
+
+cudaError_t record_two(Call& call, Shape shape) {
+  const Layers<Forwards> layers{forward_arrays(call, true, Role::kLower),
+                                forward_arrays(call, true, Role::kUpper)};
+  return launch(call.stream, layers, shape, nullptr);
+}
+
+cudaError_t reverse_two(Call& call, Shape shape) {
+  const Layers<Backwards> layers{backward_arrays(call, Role::kLower),
+                                 backward_arrays(call, Role::kUpper)};
+  return launch(call.stream, layers, shape, nullptr);
+}
+#endif
+
+template <cudaError_t kLaunch(Call&, Shape)>
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
+  // XLA first asks what the handler is. It only launches on the given stream, so XLA may record it
+  // in a CUDA graph.
+  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    auto& facts = *reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+    facts.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                         XLA_FFI_API_MINOR};
+    facts.traits = XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE;
+    facts.state_type_id = {};
+    return nullptr;
   }
-  return ffi::Error::Success();
+  XLA_FFI_Stream_Get_Args asked{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame->ctx};
+  if (XLA_FFI_Error* error = frame->api->XLA_FFI_Stream_Get(&asked)) return error;
+
+  Call call{static_cast<cudaStream_t>(asked.stream),
+            reinterpret_cast<XLA_FFI_Buffer**>(frame->args.args),
+            reinterpret_cast<XLA_FFI_Buffer**>(frame->rets.rets)};
+  const Shape shape = call.shape();
+  const bool is_valid = shape.members > 0 && shape.steps > 0 && shape.tiles > 0;
+  const cudaError_t status = is_valid ? kLaunch(call, shape) : cudaErrorInvalidValue;
+  if (status == cudaSuccess) return nullptr;
+
+  char message[200];
+  std::snprintf(message, sizeof(message), "the fused kernel did not start: %s",
+                cudaGetErrorString(status));
+  XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message,
+                                  XLA_FFI_Error_Code_INTERNAL};
+  return frame->api->XLA_FFI_Error_Create(&error);
 }
 
-ffi::Error score(cudaStream_t stream, Halves projected, Integers clear, Any weights, Floats bias,
-                 Floats first_hidden, Floats first_memory, Out<Halves> output,
-                 Out<Floats> last_hidden, Out<Floats> last_memory) {
-  const forward::Arrays arrays{
-      data<uint2>(projected), data<uint2>(clear),        data<float>(weights),
-      bias.typed_data(),      first_hidden.typed_data(), first_memory.typed_data(),
-      data<Pair>(*output),    last_hidden->typed_data(), last_memory->typed_data()};
-  return run(launch<forward::layer_forward<false>, forward::Shared, forward::Arrays>, stream,
-             arrays, *output);
+template <class Block>
+int teams_on(int device) {
+  int teams = 0;
+  if constexpr (kFits<Block>) {
+    if (cudaSetDevice(device) || count_teams<Block>(teams)) return 0;
+  }
+  return teams;
 }
 
-ffi::Error score_solo(cudaStream_t stream, Halves inputs, Integers clear, Halves weights,
-                      Floats bias, Floats first_hidden, Floats first_memory, Out<Halves> output,
-                      Out<Floats> last_hidden, Out<Floats> last_memory) {
-  const solo::Arrays arrays{
-      data<uint2>(inputs), data<uint2>(clear),        data<solo::Slice>(weights),
-      bias.typed_data(),   first_hidden.typed_data(), first_memory.typed_data(),
-      data<Pair>(*output), last_hidden->typed_data(), last_memory->typed_data()};
-  const bool folded = inputs.dimensions().back() == solo::kSpan;
-  return run(folded ? solo::launch<true> : solo::launch<false>, stream, arrays, *output);
-}
-
-ffi::Error record(cudaStream_t stream, Halves projected, Integers clear, Any weights,
-                  Floats bias, Floats first_hidden, Floats first_memory, Out<Halves> output,
-                  Out<Floats> last_hidden, Out<Floats> last_memory, Out<Halves> entering,
-                  Out<Halves> slopes) {
-  const forward::Arrays arrays{
-      data<uint2>(projected), data<uint2>(clear),        data<float>(weights),
-      bias.typed_data(),      first_hidden.typed_data(), first_memory.typed_data(),
-      data<Pair>(*output),    last_hidden->typed_data(), last_memory->typed_data(),
-      data<Pair>(*entering),  data<uint2>(*slopes)};
-  return run(launch<forward::layer_forward<true>, forward::Shared, forward::Arrays>, stream, arrays,
-             *output);
-}
-
-ffi::Error reverse(cudaStream_t stream, Halves output, Floats last_hidden, Floats last_memory,
-                   Floats weights, Halves slopes, Out<Halves> sums, Out<Floats> bias,
-                   Out<Floats> first_hidden, Out<Floats> first_memory) {
-  const backward::Arrays arrays{
-      data<Pair>(output),   last_hidden.typed_data(),   last_memory.typed_data(),
-      weights.typed_data(), data<uint2>(slopes),        data<uint2>(*sums),
-      bias->typed_data(),   first_hidden->typed_data(), first_memory->typed_data()};
-  return run(launch<backward::layer_backward, backward::Shared, backward::Arrays>, stream, arrays,
-             output);
-}
-
-auto bind_forward() {
-  return ffi::Ffi::Bind()
-      .Ctx<Stream>()
-      .Arg<Halves>()    // projected
-      .Arg<Integers>()  // clear
-      .Arg<Any>()       // weights
-      .Arg<Floats>()    // bias
-      .Arg<Floats>()    // first_hidden
-      .Arg<Floats>()    // first_memory
-      .Ret<Halves>()    // output
-      .Ret<Floats>()    // last_hidden
-      .Ret<Floats>();   // last_memory
-}
-
-auto bind_backward() {
-  return ffi::Ffi::Bind()
-      .Ctx<Stream>()
-      .Arg<Halves>()   // output
-      .Arg<Floats>()   // last_hidden
-      .Arg<Floats>()   // last_memory
-      .Arg<Floats>()   // weights
-      .Arg<Halves>()   // slopes
-      .Ret<Halves>()   // sums
-      .Ret<Floats>()   // bias
-      .Ret<Floats>()   // first_hidden
-      .Ret<Floats>();  // first_memory
-}
+using Scoring = OneLayer<forward::Scoring<1>>;
+using Reversing = std::conditional_t<kExact, Scoring, OneLayer<backward::Alone<1>>>;
 
 }  // namespace
 
-// Everything else is hidden, so that libraries for several widths can share a process. The handlers
-// only launch on the given stream, so XLA may record them in a CUDA graph.
+// Everything else is hidden, so that libraries for several widths can share a process.
 #pragma GCC visibility push(default)
-XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_score, score, bind_forward(),
-                              {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_solo, score_solo, bind_forward(),
-                              {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_record, record, bind_forward().Ret<Halves>().Ret<Halves>(),
-                              {ffi::Traits::kCmdBufferCompatible});
-XLA_FFI_DEFINE_HANDLER_SYMBOL(frnn_reverse, reverse, bind_backward(),
-                              {ffi::Traits::kCmdBufferCompatible});
+extern "C" {
 
-// The bytes of shared memory that a block of solo.cuh needs, at most. This touches no device.
-extern "C" int frnn_solo_bytes() { return sizeof(solo::Loop<true>::Shared); }
+XLA_FFI_Error* frnn_score(XLA_FFI_CallFrame* frame) { return handle<score>(frame); }
+
+// The bytes of shared memory that a block needs, and of scratch memory for each tile.
+int frnn_layer_bytes() { return most(sizeof(Scoring), sizeof(Reversing)); }
+int frnn_scratch_bytes() { return Reversing::First::Mailbox::kScratchBytes; }
+
+// The most teams that any kernel for one layer has resident on the device.
+int frnn_layer_teams(int device) {
+  using Recording = std::conditional_t<kExact, Scoring, OneLayer<forward::Training<1>>>;
+  return most(teams_on<Scoring>(device),
+              most(teams_on<Recording>(device), teams_on<Reversing>(device)));
+}
+
+#if !FRNN_EXACT
+XLA_FFI_Error* frnn_solo(XLA_FFI_CallFrame* frame) { return handle<score_solo>(frame); }
+XLA_FFI_Error* frnn_record(XLA_FFI_CallFrame* frame) { return handle<record>(frame); }
+XLA_FFI_Error* frnn_reverse(XLA_FFI_CallFrame* frame) { return handle<reverse>(frame); }
+XLA_FFI_Error* frnn_record_two(XLA_FFI_CallFrame* frame) { return handle<record_two>(frame); }
+XLA_FFI_Error* frnn_reverse_two(XLA_FFI_CallFrame* frame) { return handle<reverse_two>(frame); }
+
+int frnn_solo_bytes() { return sizeof(solo::Loop<true>::Shared); }
+
+// Zero if a wavefront cannot run there.
+int frnn_wavefront_teams(int device) {
+  return least(teams_on<Forwards>(device), teams_on<Backwards>(device));
+}
+#endif
+}
 #pragma GCC visibility pop

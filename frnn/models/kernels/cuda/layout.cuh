@@ -1,21 +1,25 @@
-// How one recurrent layer is spread over the GPU, and the parts that both directions share.
+// How a recurrent layer is spread over the GPU, and the parts that both directions share.
 //
 // A step is a small product that must wait for the step before, so its cost is latency. The whole
-// time loop therefore runs in one launch, and nothing that a step waits for leaves the chip:
+// time loop therefore runs in one launch, and the recurrent weights stay on the chip:
 //
 //   * A *tile* is 8 sequences and a *group* is 8 units. Python pads batch and width to suit.
-//   * A warp owns one group, with all four gates, and keeps its weights in registers. Of each
+//   * A warp owns one group, with all four gates, and keeps its weights (weights.cuh). Of each
 //     tile, a thread owns one unit in two neighbouring sequences (`Place`).
-//   * A cluster of blocks holds all the groups. After each step its warps write their results
-//     straight into one another's shared memory (`Mailbox`).
-//   * While clusters outnumber tiles, each has one tile. Otherwise a cluster takes its tiles in
-//     turns (`Schedule`), and works on one while the results of another are under way.
+//   * A *team* of blocks holds all the groups. After each step its warps pass their results to one
+//     another (mailbox.cuh). Teams never wait for other teams.
+//   * While teams outnumber tiles, each has one tile. Otherwise a team serves two tiles abreast, or
+//     takes several in turns and works on one while the results of another are under way
+//     (`Schedule`). Each member of an ensemble has teams of its own.
 //   * Inputs are fetched from global memory several turns ahead (`Queue`).
+//   * A team can serve two layers at once, the second a step behind the first (`Role`).
 //
 // The products with the layer's input, and the weight gradients, do not depend on the step before.
 // They are left to XLA as large matrix products. A large batch is scored otherwise: see solo.cuh.
 //
-// FRNN_WIDTH is the number of units: a multiple of 8, up to 256.
+// FRNN_WIDTH is the number of units, a multiple of 8. FRNN_EXACT builds for scoring alone, as
+// exactly as float32. FRNN_CLUSTERS says whether the card has clusters of blocks, and
+// FRNN_SHARED_BYTES how much shared memory it gives a block.
 #pragma once
 
 #include "ptx.cuh"
@@ -23,38 +27,70 @@
 using ptx::Pair;
 
 __host__ __device__ constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr int least(int a, int b) { return a < b ? a : b; }
+__host__ __device__ constexpr int most(int a, int b) { return a > b ? a : b; }
+
+__device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+__device__ inline float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
+__device__ inline float2 operator*(float2 a, float2 b) { return {a.x * b.x, a.y * b.y}; }
+
+// Loops that are unrolled, so that the arrays which they index stay in registers.
+template <int kCount, class Body>
+__device__ __forceinline__ void for_each(Body body) {
+#pragma unroll
+  for (int index = 0; index < kCount; ++index) body(index);
+}
+
+template <int kOuter, int kInner, class Body>
+__device__ __forceinline__ void for_each(Body body) {
+  for_each<kOuter>([&](int outer) { for_each<kInner>([&](int inner) { body(outer, inner); }); });
+}
 
 constexpr int kWidth = FRNN_WIDTH;
+constexpr bool kExact = FRNN_EXACT;
 constexpr int kGates = 4;  // sums, rather, for a GRU: see cell.cuh
 constexpr int kTile = 8;
 constexpr int kGroup = 8;
 constexpr int kGroups = kWidth / kGroup;
 
 constexpr int kLanes = 32;
-constexpr int kWarps = 4;  // in a block: one for each tensor core of a multiprocessor
+constexpr int kWarps = 4;  // of a layer in a block: one for each tensor core of a multiprocessor
 constexpr int kThreads = kWarps * kLanes;
-// In a cluster. ptx::send is not allowed in a cluster of one.
-constexpr int kBlocks = kGroups > kWarps ? divide_up(kGroups, kWarps) : 2;
-constexpr int kBlocksPerProcessor = 2;  // leaves a thread 255 registers
-constexpr int kMostTiles = 5;           // of one cluster
-constexpr int kTurnsAhead = 4;          // enough to cover the latency of memory
+constexpr int kBlocks = divide_up(kGroups, kWarps);  // in a team
+constexpr int kTilesAhead = 4;                       // enough to cover the latency of memory
 
-static_assert(kWidth % kGroup == 0 && kBlocks <= 8, "a cluster has at most 8 blocks");
+static_assert(kWidth % kGroup == 0);
+
+// Where the blocks of a team meet. A cluster has at most 8 blocks.
+enum class Team { kOneBlock, kCluster, kInGrid };
+constexpr Team kTeam = kBlocks == 1                    ? Team::kOneBlock
+                       : FRNN_CLUSTERS && kBlocks <= 8 ? Team::kCluster
+                                                       : Team::kInGrid;
+
+// A wavefront is two layers in one team, each with four warps of every block. The team counts in
+// *rounds*, and the layer that needs the other's result does each step one round later. The upper
+// layer multiplies its own input, which reaches it through the mailbox.
+enum class Role { kAlone, kLower, kUpper };
 
 // An 8 x 8 matrix of units by sequences, row after row: one pair from each lane of a warp.
 using Square = Pair[kLanes];
 
+// Every array has a first axis of `members`, which the comments on the arrays leave out.
 struct Shape {
+  int members;
   int steps;
   int tiles;
+  int teams;       // of each member
+  int first_team;  // of this launch
 };
 
-// What a thread owns. Where the groups do not fill the cluster, the spare warps repeat the last
+// What a thread owns. Where the groups do not fill the team, the spare warps repeat the last
 // group's work bit for bit, which is faster than branching around it. What they post meets zero
 // weights, and what they store is what that group stores.
 struct Place {
-  int lane = threadIdx.x % kLanes;
-  int warp = threadIdx.x / kLanes;
+  int thread = threadIdx.x % kThreads;
+  int lane = thread % kLanes;
+  int warp = thread / kLanes;
   int block = blockIdx.x % kBlocks;
   int group = group_in(block);
   int unit = unit_in(block);
@@ -85,152 +121,63 @@ struct Place {
   }
 };
 
-// One step of one of a cluster's tiles.
+// One step of the tiles in one of a team's slots.
 struct Turn {
   int step = 0;
   int slot = 0;
 };
 
-// A cluster's even share of the tiles, and the order in which it serves them.
+// A team's even share of its member's tiles, `kAbreast` to a slot, and the order of its turns.
+template <int kAbreast, Role kRole>
 struct Schedule {
-  int first;
+  // One block has no results under way, and a wavefront is launched only if teams are plenty.
+  static constexpr int kMostSlots = kTeam == Team::kOneBlock || kRole != Role::kAlone
+                                        ? 1
+                                        : divide_up(kExact ? 4 : 5, kAbreast);
+  Shape shape;
+  int member;
+  int first;  // tile, among the member's
   int slots;
 
-  __device__ explicit Schedule(Shape shape) {
-    const int cluster = blockIdx.x / kBlocks, clusters = gridDim.x / kBlocks;
-    const int each = shape.tiles / clusters, left = shape.tiles % clusters;
-    first = cluster * each + min(cluster, left);
-    slots = each + (cluster < left);
+  __device__ explicit Schedule(Shape shape) : shape(shape) {
+    const int team = shape.first_team + blockIdx.x / kBlocks, own = team % shape.teams;
+    const int all = shape.tiles / kAbreast, each = all / shape.teams, left = all % shape.teams;
+    member = team / shape.teams;
+    first = (own * each + min(own, left)) * kAbreast;
+    slots = kMostSlots == 1 ? 1 : each + (own < left);
   }
 
   __device__ Turn after(Turn turn) const {
-    return turn.slot + 1 < slots ? Turn{turn.step, turn.slot + 1} : Turn{turn.step + 1, 0};
+    const bool more = kMostSlots > 1 && turn.slot + 1 < slots;
+    return more ? Turn{turn.step, turn.slot + 1} : Turn{turn.step + 1, 0};
+  }
+
+  // The index of a slot's first tile in a state, with members and batch taken as one axis.
+  __device__ int tile_of(int slot) const { return member * shape.tiles + first + slot * kAbreast; }
+
+  // The same in an array over time, with members, steps and batch taken as one axis.
+  __device__ int tile_at(int step, int slot) const {
+    return (member * shape.steps + step) * shape.tiles + first + slot * kAbreast;
   }
 };
 
-// Where a block receives, for one tile, a square from every warp of the cluster each round.
-//
-// Two trays in alternation are enough. A warp can post round n + 2 only after receiving all of
-// round n + 1, which no warp posts before it has finished reading round n.
-struct alignas(16) Mailbox {
-  Square trays[2][kBlocks * kWarps];
-  ptx::Barrier barriers[2];
-
-  __device__ void open() {
-    for (ptx::Barrier& barrier : barriers) {
-      ptx::init_barrier(&barrier);
-      ptx::expect_bytes(&barrier, sizeof(trays[0]));
-    }
-  }
-
-  __device__ void post(int round, const Place& from, int block, Pair value) {
-    Square& square = trays[round & 1][from.block * kWarps + from.warp];
-    ptx::send(block, &square[from.lane], value, &barriers[round & 1]);
-  }
-
-  // Waits for the round's squares, which lie in the order of their senders.
-  __device__ const Square* collect(int round) {
-    ptx::await_phase(&barriers[round & 1], (round >> 1) & 1);
-    if (threadIdx.x == 0) ptx::expect_bytes(&barriers[round & 1], sizeof(trays[0]));
-    return trays[round & 1];
-  }
-};
-
-__device__ inline void open_mailboxes(Mailbox (&mailboxes)[kMostTiles]) {
-  if (threadIdx.x == 0) {
-    for (Mailbox& mailbox : mailboxes) mailbox.open();
-  }
-  ptx::sync_cluster();
-}
-
-// Each thread's inputs for the coming turns, on their way from global memory. A thread reads only
-// what it asked for itself, so no barrier is needed.
-template <int kFields>
+// The inputs of the coming turns, on their way from global memory. A thread reads only what it
+// asked for itself, so no barrier is needed.
+template <class Inputs, int kAbreast>
 struct Queue {
-  using Stage = uint2[kFields][kThreads];
-  using Storage = Stage[kTurnsAhead];
+  static constexpr int kTurns = kTilesAhead / kAbreast;
+  using Storage = Inputs[kTurns][kAbreast];
 
   Storage& stages;
   unsigned head = 0;
 
-  __device__ void await() const { ptx::await_copies<kTurnsAhead - 1>(); }
+  __device__ void await() const { ptx::await_copies<kTurns - 1>(); }
 
-  // A field of the oldest entry: to be read after await(), and then to be filled again.
-  __device__ uint2& operator[](int field) { return stages[head % kTurnsAhead][field][threadIdx.x]; }
+  // A tile of the oldest turn: to be read after await(), and then to be filled again.
+  __device__ Inputs& operator[](int side) { return stages[head % kTurns][side]; }
 
   __device__ void rotate() {
     ptx::commit_copies();
     ++head;
-  }
-};
-
-// What a thread works with, in either direction.
-template <class Arrays, class Shared, int kFields>
-struct Worker {
-  const Arrays& arrays;
-  const Shape shape;
-  Shared& shared = ptx::shared_memory<Shared>();
-  const Place place{};
-  const Schedule schedule{shape};
-  Queue<kFields> inputs{shared.inputs};
-  Turn ahead{};  // the next whose inputs are to be fetched
-};
-
-// A warp's part of the recurrent weights, in registers: `kRows` rows for each of its 8 units.
-template <int kRows, int kColumns>
-struct Weights {
-  static constexpr int kDown = divide_up(kRows, 2);
-  static constexpr int kAcross = divide_up(kColumns, 16);
-  // A product waits for the one before in its sum, so a few rows are summed in several parts.
-  static constexpr int kParts = divide_up(4, kDown);
-
-  Pair fragments[kDown][kAcross][4];
-
-  // `read(row, column)` gives the weights of this thread's unit in that column and the next.
-  template <class Read>
-  __device__ Weights(const Place& place, Read read) {
-#pragma unroll
-    for (int down = 0; down < kDown; ++down) {
-#pragma unroll
-      for (int across = 0; across < kAcross; ++across) {
-#pragma unroll
-        for (int corner = 0; corner < 4; ++corner) {
-          const int row = 2 * down + corner % 2, start = 16 * across + 8 * (corner / 2);
-          const bool inside = row < kRows && start < kColumns;
-          const float2 both = inside ? read(row, start + 2 * (place.lane % 4)) : float2{};
-          fragments[down][across][corner] = ptx::pack(both.x, both.y);
-        }
-      }
-    }
-  }
-
-  // Adds the product with `values`, (columns, 8 sequences) in shared memory, to the thread's sums.
-  __device__ void multiply(const Place& place, const Square* values, float2 (&sums)[kRows]) const {
-    Pair squares[divide_up(kAcross, 2)][4];
-#pragma unroll
-    for (int four = 0; four < divide_up(kAcross, 2); ++four) {
-      ptx::load_transposed(squares[four], &values[4 * four + place.lane / 8][4 * (place.lane % 8)]);
-    }
-    float2 parts[kParts][2 * kDown] = {};
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) parts[0][row] = sums[row];
-#pragma unroll
-    for (int across = 0; across < kAcross; ++across) {
-      const Pair* two = &squares[across / 2][2 * (across % 2)];
-#pragma unroll
-      for (int down = 0; down < kDown; ++down) {
-        float2* part = &parts[across % kParts][2 * down];
-        ptx::multiply_add(part[0], part[1], fragments[down][across], two[0], two[1]);
-      }
-    }
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      sums[row] = parts[0][row];
-#pragma unroll
-      for (int part = 1; part < kParts; ++part) {
-        sums[row].x += parts[part][row].x;
-        sums[row].y += parts[part][row].y;
-      }
-    }
   }
 };

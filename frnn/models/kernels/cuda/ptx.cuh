@@ -1,4 +1,5 @@
-// The machine instructions that the kernels need and C++ has no words for (sm_90 and later).
+// The machine instructions that the kernels need and C++ has no words for. Those of clusters
+// need sm_90, and the others sm_80.
 //
 // FRNN_HALF is the PTX name of the 16-bit type of the products: f16 or bf16.
 #pragma once
@@ -48,17 +49,36 @@ __device__ inline float2 unpack_f16(Pair pair) {
 }
 
 // One instruction, about as exact as float16.
-__device__ inline float tanh(float x) {
+__device__ inline float rough_tanh(float x) {
   float y;
   asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
+}
+
+// 1 / (1 + 2^x), within a few of float32's last bits.
+__device__ inline float logistic(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 // ---- Global memory
 
 // Starts to bring bytes into the L2 cache. Their address and number are multiples of 16.
 __device__ inline void prefetch(const void* from, int bytes) {
+#if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
+
+// Adds one. Whoever then reads the count also sees what this block wrote before its last barrier.
+__device__ inline void raise_count(unsigned* count) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
+}
+
+__device__ inline unsigned read_count(const unsigned* count) {
+  unsigned value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(count) : "memory");
+  return value;
 }
 
 // ---- Shared memory
@@ -76,11 +96,23 @@ __device__ inline uint32_t shared_address(const void* pointer) {
 // As __syncthreads(), but warps may meet at it from different places in the code.
 __device__ inline void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
+// A barrier for only some of the block's warps. sync_block() has the number 0.
+template <int kNumber, int kThreads>
+__device__ inline void sync_warps() {
+  asm volatile("bar.sync %0, %1;" ::"n"(kNumber), "n"(kThreads) : "memory");
+}
+
 // Starts a copy from global to shared memory.
 template <class Value>
 __device__ inline void copy_async(Value* to, const Value* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
                "n"(sizeof(Value))
+               : "memory");
+}
+
+// Copies of this size can pass by the L1 cache.
+__device__ inline void copy_async(uint4* to, const uint4* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
 }
 
@@ -110,14 +142,13 @@ __device__ inline void load_transposed(Pair (&matrices)[4], const Pair* row) {
                : "memory");
 }
 
-// upper += a[0] b0' + a[2] b1' and lower += a[1] b0' + a[3] b1', where ' transposes.
-__device__ inline void multiply_add(float2& upper, float2& lower, const Pair (&a)[4], Pair b0,
-                                    Pair b1) {
+// upper += a.x b0' + a.z b1' and lower += a.y b0' + a.w b1', where ' transposes.
+__device__ inline void multiply_add(float2& upper, float2& lower, uint4 a, Pair b0, Pair b1) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." FRNN_HALF_TYPE "." FRNN_HALF_TYPE
                ".f32"
                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
 // ---- Clusters. A barrier's phase ends when it has been told what to expect and that has arrived.

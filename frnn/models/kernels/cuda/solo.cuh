@@ -1,6 +1,6 @@
 // The time loop for scoring many sequences, where what counts is work done rather than latency.
 //
-// With a tile for every multiprocessor, a cluster has nothing to gain from sharing its tiles out.
+// With a tile for every multiprocessor, a team has nothing to gain from sharing its tiles out.
 // Here one block serves a tile alone. A warp owns several groups, and the weights fill the
 // multiprocessor: as many as fit lie in registers, and the rest in shared memory.
 //
@@ -60,6 +60,8 @@ struct Loop {
   Shared& shared = ptx::shared_memory<Shared>();
   const int lane = threadIdx.x % kLanes;
   const int warp = threadIdx.x / kLanes;
+  const int member = blockIdx.y;
+  const int tile = member * shape.tiles + blockIdx.x;  // among the states of all members
   Fragment held[std::max(kHeld, 1)][kGates / 2];
   float2 hiddens[kRounds], memories[kRounds];
   uint2 clear, features, projected[kRounds][2];  // the step's inputs
@@ -79,8 +81,8 @@ struct Loop {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if (!has(round)) continue;
-      place_in(round).write(arrays.last_hidden, blockIdx.x, hiddens[round]);
-      place_in(round).write(arrays.last_memory, blockIdx.x, memories[round]);
+      place_in(round).write(arrays.last_hidden, tile, hiddens[round]);
+      place_in(round).write(arrays.last_memory, tile, memories[round]);
     }
   }
 
@@ -102,11 +104,13 @@ struct Loop {
 
   __device__ Place place_in(int round) const {
     const int group = round * kWarps + warp;
-    return {lane, warp, 0, group, group * kGroup + lane / 4};
+    return {int(threadIdx.x), lane, warp, 0, group, group * kGroup + lane / 4};
   }
 
-  // The tile's index in an array whose steps and batch are taken as one axis.
-  __device__ size_t tile_at(int step) const { return step * shape.tiles + blockIdx.x; }
+  // The tile's index in an array whose members, steps and batch are taken as one axis.
+  __device__ size_t tile_at(int step) const {
+    return (member * shape.steps + step) * shape.tiles + blockIdx.x;
+  }
 
   // Where a lane's weights lie. Only the lane itself reads them, so no barrier is needed.
   __device__ Fragment& fragment(int round, int slice, int half) {
@@ -124,16 +128,16 @@ struct Loop {
 #pragma unroll
       for (int half = 0; half < kGates / 2; ++half) {
         fragment(round, slice, half) =
-            __ldg(&arrays.weights[place.group * kSlices + slice][half][lane]);
+            __ldg(&arrays.weights[(member * kGroups + place.group) * kSlices + slice][half][lane]);
       }
     }
     if (place.sequence == 0) {
-      const float* bias = &arrays.bias[place.unit];
+      const float* bias = &arrays.bias[member * kGates * kWidth + place.unit];
       shared.bias[place.unit] = {bias[0], bias[kWidth], bias[2 * kWidth], bias[3 * kWidth]};
     }
-    const float2 hidden = place.read(arrays.first_hidden, blockIdx.x);
+    const float2 hidden = place.read(arrays.first_hidden, tile);
     shared.hidden[0][place.group][lane] = ptx::pack(hidden.x, hidden.y);
-    memories[round] = place.read(arrays.first_memory, blockIdx.x);
+    memories[round] = place.read(arrays.first_memory, tile);
   }
 
   // Only as far as the L2 cache, whose latency a step's products hide.
@@ -185,9 +189,8 @@ struct Loop {
     for (int round = 0; round < kOwn; ++round) {
 #pragma unroll
       for (int half = 0; half < kGates / 2; ++half) {
-        const Fragment weights = fragment(round, slice, half);
         ptx::multiply_add(sums[round][2 * half], sums[round][2 * half + 1],
-                          {weights.x, weights.y, weights.z, weights.w}, first, second);
+                          fragment(round, slice, half), first, second);
       }
     }
   }
@@ -227,7 +230,8 @@ cudaError_t launch(cudaStream_t stream, const Arrays& arrays, Shape shape) {
     static_assert(kBytes <= 227 * 1024, "more shared memory than an H100 gives a block");
     const auto limit = cudaFuncAttributeMaxDynamicSharedMemorySize;
     if (cudaError_t error = cudaFuncSetAttribute(layer_solo<kFolded>, limit, kBytes)) return error;
-    const cudaLaunchConfig_t config{dim3(shape.tiles), dim3(kThreads), kBytes, stream};
+    const cudaLaunchConfig_t config{dim3(shape.tiles, shape.members), dim3(kThreads), kBytes,
+                                    stream};
     return cudaLaunchKernelEx(&config, layer_solo<kFolded>, arrays, shape);
   } else {
     return cudaErrorLaunchOutOfResources;

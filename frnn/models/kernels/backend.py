@@ -4,7 +4,7 @@ import functools
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import jax
@@ -78,7 +78,10 @@ def backend_for(
 ) -> RnnBackend:
     """Choose the fastest RNN backend that can train on the device, with products in `dtype`."""
     if model.type in CELLS:
-        return choose_backend(wanted, model.width, dtype, device, CELLS[model.type], card)
+        backend = choose_backend(wanted, model.width, dtype, device, CELLS[model.type], card)
+        if kernels := backend.kernels:  # The members run at once, and so share the card.
+            kernels = replace(kernels, wavefront_batch=kernels.wavefront_batch // model.ensemble)
+        return replace(backend, kernels=kernels)
     reason = "the fused kernel is for the LSTM and the GRU"
     if wanted == "fused":
         raise InputError(f"training.loop is fused and model.type {model.type}, but {reason}")
@@ -140,15 +143,17 @@ def run_layer(
     x: jax.Array,
     reset: jax.Array,
     backend: RnnBackend,
+    is_hidden: bool = False,
 ) -> Result:
     """Map x (time, batch, features) to hidden states (time, batch, width) in `backend.dtype`.
 
-    Where reset (time, batch) is true, that row's state is zeroed before the time step.
+    Where reset (time, batch) is true, that row's state is zeroed before the time step. `is_hidden`
+    says that x is another layer's output, and so of about the size of one at most.
     """
     x = x.astype(backend.dtype)
     if backend.kind == "fused" and reset.size:
         assert backend.kernels
-        return fused_layer(backend.kernels, cell, weights, state, x, reset)
+        return fused_layer(backend.kernels, cell, weights, state, x, reset, is_hidden)
     scan = cpu_layer if backend.platform == "cpu" else accelerator_layer
     return scan(cell, weights, state, x, reset)
 
@@ -174,7 +179,7 @@ def run_layers(
             after, x = fused_wavefront(kernels, cell, weights[two], states[two], x, reset, mask)
             carried += after
         else:
-            state, x = run_layer(cell, weights[depth], states[depth], x, reset, backend)
+            state, x = run_layer(cell, weights[depth], states[depth], x, reset, backend, depth > 0)
             carried.append(state)
         x = drop(x, len(carried) - 1)
     return carried, x

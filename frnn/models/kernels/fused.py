@@ -25,6 +25,7 @@ SOLO_WIDEST = 200
 
 _SOLO_LEAST_BATCH = 1024  # about a tile for each multiprocessor; with fewer, teams can be faster
 _SLOPES = 6  # float16 derivatives that the forward kernel keeps of each unit and step
+_COUNT_BYTES = 128  # for each tile, in which the leading layer of a wavefront counts its steps
 _NARROW = 64  # rows of a matrix of weights whose products are too small to fill the GPU
 
 Kept = tuple[LayerWeights, jax.Array, jax.Array, jax.Array]
@@ -62,6 +63,7 @@ def fused_layer(
     state: LayerState,
     x: jax.Array,
     reset: jax.Array,
+    is_hidden: bool,
 ) -> Result:
     """Do as `run_layer` does, with products in the type of x.
 
@@ -70,7 +72,12 @@ def fused_layer(
     """
     batch, width = state.hidden.shape
     (own,), (state,), x, clear = _padded(kernels, cell, [weights], [state], x, reset)
-    state, output = _layer(kernels, own, state, x, clear)
+    if kernels.variant.is_exact:
+        inputs = _project_exactly(x, own.input, is_hidden)
+        ((output, *last),) = forward(kernels, "score", inputs, [own], [state], clear)
+        state = LayerState(*last)
+    else:
+        state, output = _layer(kernels, own, state, x, clear)
     return LayerState(*(part[:batch, :width] for part in state)), output[:, :batch, :width]
 
 
@@ -137,16 +144,16 @@ def _layer(
     if solo:
         weights = weights._replace(hidden=slices(weights, folded).astype(x.dtype))
     handler = "solo" if solo else "score"
-    (results,) = forward(kernels, handler, [[inputs]], [weights], [state], clear)
+    (results,) = forward(kernels, handler, inputs, [weights], [state], clear)
     return LayerState(*results[1:]), results[0]
 
 
 def _layer_forward(
     kernels: Kernels, weights: LayerWeights, state: LayerState, x: jax.Array, clear: jax.Array
 ) -> tuple[Result, Kept]:
-    inputs = [_project(x, weights.input)]
+    inputs = _project(x, weights.input)
     ((output, hidden, memory, entering, slopes),) = forward(
-        kernels, "record", [inputs], [weights], [state], clear
+        kernels, "record", inputs, [weights], [state], clear
     )
     return (LayerState(hidden, memory), output), (weights, x, entering, slopes)
 
@@ -155,7 +162,7 @@ def _layer_backward(
     kernels: Kernels, kept: Kept, gradients: Result
 ) -> tuple[LayerWeights, LayerState, jax.Array, None]:
     (weights, *_, slopes), (last, output) = kept, gradients
-    (results,) = reverse(kernels, "reverse", [[output, *last, weights.hidden, slopes]])
+    (results,) = reverse(kernels, [output], [last], [weights], [slopes])
     return *_gradients(kept, *results), None
 
 
@@ -185,8 +192,8 @@ def _wavefront_forward(
     clear: jax.Array,
     mask: jax.Array,
 ) -> tuple[TwoResults, tuple[Kept, Kept, jax.Array]]:
-    inputs = [_project(x, weights[0].input), mask], [weights[1].input]
-    lower, upper = forward(kernels, "record_two", inputs, weights, states, clear)
+    projected = _project(x, weights[0].input)
+    lower, upper = forward(kernels, "record_two", projected, weights, states, clear, mask)
     kept = (weights[0], x, lower[3], lower[4]), (weights[1], lower[0], upper[3], upper[4]), mask
     return ([LayerState(*lower[1:3]), LayerState(*upper[1:3])], upper[0]), kept
 
@@ -195,15 +202,12 @@ def _wavefront_backward(
     kernels: Kernels, kept: tuple[Kept, Kept, jax.Array], gradients: TwoResults
 ) -> tuple[list[LayerWeights], list[LayerState], jax.Array, None, None]:
     (below, above, mask), (lasts, output) = kept, gradients
-    arguments = (
-        [mask, *lasts[0], below[0].hidden, below[-1]],
-        [output, above[0].input, *lasts[1], above[0].hidden, above[-1]],
-    )
-    results = reverse(kernels, "reverse_two", arguments)
-    weights, states, (x, _) = zip(
+    weights, slopes = (below[0], above[0]), (below[-1], above[-1])
+    results = reverse(kernels, [mask, output], lasts, weights, slopes)
+    changes, states, (x, _) = zip(
         _gradients(below, *results[0]), _gradients(above, *results[1]), strict=True
     )
-    return list(weights), list(states), x, None, None
+    return list(changes), list(states), x, None, None
 
 
 _wavefront.defvjp(_wavefront_forward, _wavefront_backward)
@@ -211,12 +215,24 @@ _wavefront.defvjp(_wavefront_forward, _wavefront_backward)
 
 def _project(x: jax.Array, weights: jax.Array) -> jax.Array:
     """Give the input's share of the sums, as (time, batch, width * 4)."""
+    return x @ _interleave(weights, x.dtype)
+
+
+def _project_exactly(x: jax.Array, weights: jax.Array, is_hidden: bool) -> jax.Array:
     matrix = _interleave(weights, x.dtype)
-    if x.dtype != jnp.float32:
-        return x @ matrix
-    # Three products on the tensor cores are nearly as exact as one in float32, and faster.
-    exact = "highest" if len(weights) <= _NARROW else "TF32_TF32_F32_X3"
-    return jnp.matmul(x, matrix, precision=exact)
+    if not is_hidden:
+        return jnp.matmul(x, matrix, precision="highest")
+    # As in cuda/forward.cuh, three products of float16 terms stand in for one in float32, which
+    # would take three times as long. Only hidden states are sure to lie within float16's range.
+    (large, small), (rounded, rest) = _terms(x), _terms(matrix)
+    x, matrix = jnp.dstack([small, large, large]), jnp.vstack([rounded, rest, rounded])
+    return jnp.matmul(x, matrix, precision="default", preferred_element_type=jnp.float32)
+
+
+def _terms(array: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Split float32 into its rounded value and what rounding left, both in float16."""
+    rounded = jax.lax.reduce_precision(array, exponent_bits=5, mantissa_bits=10)
+    return rounded.astype(jnp.float16), (array - rounded).astype(jnp.float16)
 
 
 def _gradients(
@@ -245,51 +261,67 @@ def _weight_gradient(inputs: jax.Array, sums: jax.Array) -> jax.Array:
 def forward(
     kernels: Kernels,
     handler: str,
-    inputs: Sequence[Sequence[jax.Array]],
+    inputs: jax.Array,
     weights: Sequence[LayerWeights],
     states: Sequence[LayerState],
     clear: jax.Array,
+    mask: jax.Array | None = None,
 ) -> list[list[jax.Array]]:
-    """Call a kernel on one layer or two, with the arrays in the order of cuda/forward.cuh."""
+    """Call a kernel on one layer, or two with a `mask`. Results are as in cuda/forward.cuh."""
     width = kernels.variant.width
     output = jax.ShapeDtypeStruct((*clear.shape, width), kernels.variant.dtype)
     results = [output, *[jax.ShapeDtypeStruct(output.shape[1:], jnp.float32)] * 2]
     if handler.startswith("record"):
         results += [output, jax.ShapeDtypeStruct((*clear.shape, width * _SLOPES), jnp.float16)]
-    arguments = [
-        [*fed, clear, own.hidden, own.bias, *state]
-        for fed, own, state in zip(inputs, weights, states, strict=True)
-    ]
-    return _call(kernels, handler, arguments, results)
+    arguments = [inputs]
+    for own, state in zip(weights, states, strict=True):
+        arguments += [clear, own.hidden, own.bias, *state]
+    if mask is not None:
+        arguments += [mask, weights[1].input]
+    return _call(kernels, handler, arguments, [results] * len(weights))
 
 
 def reverse(
-    kernels: Kernels, handler: str, arguments: Sequence[Sequence[jax.Array]]
+    kernels: Kernels,
+    outputs: Sequence[jax.Array],
+    lasts: Sequence[LayerState],
+    weights: Sequence[LayerWeights],
+    slopes: Sequence[jax.Array],
 ) -> list[list[jax.Array]]:
-    """Call a kernel on one layer or two, with the arrays in the order of cuda/backward.cuh."""
-    steps, batch, width = arguments[0][0].shape
+    """Call the kernel for one layer or two. Results are as in cuda/backward.cuh.
+
+    Of two, the lower layer has its mask in `outputs`, where the others have their gradient.
+    """
+    (steps, batch, width), dtype = outputs[0].shape, outputs[0].dtype
     results = [
-        jax.ShapeDtypeStruct((steps, batch, width * SUMS), kernels.variant.dtype),
+        jax.ShapeDtypeStruct((steps, batch, width * SUMS), dtype),
         jax.ShapeDtypeStruct((batch // TILE, SUMS * width), jnp.float32),
         *[jax.ShapeDtypeStruct((batch, width), jnp.float32)] * 2,
     ]
-    return _call(kernels, handler, arguments, results)
+    arguments = []
+    for output, last, own, kept in zip(outputs, lasts, weights, slopes, strict=True):
+        arguments += [output, *last, own.hidden, kept]
+    if len(weights) == 1:
+        return _call(kernels, "reverse", arguments, [results])
+    between = jax.ShapeDtypeStruct((steps, batch, width), dtype)
+    wanted = [results, results, [between]]
+    return _call(kernels, "reverse_two", [*arguments, weights[1].input], wanted)[:2]
 
 
 def _call(
     kernels: Kernels,
     handler: str,
-    by_layer: Sequence[Sequence[jax.Array]],
-    results: list[jax.ShapeDtypeStruct],
+    arguments: Sequence[jax.Array],
+    results: Sequence[Sequence[jax.ShapeDtypeStruct]],
 ) -> list[list[jax.Array]]:
-    """Give each layer's results, which are all of the same shapes."""
-    wanted, each = results * len(by_layer), len(results)
-    if kernels.scratch_bytes and handler != "solo":
-        tiles = results[0].shape[1] // TILE
-        wanted.append(jax.ShapeDtypeStruct((tiles, kernels.scratch_bytes), jnp.uint8))
+    """Add the scratch memory as a last result, and group the others as they were asked for."""
+    wanted = [result for group in results for result in group]
+    scratch = _COUNT_BYTES if handler.endswith("_two") else kernels.scratch_bytes
+    if scratch and handler != "solo":
+        wanted.append(jax.ShapeDtypeStruct((wanted[0].shape[1] // TILE, scratch), jnp.uint8))
     call = jax.ffi.ffi_call(kernels.target(handler), wanted, vmap_method="broadcast_all")
-    found = call(*(array for arrays in by_layer for array in arrays))
-    return [list(found[layer * each : (layer + 1) * each]) for layer in range(len(by_layer))]
+    found = iter(call(*arguments))
+    return [[next(found) for _ in group] for group in results]
 
 
 def slices(weights: LayerWeights, folded: bool) -> jax.Array:

@@ -56,8 +56,8 @@ def _tried_on(device: jax.Device, kernels: Kernels) -> Kernels:
     if obstacle := lack(library.frnn_layer_bytes()):
         raise BuildError(f"the fused kernel cannot hold {variant.width} units here: {obstacle}")
     kernels = replace(kernels, scratch_bytes=library.frnn_scratch_bytes())
-    # More than two tiles for each team bring in the kernels that serve two abreast.
-    crowd = 2 * (library.frnn_layer_teams(device.local_hardware_id) + 1)
+    # More tiles than teams bring in the kernels that serve two abreast.
+    crowd = 2 * (library.frnn_layer_teams(device.local_hardware_id) // 2 + 1)
     if failure := _failure_of(lambda: [_try_layer(kernels, n) for n in (1, crowd)], device):
         raise BuildError(f"the kernel from {kernels.nvcc} does not run here: {failure}")
     if variant.is_exact:
@@ -114,11 +114,11 @@ def _zeros(kernels: Kernels, tiles: int) -> tuple[jax.Array, LayerWeights, Layer
 
 def _try_layer(kernels: Kernels, tiles: int) -> Any:
     sums, weights, state, clear = _zeros(kernels, tiles)
-    scored = forward(kernels, "score", [[sums]], [weights], [state], clear)
+    scored = forward(kernels, "score", sums, [weights], [state], clear)
     if kernels.variant.is_exact:
         return scored
-    ((output, *_, slopes),) = forward(kernels, "record", [[sums]], [weights], [state], clear)
-    return scored, reverse(kernels, "reverse", [[output, *state, weights.hidden, slopes]])
+    ((output, *_, slopes),) = forward(kernels, "record", sums, [weights], [state], clear)
+    return scored, reverse(kernels, [output], [state], [weights], [slopes])
 
 
 def _try_solo(kernels: Kernels) -> Any:
@@ -126,14 +126,13 @@ def _try_solo(kernels: Kernels) -> Any:
     results, weights = [], weights._replace(input=weights.input[:1])
     for folded, inputs in (False, sums), (True, sums[..., :SPAN]):
         sliced = weights._replace(hidden=slices(weights, folded).astype(sums.dtype))
-        results.append(forward(kernels, "solo", [[inputs]], [sliced], [state], clear))
+        results.append(forward(kernels, "solo", inputs, [sliced], [state], clear))
     return results
 
 
 def _try_wavefront(kernels: Kernels) -> Any:
     sums, weights, state, clear = _zeros(kernels, 1)
     mask = sums[..., : kernels.variant.width]
-    inputs, both = ([sums, mask], [weights.input]), [weights] * 2
-    _, (output, *_, slopes) = forward(kernels, "record_two", inputs, both, [state] * 2, clear)
-    rest = [*state, weights.hidden, slopes]
-    return reverse(kernels, "reverse_two", [[mask, *rest], [output, weights.input, *rest]])
+    both, states = [weights] * 2, [state] * 2
+    _, (output, *_, slopes) = forward(kernels, "record_two", sums, both, states, clear, mask)
+    return reverse(kernels, [mask, output], states, both, [slopes] * 2)

@@ -193,23 +193,6 @@ def test_results_and_all_gradients_match_the_textbook(name, shape):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("cell", "shape"),
-    [
-        ("lstm", (2048, 24, 200, 200)),
-        ("lstm", (9, 1024, 197)),
-        ("gru", (33, 1029, 19, 40)),
-        ("gru", (64, 67, 256, 256)),
-        ("lstm", (17, 144, 512)),
-    ],
-)
-def test_the_exact_kernel_scores_as_float32_does(cell, shape):
-    (arguments, _), loop = draw(cell, *shape), make_loop(f"{cell}-fused-float32", shape[2])
-    found = jax.jit(functools.partial(one_layer, loop=loop))(*arguments)
-    assert_close(found, jax.jit(textbook)(*arguments), 1e-5)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
     ("name", "members", "shape"),
     [
         ("lstm-fused-float16", 8, (16, 128, 19)),
@@ -234,18 +217,19 @@ def dropout(x, depth):
     return drop(x, 0.2, jax.random.key(depth))
 
 
-def stack_of(loop):
-    def layers(weights, states, x, reset):
-        if loop:
-            cell = CELLS["gru" if is_gru(weights[0]) else "lstm"]
-            return run_layers(cell, weights, states, x, reset, loop, dropout)
-        carried = []
-        for depth, (own, state) in enumerate(zip(weights, states, strict=True)):
-            state, x = textbook(own, state, x, reset)
-            carried, x = [*carried, state], dropout(x, depth)
-        return carried, x
+def stack(loop, weights, states, x, reset):
+    if loop:
+        cell = CELLS["gru" if is_gru(weights[0]) else "lstm"]
+        return run_layers(cell, weights, states, x, reset, loop, dropout)
+    carried = []
+    for depth, (own, state) in enumerate(zip(weights, states, strict=True)):
+        state, x = textbook(own, state, x, reset)
+        carried, x = [*carried, state], dropout(x, depth)
+    return carried, x
 
-    return functools.partial(both_ways, layers)
+
+def stack_of(loop):
+    return functools.partial(both_ways, functools.partial(stack, loop))
 
 
 def draw_stack(name, layers, steps, batch, width, seed=0):
@@ -276,6 +260,24 @@ def test_a_stack_of_layers_with_dropout_matches_the_textbook(name, shape):
     assert ("record_two" in run.lower(*problem).as_text()) == ("fused" in name)
     tolerance = 2e-2 if "bfloat16" in name else 1e-2  # three layers' errors add up
     assert_close(run(*problem), jax.jit(stack_of(None))(*problem), tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("cell", "shape"),
+    [
+        ("lstm", (2048, 24, 200)),
+        ("lstm", (9, 1024, 197)),
+        ("gru", (33, 1029, 19)),
+        ("gru", (64, 67, 256)),
+        ("lstm", (17, 144, 512)),
+    ],
+)
+def test_the_exact_kernel_scores_as_float32_does(cell, shape):
+    (arguments, _), loop = draw_stack(cell, 2, *shape), make_loop(f"{cell}-fused-float32", shape[2])
+    arguments[2][0, 0] = 1e6  # beyond float16
+    found, expected = (jax.jit(functools.partial(stack, own))(*arguments) for own in (loop, None))
+    assert_close(found, expected, 1e-5)
 
 
 @pytest.mark.gpu

@@ -8,107 +8,107 @@
 
 #include "cell.cuh"
 #include "mailbox.cuh"
+#include "wavefront.cuh"
 #include "weights.cuh"
 
 namespace backward {
 
 struct Arrays {
-  // (steps, batch, width), 16 bits. A lower layer gets it from the upper, and has its mask here.
-  const Pair* output;
-  const float* fed;          // as in forward.cuh: no gradient, nor are the weights and slopes
+  const Pair* output;        // (steps, batch, width), 16 bits
   const float* last_hidden;  // (batch, width), as are the other states
   const float* last_memory;
-  const float* weights;  // (width, gates, width)
+  const float* weights;  // (width, gates, width); not a gradient, nor are the slopes
   const uint2* slopes;
   uint2* sums;  // (steps, batch, width, gates), 16 bits
   float* bias;  // (tiles, gates, width), still to be summed over the tiles
   float* first_hidden;
   float* first_memory;
+  // For a wavefront only, whose lower layer's `output` is the upper layer's `input`:
+  const Pair* mask;  // not a gradient, nor is `fed`
+  Pair* input;
+  const float* fed;
 };
 
-template <int kTiles, Role kRole = Role::kAlone>
+template <int kTiles, int kSlots, Role kRole = Role::kAlone>
 struct Loop {
   using Arrays = backward::Arrays;
-  static constexpr int kAbreast = kTiles;
+  static constexpr int kAbreast = kTiles, kMostSlots = kSlots;
   static constexpr bool kIsLower = kRole == Role::kLower, kIsUpper = kRole == Role::kUpper;
-  // The channels are as in forward.cuh, and here it is the lower layer that is a round behind.
-  static constexpr int kBetween = 1, kOwn = kIsUpper ? 2 : 0;
-  static constexpr int kChannels = kRole == Role::kAlone ? kAbreast : 3;
   // A warp has a row for the units of the warp that has its place in each block. The sums of many
-  // rows would not fit the registers, so they are cut into sets. An upper layer's second is `fed`.
-  static constexpr int kSets = kIsUpper ? 2 : divide_up(kBlocks, 8);
+  // rows would not fit the registers, so they are cut into sets. An upper layer's second set is
+  // `fed`, whose shares have a channel of their own.
+#ifndef FRNN_ROWS
+#define FRNN_ROWS 8
+#endif
+  static constexpr int kSets = kIsUpper ? 2 : divide_up(kBlocks, FRNN_ROWS);
   static constexpr int kRows = kIsUpper ? kBlocks : divide_up(kBlocks, kSets);
 
-  using Schedule = ::Schedule<kAbreast, kRole>;
-  using Mailbox = ::Mailbox<kChannels, kAbreast, Schedule::kMostSlots, false>;
+  using Mailbox = ::Mailbox<kIsUpper ? 2 : kAbreast, kAbreast, kSlots, false>;
   using Weights = ::Weights<kRows, kWarps * kGates * kGroup, kSets>;
 
   struct Inputs {
     uint2 slopes[Slopes::kPairs][kThreads];
     Pair output[kThreads];
+    Pair mask[kIsLower ? kThreads : 1];
   };
 
   struct Shared {
+    typename Mailbox::Storage mail;
     typename Weights::Storage weights[kSets];
     Square gates[2][kAbreast][kWarps * kGates];  // in alternation, so one barrier a turn is enough
     typename Queue<Inputs, kAbreast>::Storage inputs;
-    float2 memories[Schedule::kMostSlots][kAbreast][kThreads];
+    float2 memories[kSlots][kAbreast][kThreads];
   };
 
   const Arrays& arrays;
-  const Schedule schedule;
-  Shared& shared;
-  Mailbox mailbox;
+  const Shape shape;
+  const Scratch scratch;
+  Shared& shared = ptx::shared_memory<Shared>();
+  const Schedule<kAbreast, kSlots> schedule{shape};
   const Place place{};
+  Mailbox mailbox{shared.mail};
+  Progress progress{scratch.counts[schedule.tile_of(0)]};
   Queue<Inputs, kAbreast> inputs{shared.inputs};
   Turn ahead{};  // the next whose inputs are to be fetched
   Weights weights[kSets];
   float bias[kGates] = {};
 
-  __device__ void run(Scratch scratch) {
-    const int steps = schedule.shape.steps;
-    for (int turn = 0; turn < inputs.kTurns; ++turn) fetch_ahead();
+  __device__ void run() {
     load_weights();
+    for (int turn = 0; turn < inputs.kTurns; ++turn) fetch_ahead();
     for (int slot = 0; slot < schedule.slots; ++slot) {
       for_each<kAbreast>([&](int side) {
         memory_of(slot, side) = place.read(arrays.last_memory, schedule.tile_of(slot) + side);
       });
     }
     mailbox.open(scratch, schedule.tile_of(0));
-    if constexpr (kIsLower) post_nothing({0, 0}, kOwn);
-    for (Turn turn; turn.step < steps; turn = schedule.after(turn)) {
+    for (Turn turn; turn.step < shape.steps; turn = schedule.after(turn)) {
       retreat(turn);
       fetch_ahead();
     }
     for (int slot = 0; slot < schedule.slots; ++slot) {
-      const Channel* channels = mailbox.collect(round_of({steps - 1, slot}));
+      const Channel* channels = mailbox.collect({shape.steps - 1, slot});
       for_each<kAbreast>([&](int side) {
         const int tile = schedule.tile_of(slot) + side;
-        place.write(arrays.first_hidden, tile, add_shares(channels[kOwn + side]));
+        place.write(arrays.first_hidden, tile, add_shares(channels[side]));
         place.write(arrays.first_memory, tile, memory_of(slot, side));
       });
-    }
-    if constexpr (kIsUpper) {
-      post_nothing({steps, 0}, kOwn);
-      post_nothing({steps, 0}, kBetween);
-      mailbox.collect({steps, 0});
+      if constexpr (kIsUpper) pass_down(shape.steps - 1, add_shares(channels[1]));
     }
     store_bias();
     mailbox.close();
   }
 
-  __device__ static Turn round_of(Turn turn) { return {turn.step + kIsLower, turn.slot}; }
-
   __device__ int tile_at(Turn turn) const {
-    return schedule.tile_at(schedule.shape.steps - 1 - turn.step, turn.slot);
+    return schedule.tile_at(shape.steps - 1 - turn.step, turn.slot);
   }
 
   __device__ float2& memory_of(int slot, int side) {
     return shared.memories[slot][side][place.thread];
   }
 
-  // The block that a row of a set is for.
-  __device__ static int block_of(int set, int row) { return kIsUpper ? row : set * kRows + row; }
+  // The address of the block that a row of a set is for.
+  __device__ static int address_of(int set, int row) { return kIsUpper ? row : set * kRows + row; }
 
   __device__ void load_weights() {
     for_each<kSets>([&](int set) {
@@ -118,14 +118,16 @@ struct Loop {
         const int group = place.block * kWarps + column / (kGates * kGroup);
         if (group >= kGroups) return float2{};
         const int gate = column / kGroup % kGates, unit = group * kGroup + column % kGroup;
-        const int index = (place.unit_in(block_of(set, row)) * kGates + gate) * kWidth + unit;
+        const int owner = place.unit_in(place.block_at(address_of(set, row)));
+        const int index = (owner * kGates + gate) * kWidth + unit;
         return *reinterpret_cast<const float2*>(&matrix[index]);
       });
     });
   }
 
   __device__ void fetch_ahead() {
-    if (ahead.step < schedule.shape.steps) {
+    if (ahead.step < shape.steps) {
+      if (kIsLower) progress.await(ahead.step + 1);
       for_each<kAbreast>([&](int side) {
         const int tile = tile_at(ahead) + side, own = place.thread;
         Inputs& to = inputs[side];
@@ -133,6 +135,7 @@ struct Loop {
           ptx::copy_async(&to.slopes[pair][own], &arrays.slopes[slope_index(place, tile, pair)]);
         });
         ptx::copy_async(&to.output[own], &arrays.output[place.transposed_pair(tile)]);
+        if (kIsLower) ptx::copy_async(&to.mask[own], &arrays.mask[place.transposed_pair(tile)]);
       });
     }
     inputs.rotate();
@@ -141,7 +144,7 @@ struct Loop {
 
   __device__ void retreat(Turn turn) {
     Slopes slopes[kAbreast][2];
-    float2 output[kAbreast], hidden[kAbreast], memory[kAbreast];
+    float2 output[kAbreast], hidden[kAbreast], memory[kAbreast], input{};
     inputs.await();
     for_each<kAbreast>([&](int side) {
       const Inputs& fetched = inputs[side];
@@ -150,15 +153,15 @@ struct Loop {
       slopes[side][0] = Slopes::unpack(a.x, b.x, c.x);
       slopes[side][1] = Slopes::unpack(a.y, b.y, c.y);
       output[side] = ptx::unpack(ptx::transpose(fetched.output[own]));
+      if (kIsLower) output[side] = output[side] * ptx::unpack(ptx::transpose(fetched.mask[own]));
       memory[side] = memory_of(turn.slot, side);
     });
 
-    if (kIsLower || turn.step > 0) {
-      const Channel* channels = mailbox.collect(round_of({turn.step - 1, turn.slot}));
-      for_each<kAbreast>([&](int side) { hidden[side] = add_shares(channels[kOwn + side]); });
-      if constexpr (kIsLower) output[0] = output[0] * add_shares(channels[kBetween]);
-    }
-    if (turn.step == 0) {
+    if (turn.step > 0) {
+      const Channel* channels = mailbox.collect({turn.step - 1, turn.slot});
+      for_each<kAbreast>([&](int side) { hidden[side] = add_shares(channels[side]); });
+      if constexpr (kIsUpper) input = add_shares(channels[1]);
+    } else {
       for_each<kAbreast>([&](int side) {
         hidden[side] = place.read(arrays.last_hidden, schedule.tile_of(turn.slot) + side);
       });
@@ -176,30 +179,33 @@ struct Loop {
       memory_of(turn.slot, side) = {a.before, b.before};
       sums[side][0] = a.packed(), sums[side][1] = b.packed();
     });
-    ptx::sync_warps<1 + kIsUpper, kThreads>();
-    post_shares(round_of(turn), gates);
+    __syncthreads();
+    post_shares(turn, gates);
 
     for_each<kAbreast, 2>([&](int side, int row) {
       arrays.sums[place.element(tile_at(turn) + side) + row * kWidth] = sums[side][row];
     });
+    if (kIsUpper && turn.step > 0) pass_down(turn.step - 1, input);
   }
 
-  __device__ void post_shares(Turn round, const Square (*gates)[kWarps * kGates]) {
+  __device__ void post_shares(Turn turn, const Square (*gates)[kWarps * kGates]) {
     for_each<kSets>([&](int set) {
       float2 shares[kAbreast][kRows] = {};
       weights[set].multiply(place, gates, shares);
       for_each<kAbreast, kRows>([&](int side, int row) {
-        if (block_of(set, row) >= kBlocks) return;
+        if (address_of(set, row) >= kBlocks) return;
         const Pair share = ptx::pack(shares[side][row].x, shares[side][row].y);
-        mailbox.post(round, kIsUpper && set ? kBetween : kOwn + side, block_of(set, row), share);
+        mailbox.post(turn, kIsUpper ? set : side, address_of(set, row), share);
       });
     });
-    mailbox.seal(round);
+    mailbox.seal(turn);
   }
 
-  // For the round of a wavefront in which this layer has no step.
-  __device__ void post_nothing(Turn round, int channel) {
-    for_each<kBlocks>([&](int block) { mailbox.post(round, channel, block, 0); });
+  // Gives the lower layer the gradient of a step's input.
+  __device__ void pass_down(int step, float2 input) {
+    const size_t index = place.transposed_pair(tile_at({step, 0}));
+    arrays.input[index] = ptx::transpose(ptx::pack(input.x, input.y));
+    progress.report(step + 1, shape.steps);
   }
 
   __device__ float2 add_shares(const Channel& shares) const {
@@ -226,9 +232,9 @@ struct Loop {
   }
 };
 
-template <int kAbreast>
-using Alone = Loop<kAbreast>;
-using Lower = Loop<1, Role::kLower>;
-using Upper = Loop<1, Role::kUpper>;
+template <int kAbreast, int kSlots>
+using Alone = Loop<kAbreast, kSlots>;
+using Lower = Loop<1, 1, Role::kLower>;
+using Upper = Loop<1, 1, Role::kUpper>;
 
 }  // namespace backward

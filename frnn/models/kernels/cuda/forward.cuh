@@ -9,6 +9,7 @@
 
 #include "cell.cuh"
 #include "mailbox.cuh"
+#include "wavefront.cuh"
 #include "weights.cuh"
 
 namespace forward {
@@ -17,10 +18,7 @@ constexpr int kTerms = kExact ? 2 : 1;
 using Sums = std::conditional_t<kExact, uint4, uint2>;  // a unit's four, in 32 or 16 bits each
 
 struct Arrays {
-  // The input's share of the sums, (steps, batch, width, gates). An upper layer has `fed` instead.
-  const Sums* projected;
-  const float* fed;  // (width, gates, width): the weights of an upper layer's input
-  const Pair* mask;  // like `output`, which a lower layer multiplies by it: the dropout
+  const Sums* projected;      // (steps, batch, width, gates): the input's share of the sums
   const uint2* clear;         // (steps, batch), int32: zero the state after this step
   const float* weights;       // (width, gates, width)
   const float* bias;          // (gates, width)
@@ -32,70 +30,68 @@ struct Arrays {
   // For training only:
   Pair* entering;  // like `output`: the hidden state that each step started from
   uint2* slopes;
+  // For a wavefront only, whose upper layer has no `projected`:
+  const Pair* mask;   // like `output`, which the lower layer multiplies by it: the dropout
+  const Pair* input;  // of the upper layer: that product
+  const float* fed;   // (width, gates, width): the weights of that input
 };
 
-template <bool kTraining, int kTiles, Role kRole = Role::kAlone>
+template <bool kTraining, int kTiles, int kSlots, Role kRole = Role::kAlone>
 struct Loop {
   using Arrays = forward::Arrays;
-  static constexpr int kAbreast = kTiles;
+  static constexpr int kAbreast = kTiles, kMostSlots = kSlots;
   static constexpr bool kIsLower = kRole == Role::kLower, kIsUpper = kRole == Role::kUpper;
-  // A wavefront's channels are the lower layer's state, its output, and the upper layer's state.
-  // Otherwise each term of each tile has one.
-  static constexpr int kBetween = 1, kOwn = kIsUpper ? 2 : 0;
-  static constexpr int kChannels = kRole == Role::kAlone ? kTerms * kAbreast : 3;
   // A second set of weights is an upper layer's `fed`, or the second term.
   static constexpr int kSets = kIsUpper ? 2 : kTerms;
 
-  using Schedule = ::Schedule<kAbreast, kRole>;
-  using Mailbox = ::Mailbox<kChannels, kAbreast, Schedule::kMostSlots, true>;
+  using Mailbox = ::Mailbox<kTerms * kAbreast, kAbreast, kSlots, true>;
   using Weights = ::Weights<kGates, kWidth, kSets>;
 
   struct Inputs {
-    Sums projected[2][kThreads];  // of the thread's two sequences
+    Sums projected[2][kIsUpper ? 1 : kThreads];  // of the thread's two sequences
     uint2 clear[kThreads];
-    Pair mask[kIsLower ? kThreads : 1];
+    Pair pairs[kIsUpper ? kBlocks : 1][kRole == Role::kAlone ? 1 : kThreads];  // input, or mask
   };
 
   struct Shared {
+    typename Mailbox::Storage mail;
     typename Weights::Storage weights[kSets];
+    alignas(16) Square input[2][kIsUpper ? kBlocks * kWarps : 1];  // in alternation
     typename Queue<Inputs, kAbreast>::Storage inputs;
-    float2 memories[Schedule::kMostSlots][kAbreast][kThreads];
+    float2 memories[kSlots][kAbreast][kThreads];
   };
 
   const Arrays& arrays;
-  const Schedule schedule;
-  Shared& shared;
-  Mailbox mailbox;
+  const Shape shape;
+  const Scratch scratch;
+  Shared& shared = ptx::shared_memory<Shared>();
+  const Schedule<kAbreast, kSlots> schedule{shape};
   const Place place{};
+  Mailbox mailbox{shared.mail};
+  Progress progress{scratch.counts[schedule.tile_of(0)]};
   Queue<Inputs, kAbreast> inputs{shared.inputs};
   Turn ahead{};  // the next whose inputs are to be fetched
   Weights weights[kSets];
   float bias[kGates];
 
-  __device__ void run(Scratch scratch) {
-    for (int turn = 0; turn < inputs.kTurns; ++turn) fetch_ahead();
+  __device__ void run() {
     load_weights();
+    for (int turn = 0; turn < inputs.kTurns; ++turn) fetch_ahead();
     mailbox.open(scratch, schedule.tile_of(0));
-    // In a wavefront, the upper layer has nothing to do in the first round, nor the lower in the last.
-    if constexpr (kIsLower) post({0, 0}, kBetween, 0);
-    if constexpr (kIsUpper) {
-      post({0, 0}, kOwn, 0);
-      mailbox.collect({0, 0});
-    }
     for (int slot = 0; slot < schedule.slots; ++slot) {
       for_each<kAbreast>([&](int side) {
         const int tile = schedule.tile_of(slot) + side;
         hand_on({0, slot}, side, place.read(arrays.first_hidden, tile),
                 place.read(arrays.first_memory, tile));
       });
-      mailbox.seal(round_of({0, slot}));
+      mailbox.seal({0, slot});
     }
-    for (Turn turn; turn.step < schedule.shape.steps; turn = schedule.after(turn)) advance(turn);
-    if constexpr (kIsLower) mailbox.collect({schedule.shape.steps, 0});
+    for (Turn turn; turn.step < shape.steps; turn = schedule.after(turn)) {
+      advance(turn);
+      if (kIsLower) progress.report(turn.step + 1, shape.steps);
+    }
     mailbox.close();
   }
-
-  __device__ static Turn round_of(Turn turn) { return {turn.step + kIsUpper, turn.slot}; }
 
   __device__ void load_weights() {
     const int row = schedule.member * kGates * kWidth;
@@ -115,15 +111,21 @@ struct Loop {
   }
 
   __device__ void fetch_ahead() {
-    if (ahead.step < schedule.shape.steps) {
+    if (ahead.step < shape.steps) {
+      if (kIsUpper) progress.await(ahead.step + 1);
       for_each<kAbreast>([&](int side) {
         const int tile = schedule.tile_at(ahead.step, ahead.slot) + side, own = place.thread;
         Inputs& to = inputs[side];
         ptx::copy_async(&to.clear[own], &arrays.clear[size_t(tile) * (kTile / 2) + own % 4]);
         if constexpr (kIsLower) {
-          ptx::copy_async(&to.mask[own], &arrays.mask[place.transposed_pair(tile)]);
+          ptx::copy_async(&to.pairs[0][own], &arrays.mask[place.transposed_pair(tile)]);
         }
-        if constexpr (!kIsUpper) {
+        if constexpr (kIsUpper) {
+          for_each<kBlocks>([&](int block) {
+            const Pair* pair = &arrays.input[place.pair_of(tile, place.group_in(block))];
+            ptx::copy_async(&to.pairs[block][own], pair);
+          });
+        } else {
           const Sums* projected = &arrays.projected[place.element(tile)];
           ptx::copy_async(&to.projected[0][own], projected);
           ptx::copy_async(&to.projected[1][own], projected + kWidth);
@@ -141,21 +143,24 @@ struct Loop {
     for_each<kAbreast>([&](int side) {
       clear[side] = inputs[side].clear[place.thread];
       before[side] = shared.memories[turn.slot][side][place.thread];
-      if (kIsLower) mask[side] = ptx::unpack(ptx::transpose(inputs[side].mask[place.thread]));
+      if (kIsLower) mask[side] = ptx::unpack(ptx::transpose(inputs[side].pairs[0][place.thread]));
       start_sums(sums[side], inputs[side]);
     });
 
-    const Channel* channels = mailbox.collect(round_of(turn));
+    if constexpr (kIsUpper) add_input(turn, sums);
+
+    const Channel* channels = mailbox.collect(turn);
     // Collecting in a grid waits for every copy, so these need the longest start.
     if (kTeam == Team::kInGrid) fetch_ahead();
-    if (kExact) weights[0].multiply(place, channels + kAbreast, sums);
-    if (kSets > 1) weights[kSets - 1].multiply(place, channels + (kIsUpper ? kBetween : 0), sums);
-    weights[0].multiply(place, channels + kOwn, sums);
+    if constexpr (kExact) {
+      weights[0].multiply(place, channels + kAbreast, sums);
+      weights[1].multiply(place, channels, sums);
+    }
+    weights[0].multiply(place, channels, sums);
 
     // The other warps are waiting for the hidden state, so it leaves before anything is stored.
     const Turn next{turn.step + 1, turn.slot};
     Cell first[kAbreast], second[kAbreast];
-    float2 output[kAbreast];
     for_each<kAbreast>([&](int side) {
       const float2* sum = sums[side];
       const Cell& a = first[side] = Cell(sum[0].x, sum[1].x, sum[2].x, sum[3].x, before[side].x);
@@ -163,23 +168,30 @@ struct Loop {
       const auto kept = [&](float x, float y) {
         return float2{clear[side].x ? 0.0f : x, clear[side].y ? 0.0f : y};
       };
-      output[side] = {a.hidden, b.hidden};
-      if constexpr (kIsLower) {
-        output[side] = output[side] * mask[side];
-        post(next, kBetween, ptx::pack(output[side].x, output[side].y));
-      }
       hand_on(next, side, kept(a.hidden, b.hidden), kept(a.memory, b.memory));
     });
-    mailbox.seal(round_of(next));
+    mailbox.seal(next);
 
     for_each<kAbreast>([&](int side) {
       const int tile = schedule.tile_at(turn.step, turn.slot) + side;
-      store(arrays.output, tile, output[side]);
+      const float2 hidden{first[side].hidden, second[side].hidden};
+      store(arrays.output, tile, kIsLower ? hidden * mask[side] : hidden);
       if constexpr (kTraining) {
         store_slopes(tile, first[side].slopes(clear[side].x), second[side].slopes(clear[side].y));
       }
     });
     if (kTeam != Team::kInGrid) fetch_ahead();
+  }
+
+  // An upper layer multiplies its input while the hidden state is under way.
+  __device__ void add_input(Turn turn, float2 (&sums)[1][kGates]) {
+    auto& input = shared.input[turn.step & 1];
+    for_each<kBlocks>([&](int block) {
+      const Pair pair = inputs[0].pairs[block][place.thread];
+      input[block * kWarps + place.warp][place.lane] = ptx::transpose(pair);
+    });
+    ptx::sync_block();
+    weights[1].multiply(place, &input, sums);
   }
 
   __device__ void start_sums(float2 (&sums)[kGates], const Inputs& fetched) const {
@@ -198,22 +210,19 @@ struct Loop {
 
   // Gives a state to the turn that starts from it, or to the caller after the last step.
   __device__ void hand_on(Turn next, int side, float2 hidden, float2 memory) {
-    if (next.step == schedule.shape.steps) {
-      if constexpr (kIsLower) post(next, kOwn, 0);
+    if (next.step == shape.steps) {
       place.write(arrays.last_hidden, schedule.tile_of(next.slot) + side, hidden);
       place.write(arrays.last_memory, schedule.tile_of(next.slot) + side, memory);
       return;
     }
     for_each<kTerms>([&](int term) {
       const float2 value = term ? remainder(hidden) : hidden;
-      post(round_of(next), kOwn + term * kAbreast + side, ptx::pack(value.x, value.y));
+      for_each<kBlocks>([&](int block) {  // its own block last
+        mailbox.post(next, term * kAbreast + side, kBlocks - 1 - block, ptx::pack(value.x, value.y));
+      });
     });
     shared.memories[next.slot][side][place.thread] = memory;
     if (kTraining) store(arrays.entering, schedule.tile_at(next.step, next.slot) + side, hidden);
-  }
-
-  __device__ void post(Turn round, int channel, Pair value) {
-    for_each<kBlocks>([&](int block) { mailbox.post(round, channel, block, value); });
   }
 
   __device__ void store(Pair* array, int tile, float2 hidden) const {
@@ -230,11 +239,11 @@ struct Loop {
   }
 };
 
-template <int kAbreast>
-using Scoring = Loop<false, kAbreast>;
-template <int kAbreast>
-using Training = Loop<true, kAbreast>;
-using Lower = Loop<true, 1, Role::kLower>;
-using Upper = Loop<true, 1, Role::kUpper>;
+template <int kAbreast, int kSlots>
+using Scoring = Loop<false, kAbreast, kSlots>;
+template <int kAbreast, int kSlots>
+using Training = Loop<true, kAbreast, kSlots>;
+using Lower = Loop<true, 1, 1, Role::kLower>;
+using Upper = Loop<true, 1, 1, Role::kUpper>;
 
 }  // namespace forward

@@ -2,80 +2,78 @@
 #pragma once
 
 #include <atomic>
+#include <type_traits>
 
 #include "mailbox.cuh"
 
-template <class Loop>
-struct OneLayer {
-  using First = Loop;
-  static constexpr int kLayers = 1;
-  typename Loop::Mailbox::Storage mail;
-  typename Loop::Shared shared;
+// A kernel runs one loop, or the two of a wavefront with half of its teams each. `Second` waits for
+// `First`.
+template <class First, class Second = First>
+struct Kernel {
+  using Loop = First;
+  using Follower = Second;
+  static constexpr int kLayers = std::is_same_v<First, Second> ? 1 : 2;
+  static constexpr int kBytes = most(sizeof(typename First::Shared), sizeof(typename Second::Shared));
+  // Teams in a grid are too slow, and too few, for a wavefront to pay.
+  static constexpr bool kFits =
+      kBytes <= FRNN_SHARED_BYTES && (kLayers == 1 || kTeam != Team::kInGrid);
+  static constexpr bool kSpins = kLayers > 1 || kTeam == Team::kInGrid;
 
-  __device__ void run(const typename Loop::Arrays* arrays, Shape shape, Scratch scratch) {
-    Loop{arrays[0], typename Loop::Schedule(shape), shared, {mail}}.run(scratch);
+  typename Loop::Arrays arrays[kLayers];
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(kThreads, 1)
+    time_loop(const __grid_constant__ Kernel kernel, Shape shape, Scratch scratch) {
+  if (Kernel::kLayers == 1 || blockIdx.x < gridDim.x / 2) {
+    typename Kernel::Loop{kernel.arrays[0], shape, scratch}.run();
+  } else if constexpr (Kernel::kLayers > 1) {
+    shape.first_team -= gridDim.x / (2 * kBlocks);
+    typename Kernel::Follower{kernel.arrays[1], shape, scratch}.run();
   }
-};
-
-template <class Lower, class Upper>
-struct Wavefront {
-  using First = Lower;
-  static constexpr int kLayers = 2;
-  typename Lower::Mailbox::Storage mail;
-  typename Lower::Shared lower;
-  typename Upper::Shared upper;
-
-  __device__ void run(const typename Lower::Arrays* arrays, Shape shape, Scratch scratch) {
-    if (threadIdx.x < kThreads) {
-      Lower{arrays[0], typename Lower::Schedule(shape), lower, {mail}}.run(scratch);
-    } else {
-      Upper{arrays[1], typename Upper::Schedule(shape), upper, {mail}}.run(scratch);
-    }
-  }
-};
-
-// A `Block`, one of the two above, is both a block's shared memory and its program.
-template <class Block>
-constexpr bool kFits =
-    sizeof(Block) <= FRNN_SHARED_BYTES && (Block::kLayers == 1 || kTeam != Team::kInGrid);
-
-template <class Block>
-struct Layers {
-  typename Block::First::Arrays arrays[Block::kLayers];
-};
-
-// 256 threads on a multiprocessor leave each 255 registers.
-template <class Block>
-__global__ void __launch_bounds__(Block::kLayers * kThreads, 2 / Block::kLayers)
-    time_loop(const __grid_constant__ Layers<Block> layers, Shape shape, Scratch scratch) {
-  ptx::shared_memory<Block>().run(layers.arrays, shape, scratch);
 }
+
+// The kernel of one layer with as many slots as shared memory has room for, up to five tiles or so.
+// One block has no results under way, and so no use for a second slot.
+template <template <int, int> class Loop, int kAbreast,
+          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast)>
+auto with_most_slots() {
+  using Candidate = Kernel<Loop<kAbreast, kSlots>>;
+  if constexpr (kSlots == 1 || Candidate::kFits) return Candidate{};
+  else return with_most_slots<Loop, kAbreast, kSlots - 1>();
+}
+
+template <template <int, int> class Loop, int kAbreast = 1>
+using OneLayer = decltype(with_most_slots<Loop, kAbreast>());
 
 // The driver starts a cluster only whole, and a cooperative grid only if all of it is resident,
 // whatever else runs on the card. So no block can wait for one that has yet to start.
-template <class Block>
+template <class Kernel>
 struct Config : cudaLaunchConfig_t {
-  cudaLaunchAttribute together{};
+  cudaLaunchAttribute attributes[2];
 
-  Config(cudaStream_t stream, int teams)
-      : cudaLaunchConfig_t{dim3(teams * kBlocks), dim3(Block::kLayers * kThreads), sizeof(Block),
-                           stream, &together, kTeam != Team::kOneBlock} {
+  Config(cudaStream_t stream, int teams, bool cooperative)
+      : cudaLaunchConfig_t{dim3(teams * kBlocks), dim3(kThreads), Kernel::kBytes, stream, attributes} {
     if (kTeam == Team::kCluster) {
-      together.id = cudaLaunchAttributeClusterDimension;
-      together.val.clusterDim = {kBlocks, 1, 1};
-    } else {
-      together.id = cudaLaunchAttributeCooperative;
-      together.val.cooperative = 1;
+      attributes[numAttrs].id = cudaLaunchAttributeClusterDimension;
+      attributes[numAttrs++].val.clusterDim = {kBlocks, 1, 1};
+    }
+    if (cooperative) {
+      attributes[numAttrs].id = cudaLaunchAttributeCooperative;
+      attributes[numAttrs++].val.cooperative = 1;
     }
   }
 };
 
+#ifndef COOP
+#define COOP
+#endif
 #define FRNN_TRY(call) \
   if (cudaError_t error = (call)) return error
 
-// How many teams the card holds at once. FRNN_MOST_BLOCKS lets it stand in for a smaller card.
+// How many teams the card holds at once for each layer. FRNN_MOST_BLOCKS lets it stand in for a smaller card.
 // Each is asked once; under pmap, one thread for each calls this at the same time.
-template <class Block>
+template <class Kernel>
 cudaError_t count_teams(int& teams) {
   constexpr int kMostDevices = 64;
   static std::atomic<int> known[kMostDevices];
@@ -83,46 +81,47 @@ cudaError_t count_teams(int& teams) {
   FRNN_TRY(cudaGetDevice(&device));
   if (device < kMostDevices && (teams = known[device])) return cudaSuccess;
 
-  const auto kernel = time_loop<Block>;
-  const Config<Block> config(nullptr, 1);
-  FRNN_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Block)));
+  const auto kernel = time_loop<Kernel>;
+  const Config<Kernel> config(nullptr, 1, false);
+  FRNN_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Kernel::kBytes));
   if (kTeam == Team::kCluster) {
     FRNN_TRY(cudaOccupancyMaxActiveClusters(&teams, kernel, &config));
   } else {
     FRNN_TRY(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-    FRNN_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, config.blockDim.x,
-                                                           sizeof(Block)));
+    FRNN_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, kThreads,
+                                                           Kernel::kBytes));
     teams = blocks * processors / kBlocks;
   }
 #ifdef FRNN_MOST_BLOCKS
   teams = least(teams, FRNN_MOST_BLOCKS / kBlocks);
 #endif
+  teams /= Kernel::kLayers;
   if (device < kMostDevices) known[device] = teams;
   return teams > 0 ? cudaSuccess : cudaErrorLaunchOutOfResources;
 }
 
-// `scratch` has the mailbox's kScratchBytes for each tile of each member.
-template <class Block>
-cudaError_t launch(cudaStream_t stream, const Layers<Block>& layers, Shape shape, void* scratch) {
-  if constexpr (kFits<Block>) {
-    constexpr int kMostSlots = Block::First::Schedule::kMostSlots;
+// If the kernel spins, `scratch` has room for a Scratch::Counts and any trays for each tile.
+template <class Kernel>
+cudaError_t launch(cudaStream_t stream, const Kernel& kernel, Shape shape, void* scratch) {
+  if constexpr (Kernel::kFits) {
     int resident;
-    FRNN_TRY(count_teams<Block>(resident));
+    FRNN_TRY(count_teams<Kernel>(resident));
     // A batch too large for the resident teams takes several waves of them, as few as it can.
-    const int needed = shape.tiles / Block::First::kAbreast;
+    const int needed = shape.tiles / Kernel::Loop::kAbreast;
     const auto teams_with = [&](int slots) { return shape.members * divide_up(needed, slots); };
-    const int waves = divide_up(teams_with(kMostSlots), resident);
+    const int waves = divide_up(teams_with(Kernel::Loop::kMostSlots), resident);
     int slots = 1;
     while (teams_with(slots) > waves * resident) ++slots;
     shape.teams = divide_up(needed, slots);
 
     const int teams = teams_with(slots), tiles = shape.members * shape.tiles;
-    auto* counts = static_cast<Scratch::Count*>(scratch);
-    if (kTeam == Team::kInGrid) FRNN_TRY(cudaMemsetAsync(counts, 0, tiles * sizeof(*counts), stream));
-    const int at_once = kTeam == Team::kInGrid ? resident : teams;
+    auto* counts = static_cast<Scratch::Counts*>(scratch);
+    if (Kernel::kSpins) FRNN_TRY(cudaMemsetAsync(counts, 0, tiles * sizeof(*counts), stream));
+    const int at_once = Kernel::kSpins ? resident : teams;
     for (shape.first_team = 0; shape.first_team < teams; shape.first_team += at_once) {
-      const Config<Block> config(stream, least(at_once, teams - shape.first_team));
-      FRNN_TRY(cudaLaunchKernelEx(&config, time_loop<Block>, layers, shape,
+      const int now = least(at_once, teams - shape.first_team);
+      const Config<Kernel> config(stream, now * Kernel::kLayers, Kernel::kSpins COOP);
+      FRNN_TRY(cudaLaunchKernelEx(&config, time_loop<Kernel>, kernel, shape,
                                   Scratch{counts, counts + tiles}));
     }
     return cudaSuccess;
@@ -131,23 +130,16 @@ cudaError_t launch(cudaStream_t stream, const Layers<Block>& layers, Shape shape
   }
 }
 
-#ifndef FRNN_CROWD
-#define FRNN_CROWD (kTeam == Team::kCluster ? 2 : 1)
-#endif
-// Tiles go two abreast if there are more than this many for each team.
-constexpr int kCrowded = FRNN_CROWD;
-
-template <template <int> class Loop>
-cudaError_t launch_layer(cudaStream_t stream, const typename Loop<1>::Arrays& arrays, Shape shape,
-                         void* scratch) {
-  using Single = OneLayer<Loop<1>>;
-  using Double = OneLayer<Loop<2>>;
-  if constexpr (kTeam != Team::kOneBlock && kFits<Double>) {
+// Tiles go two abreast once they outnumber the teams.
+template <template <int, int> class Loop>
+cudaError_t launch_layer(cudaStream_t stream, const typename Loop<1, 1>::Arrays& arrays,
+                         Shape shape, void* scratch) {
+  if constexpr (kTeam != Team::kOneBlock && OneLayer<Loop, 2>::kFits) {
     int teams;
-    FRNN_TRY(count_teams<Single>(teams));
-    if (shape.tiles % 2 == 0 && shape.members * shape.tiles > kCrowded * teams) {
-      return launch<Double>(stream, {arrays}, shape, scratch);
+    FRNN_TRY(count_teams<OneLayer<Loop>>(teams));
+    if (shape.tiles % 2 == 0 && shape.members * shape.tiles > teams) {
+      return launch(stream, OneLayer<Loop, 2>{arrays}, shape, scratch);
     }
   }
-  return launch<Single>(stream, {arrays}, shape, scratch);
+  return launch(stream, OneLayer<Loop>{arrays}, shape, scratch);
 }

@@ -42,17 +42,10 @@ struct Call {
   }
 };
 
-forward::Arrays forward_arrays(Call& call, bool training, Role role = Role::kAlone) {
-  return {call.argument(role != Role::kUpper), call.argument(role == Role::kUpper),
-          call.argument(role == Role::kLower), call.argument(), call.argument(), call.argument(),
+forward::Arrays forward_arrays(Call& call, bool training, bool is_projected = true) {
+  return {call.argument(is_projected), call.argument(), call.argument(), call.argument(),
           call.argument(), call.argument(), call.result(), call.result(), call.result(),
           call.result(training), call.result(training)};
-}
-
-backward::Arrays backward_arrays(Call& call, Role role = Role::kAlone) {
-  return {call.argument(), call.argument(role == Role::kUpper), call.argument(), call.argument(),
-          call.argument(), call.argument(), call.result(), call.result(), call.result(),
-          call.result()};
 }
 
 void* scratch(Call& call) { return call.result(kTeam == Team::kInGrid).data; }
@@ -63,6 +56,11 @@ cudaError_t score(Call& call, Shape shape) {
 }
 
 #if !FRNN_EXACT
+backward::Arrays backward_arrays(Call& call) {
+  return {call.argument(), call.argument(), call.argument(), call.argument(), call.argument(),
+          call.result(), call.result(), call.result(), call.result()};
+}
+
 cudaError_t score_solo(Call& call, Shape shape) {
   const XLA_FFI_Buffer& inputs = *call.arguments[0];
   const bool folded = inputs.dims[inputs.rank - 1] == solo::kSpan;
@@ -82,19 +80,25 @@ cudaError_t reverse(Call& call, Shape shape) {
   return launch_layer<backward::Alone>(call.stream, arrays, shape, scratch(call));
 }
 
-using Forwards = Wavefront<forward::Lower, forward::Upper>;
-using Backwards = Wavefront<backward::Lower, backward::Upper>;
+using Forwards = Kernel<forward::Lower, forward::Upper>;
+using Backwards = Kernel<backward::Upper, backward::Lower>;
 
+// The lower layer's buffers come first, then the upper layer's, and then those of the wavefront.
 cudaError_t record_two(Call& call, Shape shape) {
-  const Layers<Forwards> layers{forward_arrays(call, true, Role::kLower),
-                                forward_arrays(call, true, Role::kUpper)};
-  return launch(call.stream, layers, shape, nullptr);
+  forward::Arrays lower = forward_arrays(call, true), upper = forward_arrays(call, true, false);
+  lower.mask = call.argument();
+  upper.fed = call.argument();
+  upper.input = lower.output;
+  return launch(call.stream, Forwards{lower, upper}, shape, call.result().data);
 }
 
+// The lower layer's first argument is its mask, in place of the gradient that it is to be handed.
 cudaError_t reverse_two(Call& call, Shape shape) {
-  const Layers<Backwards> layers{backward_arrays(call, Role::kLower),
-                                 backward_arrays(call, Role::kUpper)};
-  return launch(call.stream, layers, shape, nullptr);
+  backward::Arrays lower = backward_arrays(call), upper = backward_arrays(call);
+  lower.mask = lower.output;
+  upper.fed = call.argument();
+  lower.output = upper.input = call.result();
+  return launch(call.stream, Backwards{upper, lower}, shape, call.result().data);
 }
 #endif
 
@@ -129,17 +133,17 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   return frame->api->XLA_FFI_Error_Create(&error);
 }
 
-template <class Block>
+template <class Kernel>
 int teams_on(int device) {
   int teams = 0;
-  if constexpr (kFits<Block>) {
-    if (cudaSetDevice(device) || count_teams<Block>(teams)) return 0;
+  if constexpr (Kernel::kFits) {
+    if (cudaSetDevice(device) || count_teams<Kernel>(teams)) return 0;
   }
   return teams;
 }
 
-using Scoring = OneLayer<forward::Scoring<1>>;
-using Reversing = std::conditional_t<kExact, Scoring, OneLayer<backward::Alone<1>>>;
+using Scoring = OneLayer<forward::Scoring>;
+using Reversing = std::conditional_t<kExact, Scoring, OneLayer<backward::Alone>>;
 
 }  // namespace
 
@@ -150,12 +154,12 @@ extern "C" {
 XLA_FFI_Error* frnn_score(XLA_FFI_CallFrame* frame) { return handle<score>(frame); }
 
 // The bytes of shared memory that a block needs, and of scratch memory for each tile.
-int frnn_layer_bytes() { return most(sizeof(Scoring), sizeof(Reversing)); }
-int frnn_scratch_bytes() { return Reversing::First::Mailbox::kScratchBytes; }
+int frnn_layer_bytes() { return most(Scoring::kBytes, Reversing::kBytes); }
+int frnn_scratch_bytes() { return Reversing::Loop::Mailbox::kScratchBytes; }
 
 // The most teams that any kernel for one layer has resident on the device.
 int frnn_layer_teams(int device) {
-  using Recording = std::conditional_t<kExact, Scoring, OneLayer<forward::Training<1>>>;
+  using Recording = std::conditional_t<kExact, Scoring, OneLayer<forward::Training>>;
   return most(teams_on<Scoring>(device),
               most(teams_on<Recording>(device), teams_on<Reversing>(device)));
 }

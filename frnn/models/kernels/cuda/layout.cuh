@@ -7,12 +7,12 @@
 //   * A warp owns one group, with all four gates, and keeps its weights (weights.cuh). Of each
 //     tile, a thread owns one unit in two neighbouring sequences (`Place`).
 //   * A *team* of blocks holds all the groups. After each step its warps pass their results to one
-//     another (mailbox.cuh). Teams never wait for other teams.
+//     another (mailbox.cuh).
 //   * While teams outnumber tiles, each has one tile. Otherwise a team serves two tiles abreast, or
 //     takes several in turns and works on one while the results of another are under way
 //     (`Schedule`). Each member of an ensemble has teams of its own.
 //   * Inputs are fetched from global memory several turns ahead (`Queue`).
-//   * A team can serve two layers at once, the second a step behind the first (`Role`).
+//   * Two layers can run at once, one a few steps behind the other (wavefront.cuh).
 //
 // The products with the layer's input, and the weight gradients, do not depend on the step before.
 // They are left to XLA as large matrix products. A large batch is scored otherwise: see solo.cuh.
@@ -54,9 +54,15 @@ constexpr int kGroup = 8;
 constexpr int kGroups = kWidth / kGroup;
 
 constexpr int kLanes = 32;
-constexpr int kWarps = 4;  // of a layer in a block: one for each tensor core of a multiprocessor
+// Every block receives the whole hidden state, and that traffic limits a step. So a team has as few
+// blocks as can hold the weights. Eight warps leave each thread 255 registers.
+#ifndef FRNN_WARPS
+#define FRNN_WARPS (FRNN_CLUSTERS && kWidth > 256 && kWidth * (kExact ? 2 : 1) <= 512 ? 8 : 4)
+#endif
+constexpr int kMostWarps = FRNN_WARPS;
+constexpr int kBlocks = divide_up(kGroups, kMostWarps);  // in a team
+constexpr int kWarps = divide_up(kGroups, kBlocks);      // in a block
 constexpr int kThreads = kWarps * kLanes;
-constexpr int kBlocks = divide_up(kGroups, kWarps);  // in a team
 constexpr int kTilesAhead = 4;                       // enough to cover the latency of memory
 
 static_assert(kWidth % kGroup == 0);
@@ -67,9 +73,7 @@ constexpr Team kTeam = kBlocks == 1                    ? Team::kOneBlock
                        : FRNN_CLUSTERS && kBlocks <= 8 ? Team::kCluster
                                                        : Team::kInGrid;
 
-// A wavefront is two layers in one team, each with four warps of every block. The team counts in
-// *rounds*, and the layer that needs the other's result does each step one round later. The upper
-// layer multiplies its own input, which reaches it through the mailbox.
+// Whether a layer is one of the two in a wavefront.
 enum class Role { kAlone, kLower, kUpper };
 
 // An 8 x 8 matrix of units by sequences, row after row: one pair from each lane of a warp.
@@ -88,13 +92,18 @@ struct Shape {
 // group's work bit for bit, which is faster than branching around it. What they post meets zero
 // weights, and what they store is what that group stores.
 struct Place {
-  int thread = threadIdx.x % kThreads;
+  int thread = threadIdx.x;
   int lane = thread % kLanes;
   int warp = thread / kLanes;
   int block = blockIdx.x % kBlocks;
   int group = group_in(block);
   int unit = unit_in(block);
   int sequence = 2 * (lane % 4);  // within a tile; the first of two
+
+  // The block that an address stands for. In a cluster, address 0 is the sender's own block.
+  __device__ int block_at(int address) const {
+    return kTeam == Team::kCluster ? (block + address) % kBlocks : address;
+  }
 
   // Of the thread that has this one's place in another block.
   __device__ int group_in(int other) const { return min(other * kWarps + warp, kGroups - 1); }
@@ -106,9 +115,11 @@ struct Place {
   }
 
   // The index in such an array of 16-bit values of the thread's pair, after ptx::transpose.
-  __device__ size_t transposed_pair(int tile) const {
+  __device__ size_t transposed_pair(int tile) const { return pair_of(tile, group); }
+
+  __device__ size_t pair_of(int tile, int any_group) const {
     return size_t(tile) * (kTile * kWidth / 2) +
-           ((lane / 4 * kWidth + group * kGroup) / 2 + lane % 4);
+           ((lane / 4 * kWidth + any_group * kGroup) / 2 + lane % 4);
   }
 
   __device__ float2 read(const float* state, int tile) const {
@@ -128,12 +139,8 @@ struct Turn {
 };
 
 // A team's even share of its member's tiles, `kAbreast` to a slot, and the order of its turns.
-template <int kAbreast, Role kRole>
+template <int kAbreast, int kMostSlots>
 struct Schedule {
-  // One block has no results under way, and a wavefront is launched only if teams are plenty.
-  static constexpr int kMostSlots = kTeam == Team::kOneBlock || kRole != Role::kAlone
-                                        ? 1
-                                        : divide_up(kExact ? 4 : 5, kAbreast);
   Shape shape;
   int member;
   int first;  // tile, among the member's

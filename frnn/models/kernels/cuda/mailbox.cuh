@@ -2,7 +2,7 @@
 //
 // In every round, for each slot, every warp posts a square on each of its channels to every block,
 // calls seal(), and later collects its block's tray. With `kToAll` all blocks get the same square.
-// A `Turn` here counts rounds.
+// A round is named by a `Turn`, and a block by its address (`Place::block_at`).
 //
 // Two trays in alternation are enough. A warp can post round n + 2 only after collecting all of
 // round n + 1, which no warp posts before it has finished reading round n.
@@ -21,13 +21,11 @@ struct alignas(16) Tray {
   }
 };
 
-// Global memory for teams in a grid. It is indexed by a slot's first tile, so that teams have
-// parts of their own.
+// Global memory through which blocks signal. It is indexed by a slot's first tile, so that teams
+// have parts of their own.
 struct Scratch {
-  struct alignas(128) Count {
-    unsigned sealed;  // summed over the blocks and rounds; zero at the launch
-  };
-  Count* counts;
+  using Counts = unsigned[kLanes];  // a cache line, which is zero at the launch
+  Counts* counts;
   void* trays;
 };
 
@@ -74,26 +72,31 @@ struct MailboxOf<Team::kCluster, kChannels, kAbreast, kSlots, kToAll> {
   Place place;
 
   __device__ void open(Scratch, int) {
-    if (threadIdx.x < 2 * kSlots) {
-      ptx::Barrier* barrier = &shared.barriers[threadIdx.x / 2][threadIdx.x % 2];
-      ptx::init_barrier(barrier);
-      ptx::expect_bytes(barrier, sizeof(Tray<kChannels>));
-    }
+    const int own = place.thread;
+    if (own < 2 * kSlots) ptx::init_barrier(&shared.barriers[own / 2][own % 2], kWarps);
     ptx::sync_cluster();
   }
 
-  __device__ void post(Turn turn, int channel, int block, Pair value) {
+  __device__ void post(Turn turn, int channel, int address, Pair value) {
     Pair& to = shared.trays[turn.slot][turn.step & 1].from(place, channel);
-    ptx::send(block, &to, value, &shared.barriers[turn.slot][turn.step & 1]);
+    if (address == 0) to = value;
+    else ptx::send(place.block_at(address), &to, value, barrier_of(turn));
   }
 
-  __device__ void seal(Turn) {}
+  // Each warp announces the squares of the warps that have its place in the other blocks.
+  __device__ void seal(Turn turn) {
+    __syncwarp();
+    constexpr int kBytes = (kBlocks - 1) * kChannels * sizeof(Square);
+    if (place.lane == 0) ptx::expect_bytes(barrier_of(turn), kBytes);
+  }
 
   __device__ const Channel* collect(Turn turn) {
-    ptx::Barrier* barrier = &shared.barriers[turn.slot][turn.step & 1];
-    ptx::await_phase(barrier, (turn.step >> 1) & 1);
-    if (threadIdx.x == 0) ptx::expect_bytes(barrier, sizeof(Tray<kChannels>));
+    ptx::await_phase(barrier_of(turn), (turn.step >> 1) & 1);
     return shared.trays[turn.slot][turn.step & 1].channels;
+  }
+
+  __device__ ptx::Barrier* barrier_of(Turn turn) {
+    return &shared.barriers[turn.slot][turn.step & 1];
   }
 
   // No block may leave while another could still address it.
@@ -105,14 +108,14 @@ struct MailboxOf<Team::kCluster, kChannels, kAbreast, kSlots, kToAll> {
 template <int kChannels, int kAbreast, int kSlots, bool kToAll>
 struct MailboxOf<Team::kInGrid, kChannels, kAbreast, kSlots, kToAll> {
   using Trays = Tray<kChannels>[2][kToAll ? 1 : kBlocks];
-  static constexpr int kScratchBytes = sizeof(Scratch::Count) + sizeof(Trays) / kAbreast;  // a tile
+  static constexpr int kScratchBytes = sizeof(Scratch::Counts) + sizeof(Trays) / kAbreast;
   // A tray for all is multiplied, and so copied to shared memory. Others are read where they lie.
   static constexpr int kCopied = kToAll ? sizeof(Tray<kChannels>) / sizeof(uint4) : 0;
   using Storage = uint4[most(kCopied, 1)];
 
   Storage& copy;
   Place place;
-  Scratch::Count* counts;
+  Scratch::Counts* counts;
   Trays* trays;
 
   __device__ void open(Scratch scratch, int first_tile) {
@@ -120,32 +123,40 @@ struct MailboxOf<Team::kInGrid, kChannels, kAbreast, kSlots, kToAll> {
     trays = static_cast<Trays*>(scratch.trays) + first_tile / kAbreast;
   }
 
-  __device__ void post(Turn turn, int channel, int block, Pair value) {
-    if (kToAll && block > 0) return;
-    trays[turn.slot][turn.step & 1][block].from(place, channel) = value;
+  __device__ void post(Turn turn, int channel, int address, Pair value) {
+    if (kToAll && address > 0) return;
+    trays[turn.slot][turn.step & 1][address].from(place, channel) = value;
   }
 
+  // The first warp is then busy for a while, and so leaves the waiting and copying to the others.
   __device__ void seal(Turn turn) {
     ptx::sync_block();
-    if (threadIdx.x == 0) ptx::raise_count(&counts[turn.slot].sealed);
+    if (place.thread == 0) ptx::raise_count(counts[turn.slot], 1);
   }
 
   __device__ const Channel* collect(Turn turn) {
-    if (threadIdx.x == kLanes) {  // not in the warp that is still raising a count
-      while (ptx::read_count(&counts[turn.slot].sealed) < (turn.step + 1u) * kBlocks) continue;
+    const Tray<kChannels>& tray = trays[turn.slot][turn.step & 1][kToAll ? 0 : place.block];
+    if (kToAll ? place.warp > 0 : place.warp == 1) {
+      while (ptx::read_count(counts[turn.slot]) < (turn.step + 1u) * kBlocks) continue;
+      if constexpr (kToAll) fetch(reinterpret_cast<const uint4*>(&tray));
     }
     ptx::sync_block();
-    const Tray<kChannels>& tray = trays[turn.slot][turn.step & 1][kToAll ? 0 : place.block];
-    if constexpr (!kToAll) return tray.channels;
+    return kToAll ? reinterpret_cast<const Channel*>(copy) : tray.channels;
+  }
 
-    for_each<divide_up(kCopied, kThreads)>([&](int part) {
-      const int index = part * kThreads + place.thread;
-      if (index < kCopied) ptx::copy_async(&copy[index], reinterpret_cast<const uint4*>(&tray) + index);
+  // The barrier of the last seal() was passed only when all had finished with the copy before.
+  __device__ void fetch(const uint4* tray) {
+    constexpr int kCopying = kThreads - kLanes;
+    const int own = place.thread - kLanes;
+    uint4* to = &copy[own];
+    const uint4* from = &tray[own];
+    for_each<divide_up(kCopied, kCopying)>([&](int part) {
+      const int start = part * kCopying;
+      const bool inside = start + kCopying <= kCopied || start + own < kCopied;
+      if (inside) ptx::copy_async(to + start, from + start);
     });
     ptx::commit_copies();
     ptx::await_copies<0>();
-    ptx::sync_block();
-    return reinterpret_cast<const Channel*>(copy);
   }
 
   __device__ void close() {}

@@ -70,9 +70,9 @@ __device__ inline void prefetch(const void* from, int bytes) {
 #endif
 }
 
-// Adds one. Whoever then reads the count also sees what this block wrote before its last barrier.
-__device__ inline void raise_count(unsigned* count) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
+// Whoever then reads the count also sees what this block wrote before its last barrier.
+__device__ inline void raise_count(unsigned* count, unsigned by) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(count), "r"(by) : "memory");
 }
 
 __device__ inline unsigned read_count(const unsigned* count) {
@@ -95,12 +95,6 @@ __device__ inline uint32_t shared_address(const void* pointer) {
 
 // As __syncthreads(), but warps may meet at it from different places in the code.
 __device__ inline void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
-
-// A barrier for only some of the block's warps. sync_block() has the number 0.
-template <int kNumber, int kThreads>
-__device__ inline void sync_warps() {
-  asm volatile("bar.sync %0, %1;" ::"n"(kNumber), "n"(kThreads) : "memory");
-}
 
 // Starts a copy from global to shared memory.
 template <class Value>
@@ -151,7 +145,7 @@ __device__ inline void multiply_add(float2& upper, float2& lower, uint4 a, Pair 
                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
-// ---- Clusters. A barrier's phase ends when it has been told what to expect and that has arrived.
+// ---- Clusters. A barrier's phase ends when all have told it what to expect, and that has come.
 
 using Barrier = uint64_t;
 
@@ -160,9 +154,10 @@ __device__ inline void sync_cluster() {
 }
 
 // Other blocks may use the barrier after the next sync_cluster().
-__device__ inline void init_barrier(Barrier* barrier) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
-                   shared_address(barrier))
+__device__ inline void init_barrier(Barrier* barrier, int tellers) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(
+                   shared_address(barrier)),
+               "r"(tellers)
                : "memory");
 }
 

@@ -53,7 +53,7 @@ struct Weights {
   }
 
   // Adds the products with `values` to the thread's sums. Each tile's values are (columns, 8
-  // sequences) in shared memory.
+  // sequences) in shared memory. Beyond their end, the last square stands in and meets zeros.
   template <int kAbreast, int kSquares>
   __device__ void multiply(const Place& place, const Square (*values)[kSquares],
                            float2 (&sums)[kAbreast][kRows]) {
@@ -66,8 +66,9 @@ struct Weights {
     for (int across = 0; across < kAcross; ++across) {
 #pragma unroll
       for (int side = 0; side < (across % 2 ? 0 : kAbreast); ++side) {
-        const Square* four = &values[side][2 * across];
-        ptx::load_transposed(squares[side], &four[place.lane / 8][4 * (place.lane % 8)]);
+        const int wanted = 2 * across + place.lane / 8;
+        const int square = 2 * across + 3 < kSquares ? wanted : min(wanted, kSquares - 1);
+        ptx::load_transposed(squares[side], &values[side][square][4 * (place.lane % 8)]);
       }
 #pragma unroll
       for (int down = 0; down < kDown; ++down) {

@@ -24,42 +24,58 @@ part_tests() {
     local files workers=()
     # Only these are imported, so that other tests' optional packages are not needed here.
     mapfile -t files < <(grep -rl --include='test_*.py' 'mark\.gpu' tests)
-    python3 -c 'import xdist' 2>/dev/null && workers=(-n 4)
+    python3 -c 'import xdist' 2>/dev/null && workers=(-n auto --maxprocesses 12)
     # Tests compile dozens of small programs, and tuning their products would take most of the time.
     XLA_FLAGS="${XLA_FLAGS:-} --xla_gpu_autotune_level=0" \
         python3 -m pytest -q -m gpu "${workers[@]}" "${files[@]}"
 }
 
-compile_driver() { # name, cell, width, type, further flags
+compile_driver() { # name, cell, width, type, exact, clusters, further flags
     nvcc -std=c++17 -arch=native -lineinfo -Ifrnn/models/kernels/cuda -DFRNN_CELL="$2" -DFRNN_WIDTH="$3" \
-        -DFRNN_HALF="$4" "${@:5}" tests/models/kernels/sanitise.cu -o "$scratch/$1"
+        -DFRNN_HALF="$4" -DFRNN_EXACT="$5" -DFRNN_CLUSTERS="$6" -DFRNN_SHARED_BYTES=232448 "${@:7}" \
+        tests/models/kernels/sanitise.cu -o "$scratch/$1"
 }
 
-sanitise() { # tool, command
-    compute-sanitizer --error-exitcode 1 --print-limit 5 --tool "$@"
+sanitise() { # tool, driver, its arguments
+    compute-sanitizer --error-exitcode 1 --print-limit 5 --tool "$1" "$scratch/$2" "${@:3}"
+}
+
+sanitise_all() { # tool
+    # Members, steps and tiles. Where tiles outnumber teams, they take turns, go abreast or wait.
+    sanitise "$1" cluster 1 1 1 1 6 67 2 10 20
+    sanitise "$1" block 2 10 3
+    sanitise "$1" gru 2 10 3
+    sanitise "$1" grid 1 5 5 2 5 14
+    sanitise "$1" wide 2 4 6
+    sanitise "$1" exact 2 5 3
 }
 
 # Without JAX, which packs many buffers into one allocation and so hides an overrun from memcheck.
 part_sanitizer() {
-    compile_driver faulty Lstm 200 f16 -DPLANT_FAULTS &
-    compile_driver wide Lstm 200 f16 &
-    compile_driver narrow Lstm 24 bf16 &
-    compile_driver gru Gru 104 f16 &
+    compile_driver faulty Lstm 200 f16 0 1 -DPLANT_FAULTS &
+    compile_driver cluster Lstm 200 f16 0 1 &
+    compile_driver block Lstm 24 bf16 0 1 &
+    compile_driver gru Gru 264 f16 0 1 &
+    compile_driver grid Lstm 104 f16 0 0 -DFRNN_MOST_BLOCKS=12 &
+    compile_driver wide Lstm 536 f16 0 1 -DFRNN_MOST_BLOCKS=34 &
+    compile_driver exact Lstm 200 f16 1 1 &
     wait
     for tool in memcheck racecheck initcheck; do
-        if sanitise "$tool" "$scratch/faulty" 3 1 >"$scratch/report" 2>&1; then
+        if sanitise "$tool" faulty 1 3 1 >"$scratch/report" 2>&1; then
             fail "$tool missed a planted fault"
         fi
-        grep -Eq 'layer_(forward|backward)|backward::' "$scratch/report" ||
+        grep -Eq 'time_loop|(forward|backward)::' "$scratch/report" ||
             fail "$tool did not see the kernels: $(cat "$scratch/report")"
         echo "$tool finds its planted fault"
     done
+    local -A running
     for tool in memcheck racecheck initcheck synccheck; do
-        echo "-- $tool"
-        # Steps and tiles: one step alone, and then more tiles than clusters.
-        sanitise "$tool" "$scratch/wide" 1 1 6 67
-        sanitise "$tool" "$scratch/narrow" 7 3
-        sanitise "$tool" "$scratch/gru" 7 3
+        sanitise_all "$tool" >"$scratch/$tool" 2>&1 &
+        running[$tool]=$!
+    done
+    for tool in "${!running[@]}"; do
+        wait "${running[$tool]}" || fail "$tool: $(cat "$scratch/$tool")"
+        echo "$tool: $(grep -c '^ran' "$scratch/$tool") runs are clean"
     done
 }
 

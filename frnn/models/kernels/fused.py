@@ -26,6 +26,7 @@ SOLO_WIDEST = 200
 _SOLO_LEAST_BATCH = 1024  # about a tile for each multiprocessor; with fewer, teams can be faster
 _SLOPES = 6  # float16 derivatives that the forward kernel keeps of each unit and step
 _COUNT_BYTES = 128  # for each tile, in which the leading layer of a wavefront counts its steps
+_WIDE = 512  # as kIsWide in cuda/layout.cuh
 _NARROW = 64  # rows of a matrix of weights whose products are too small to fill the GPU
 
 Kept = tuple[LayerWeights, jax.Array, jax.Array, jax.Array]
@@ -49,6 +50,12 @@ class Kernels:
 
     def target(self, handler: str) -> str:
         return f"frnn_{handler}_{self.library.stem.replace('-', '_')}"
+
+    @property
+    def least_batch(self) -> int:
+        """Batches are multiples of this. A wide layer serves two tiles at a time."""
+        is_wide = self.variant.width * (2 if self.variant.is_exact else 1) > _WIDE
+        return 2 * TILE if is_wide else TILE
 
     @property
     def has_solo(self) -> bool:
@@ -112,7 +119,8 @@ def _padded(
 ) -> tuple[list[LayerWeights], list[LayerState], jax.Array, jax.Array]:
     """Bring the arguments of successive layers into whole tiles, with four sums for either cell."""
     steps, (batch, width) = len(x), states[0].hidden.shape
-    rows, units, variant = whole_tiles(batch), whole_tiles(width), kernels.variant
+    rows = math.ceil(batch / kernels.least_batch) * kernels.least_batch
+    units, variant = whole_tiles(width), kernels.variant
     assert (cell.name, units, x.dtype.name) == (variant.cell, variant.width, variant.dtype)
 
     def pad(own: LayerWeights) -> LayerWeights:

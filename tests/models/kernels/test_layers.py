@@ -147,6 +147,7 @@ FUSED_SHAPES = [
     (33, 5, 19),
     (17, 13, 37),
     (40, 67, 256),
+    (9, 144, 300),
     (5, 1031, 208),
     # A large batch is scored by another kernel, which folds in up to 16 features, given last.
     (40, 1024, 200, 17),
@@ -161,9 +162,10 @@ IN_GRID = [
     ("gru-a100-bfloat16", (17, 13, 37)),
     ("gru-a100-bfloat16", (5, 1029, 37, 16)),
     ("lstm-a100-float16", (12, 128, 512)),
-    ("gru-fused-bfloat16", (37, 67, 300)),
+    ("gru-a100-bfloat16", (37, 67, 300)),
     ("lstm-fused-float16", (24, 128, 1024)),
     ("lstm-fused-float16", (3, 200, 1021)),
+    ("gru-a100-float16", (7, 19, 533)),
 ]
 
 
@@ -247,9 +249,9 @@ def draw_stack(name, layers, steps, batch, width, seed=0):
     ("name", "shape"),
     [
         ("gru-cpu-float32", (3, 8, 9, 37)),
-        on_gpu("lstm-fused-float16", (2, 128, 64, 200)),
+        on_gpu("lstm-fused-float16", (2, 128, 48, 200)),
         on_gpu("lstm-fused-float16", (2, 1, 3, 197)),
-        on_gpu("gru-fused-float16", (4, 20, 67, 256)),
+        on_gpu("gru-fused-float16", (4, 20, 35, 256)),
         on_gpu("lstm-fused-bfloat16", (3, 17, 13, 37)),
         on_gpu("gru-fused-float16", (2, 33, 5, 19)),
     ],
@@ -271,6 +273,7 @@ def test_a_stack_of_layers_with_dropout_matches_the_textbook(name, shape):
         ("gru", (33, 1029, 19)),
         ("gru", (64, 67, 256)),
         ("lstm", (17, 144, 512)),
+        ("lstm", (17, 5, 300)),
     ],
 )
 def test_the_exact_kernel_scores_as_float32_does(cell, shape):
@@ -283,7 +286,7 @@ def test_the_exact_kernel_scores_as_float32_does(cell, shape):
 @pytest.mark.gpu
 def test_members_of_a_wavefront_take_several_waves_and_keep_nan_to_themselves():
     loop = make_loop("lstm-fused-float16", 200)
-    problems = [draw_stack("lstm", 2, 9, 64, 200, seed) for seed in (0, 2, 4)]
+    problems = [draw_stack("lstm", 2, 9, 48, 200, seed) for seed in (0, 2, 4)]
     problems[1][0][2][3, 5] = np.nan
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *problems)
     found = jax.device_get(jax.jit(jax.vmap(stack_of(loop)))(*stacked))

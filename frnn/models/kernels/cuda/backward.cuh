@@ -29,21 +29,21 @@ struct Arrays {
   const float* fed;
 };
 
-template <int kTiles, int kSlots, Role kRole = Role::kAlone>
+template <int kAbreast, int kSlots, Role kRole = Role::kAlone>
 struct Loop {
   using Arrays = backward::Arrays;
-  static constexpr int kAbreast = kTiles, kMostSlots = kSlots;
+  static constexpr int kTiles = kAbreast * kHalves, kMostSlots = kSlots;
+  // Two tiles abreast share the wait for the mailbox, and a barrier.
+  static constexpr bool kPaysAbreast = kTeam != Team::kOneBlock && !kIsWide;
   static constexpr bool kIsLower = kRole == Role::kLower, kIsUpper = kRole == Role::kUpper;
   // A warp has a row for the units of the warp that has its place in each block. The sums of many
   // rows would not fit the registers, so they are cut into sets. An upper layer's second set is
   // `fed`, whose shares have a channel of their own.
-#ifndef FRNN_ROWS
-#define FRNN_ROWS 8
-#endif
-  static constexpr int kSets = kIsUpper ? 2 : divide_up(kBlocks, FRNN_ROWS);
-  static constexpr int kRows = kIsUpper ? kBlocks : divide_up(kBlocks, kSets);
+  static constexpr int kAllRows = divide_up(kBlocks, kHalves);
+  static constexpr int kSets = kIsUpper ? 2 : divide_up(kAllRows, 8);
+  static constexpr int kRows = kIsUpper ? kAllRows : divide_up(kAllRows, kSets);
 
-  using Mailbox = ::Mailbox<kIsUpper ? 2 : kAbreast, kAbreast, kSlots, false>;
+  using Mailbox = ::Mailbox<kIsUpper ? 2 : kTiles, kTiles, kSlots, false>;
   using Weights = ::Weights<kRows, kWarps * kGates * kGroup, kSets>;
 
   struct Inputs {
@@ -55,7 +55,7 @@ struct Loop {
   struct Shared {
     typename Mailbox::Storage mail;
     typename Weights::Storage weights[kSets];
-    Square gates[2][kAbreast][kWarps * kGates];  // in alternation, so one barrier a turn is enough
+    Square gates[2][kTiles][kWarps * kGates];  // in alternation, so one barrier a turn is enough
     typename Queue<Inputs, kAbreast>::Storage inputs;
     float2 memories[kSlots][kAbreast][kThreads];
   };
@@ -90,7 +90,7 @@ struct Loop {
       const Channel* channels = mailbox.collect({shape.steps - 1, slot});
       for_each<kAbreast>([&](int side) {
         const int tile = schedule.tile_of(slot) + side;
-        place.write(arrays.first_hidden, tile, add_shares(channels[side]));
+        place.write(arrays.first_hidden, tile, add_shares(channels[side + place.half]));
         place.write(arrays.first_memory, tile, memory_of(slot, side));
       });
       if constexpr (kIsUpper) pass_down(shape.steps - 1, add_shares(channels[1]));
@@ -108,7 +108,9 @@ struct Loop {
   }
 
   // The address of the block that a row of a set is for.
-  __device__ static int address_of(int set, int row) { return kIsUpper ? row : set * kRows + row; }
+  __device__ int address_of(int set, int row) const {
+    return kIsUpper ? row : (place.half * kSets + set) * kRows + row;
+  }
 
   __device__ void load_weights() {
     for_each<kSets>([&](int set) {
@@ -159,7 +161,7 @@ struct Loop {
 
     if (turn.step > 0) {
       const Channel* channels = mailbox.collect({turn.step - 1, turn.slot});
-      for_each<kAbreast>([&](int side) { hidden[side] = add_shares(channels[side]); });
+      for_each<kAbreast>([&](int side) { hidden[side] = add_shares(channels[side + place.half]); });
       if constexpr (kIsUpper) input = add_shares(channels[1]);
     } else {
       for_each<kAbreast>([&](int side) {
@@ -173,7 +175,7 @@ struct Loop {
       const CellGradient a(slopes[side][0], output[side].x, hidden[side].x, memory[side].x);
       const CellGradient b(slopes[side][1], output[side].y, hidden[side].y, memory[side].y);
       for_each<kGates>([&](int gate) {
-        gates[side][place.warp * kGates + gate][place.lane] = ptx::pack(a.gates[gate], b.gates[gate]);
+        gates[side + place.half][place.warp * kGates + gate][place.lane] = ptx::pack(a.gates[gate], b.gates[gate]);
         bias[gate] += a.gates[gate] + b.gates[gate];
       });
       memory_of(turn.slot, side) = {a.before, b.before};
@@ -190,9 +192,9 @@ struct Loop {
 
   __device__ void post_shares(Turn turn, const Square (*gates)[kWarps * kGates]) {
     for_each<kSets>([&](int set) {
-      float2 shares[kAbreast][kRows] = {};
+      float2 shares[kTiles][kRows] = {};
       weights[set].multiply(place, gates, shares);
-      for_each<kAbreast, kRows>([&](int side, int row) {
+      for_each<kTiles, kRows>([&](int side, int row) {
         if (address_of(set, row) >= kBlocks) return;
         const Pair share = ptx::pack(shares[side][row].x, shares[side][row].y);
         mailbox.post(turn, kIsUpper ? set : side, address_of(set, row), share);
@@ -217,14 +219,14 @@ struct Loop {
     return total;
   }
 
-  // The team's whole sum goes to its first tile. Without atomics, every run gives the same bits.
+  // The thread's whole sum goes to its first tile. Without atomics, every run gives the same bits.
   __device__ void store_bias() const {
     for_each<kGates>([&](int gate) {
       float total = bias[gate];  // four neighbouring lanes share a unit
       total += __shfl_xor_sync(~0u, total, 1);
       total += __shfl_xor_sync(~0u, total, 2);
       if (place.sequence != 0) return;
-      for (int tile = 0; tile < schedule.slots * kAbreast; ++tile) {
+      for (int tile = 0; tile < schedule.slots * kTiles; tile += kHalves) {
         const size_t row = size_t(schedule.tile_of(0) + tile) * kGates + gate;
         arrays.bias[row * kWidth + place.unit] = tile == 0 ? total : 0.0f;
       }

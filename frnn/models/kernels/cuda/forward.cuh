@@ -14,7 +14,6 @@
 
 namespace forward {
 
-constexpr int kTerms = kExact ? 2 : 1;
 using Sums = std::conditional_t<kExact, uint4, uint2>;  // a unit's four, in 32 or 16 bits each
 
 struct Arrays {
@@ -36,16 +35,19 @@ struct Arrays {
   const float* fed;   // (width, gates, width): the weights of that input
 };
 
-template <bool kTraining, int kTiles, int kSlots, Role kRole = Role::kAlone>
+template <bool kTraining, int kAbreast, int kSlots, Role kRole = Role::kAlone>
 struct Loop {
   using Arrays = forward::Arrays;
-  static constexpr int kAbreast = kTiles, kMostSlots = kSlots;
+  static constexpr int kTiles = kAbreast * kHalves, kMostSlots = kSlots;
+  // Two tiles abreast share the wait for the mailbox, which is long only in a grid.
+  static constexpr bool kPaysAbreast = kTeam == Team::kInGrid && !kIsWide;
   static constexpr bool kIsLower = kRole == Role::kLower, kIsUpper = kRole == Role::kUpper;
   // A second set of weights is an upper layer's `fed`, or the second term.
   static constexpr int kSets = kIsUpper ? 2 : kTerms;
 
-  using Mailbox = ::Mailbox<kTerms * kAbreast, kAbreast, kSlots, true>;
-  using Weights = ::Weights<kGates, kWidth, kSets>;
+  using Mailbox = ::Mailbox<kTerms * kTiles, kTiles, kSlots, true>;
+  static constexpr int kSquares = kIsWide ? divide_up(kGroups, 2) : kGroups;  // that a warp multiplies
+  using Weights = ::Weights<kGates, kSquares * kGroup, kSets>;
 
   struct Inputs {
     Sums projected[2][kIsUpper ? 1 : kThreads];  // of the thread's two sequences
@@ -59,6 +61,7 @@ struct Loop {
     alignas(16) Square input[2][kIsUpper ? kBlocks * kWarps : 1];  // in alternation
     typename Queue<Inputs, kAbreast>::Storage inputs;
     float2 memories[kSlots][kAbreast][kThreads];
+    float2 halves[kGates][kIsWide ? kThreads : 1];  // of the sums, for the group's other warp
   };
 
   const Arrays& arrays;
@@ -97,7 +100,9 @@ struct Loop {
     const int row = schedule.member * kGates * kWidth;
     for_each<kSets>([&](int set) {
       const float* matrix = (kIsUpper && set ? arrays.fed : arrays.weights) + size_t(row) * kWidth;
-      weights[set].load(place, shared.weights[set], [&](int gate, int unit) {
+      weights[set].load(place, shared.weights[set], [&](int gate, int column) {
+        const int unit = place.half * kSquares * kGroup + column;
+        if (unit >= kWidth) return float2{};
         const float* first = &matrix[(unit * kGates + gate) * kWidth + place.unit];
         const float2 both{first[0], first[kGates * kWidth]};
         return kExact && set ? remainder(both) : both;
@@ -152,11 +157,8 @@ struct Loop {
     const Channel* channels = mailbox.collect(turn);
     // Collecting in a grid waits for every copy, so these need the longest start.
     if (kTeam == Team::kInGrid) fetch_ahead();
-    if constexpr (kExact) {
-      weights[0].multiply(place, channels + kAbreast, sums);
-      weights[1].multiply(place, channels, sums);
-    }
-    weights[0].multiply(place, channels, sums);
+    if constexpr (kIsWide) multiply_in_halves(channels, sums[0]);
+    else multiply(channels, sums);
 
     // The other warps are waiting for the hidden state, so it leaves before anything is stored.
     const Turn next{turn.step + 1, turn.slot};
@@ -181,6 +183,27 @@ struct Loop {
       }
     });
     if (kTeam != Team::kInGrid) fetch_ahead();
+  }
+
+  __device__ void multiply(const Channel* channels, float2 (&sums)[kTiles][kGates]) {
+    const int first = place.half * kSquares;
+    if constexpr (kExact) {
+      weights[0].multiply(place, channels + kTiles, sums, first);
+      weights[1].multiply(place, channels, sums, first);
+    }
+    weights[0].multiply(place, channels, sums, first);
+  }
+
+  __device__ void multiply_in_halves(const Channel* channels, float2 (&sums)[kGates]) {
+    float2 both[kTiles][kGates] = {};
+    multiply(channels, both);
+    for_each<kGates>([&](int gate) {
+      shared.halves[gate][place.thread] = place.half ? both[0][gate] : both[1][gate];
+      sums[gate] = sums[gate] + (place.half ? both[1][gate] : both[0][gate]);
+    });
+    __syncthreads();
+    const int other = (place.thread + kThreads / 2) % kThreads;
+    for_each<kGates>([&](int gate) { sums[gate] = sums[gate] + shared.halves[gate][other]; });
   }
 
   // An upper layer multiplies its input while the hidden state is under way.
@@ -217,8 +240,9 @@ struct Loop {
     }
     for_each<kTerms>([&](int term) {
       const float2 value = term ? remainder(hidden) : hidden;
+      const int channel = term * kTiles + side + place.half;
       for_each<kBlocks>([&](int block) {  // its own block last
-        mailbox.post(next, term * kAbreast + side, kBlocks - 1 - block, ptx::pack(value.x, value.y));
+        mailbox.post(next, channel, kBlocks - 1 - block, ptx::pack(value.x, value.y));
       });
     });
     shared.memories[next.slot][side][place.thread] = memory;

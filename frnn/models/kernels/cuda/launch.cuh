@@ -6,6 +6,9 @@
 
 #include "mailbox.cuh"
 
+// The shared memory that each of two blocks on a multiprocessor can have. The driver takes 1 KB.
+constexpr int kHalfOfShared = (FRNN_SHARED_BYTES - 1024) / 2;
+
 // A kernel runs one loop, or the two of a wavefront with half of its teams each. `Second` waits for
 // `First`.
 template <class First, class Second = First>
@@ -13,7 +16,9 @@ struct Kernel {
   using Loop = First;
   using Follower = Second;
   static constexpr int kLayers = std::is_same_v<First, Second> ? 1 : 2;
-  static constexpr int kBytes = most(sizeof(typename First::Shared), sizeof(typename Second::Shared));
+  static constexpr int kNeeded = most(sizeof(typename First::Shared), sizeof(typename Second::Shared));
+  // By asking for more than half, a wavefront keeps its blocks on separate multiprocessors.
+  static constexpr int kBytes = kLayers == 1 ? kNeeded : most(kNeeded, kHalfOfShared + 1024);
   // Teams in a grid are too slow, and too few, for a wavefront to pay.
   static constexpr bool kFits =
       kBytes <= FRNN_SHARED_BYTES && (kLayers == 1 || kTeam != Team::kInGrid);
@@ -33,13 +38,15 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-// The kernel of one layer with as many slots as shared memory has room for, up to five tiles or so.
-// One block has no results under way, and so no use for a second slot.
+// The kernel of one layer with slots for five tiles or so, or as many as shared memory has room
+// for, beside a second block if that can fit at all. One block has no use for a second slot.
 template <template <int, int> class Loop, int kAbreast,
-          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast)>
+          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast * kHalves)>
 auto with_most_slots() {
   using Candidate = Kernel<Loop<kAbreast, kSlots>>;
-  if constexpr (kSlots == 1 || Candidate::kFits) return Candidate{};
+  constexpr bool kTwoFit = kThreads <= 128 && Kernel<Loop<kAbreast, 1>>::kBytes <= kHalfOfShared;
+  constexpr int kRoom = kTwoFit ? kHalfOfShared : FRNN_SHARED_BYTES;
+  if constexpr (kSlots == 1 || Candidate::kBytes <= kRoom) return Candidate{};
   else return with_most_slots<Loop, kAbreast, kSlots - 1>();
 }
 
@@ -65,9 +72,6 @@ struct Config : cudaLaunchConfig_t {
   }
 };
 
-#ifndef COOP
-#define COOP
-#endif
 #define FRNN_TRY(call) \
   if (cudaError_t error = (call)) return error
 
@@ -107,7 +111,7 @@ cudaError_t launch(cudaStream_t stream, const Kernel& kernel, Shape shape, void*
     int resident;
     FRNN_TRY(count_teams<Kernel>(resident));
     // A batch too large for the resident teams takes several waves of them, as few as it can.
-    const int needed = shape.tiles / Kernel::Loop::kAbreast;
+    const int needed = shape.tiles / Kernel::Loop::kTiles;
     const auto teams_with = [&](int slots) { return shape.members * divide_up(needed, slots); };
     const int waves = divide_up(teams_with(Kernel::Loop::kMostSlots), resident);
     int slots = 1;
@@ -120,7 +124,7 @@ cudaError_t launch(cudaStream_t stream, const Kernel& kernel, Shape shape, void*
     const int at_once = Kernel::kSpins ? resident : teams;
     for (shape.first_team = 0; shape.first_team < teams; shape.first_team += at_once) {
       const int now = least(at_once, teams - shape.first_team);
-      const Config<Kernel> config(stream, now * Kernel::kLayers, Kernel::kSpins COOP);
+      const Config<Kernel> config(stream, now * Kernel::kLayers, Kernel::kSpins);
       FRNN_TRY(cudaLaunchKernelEx(&config, time_loop<Kernel>, kernel, shape,
                                   Scratch{counts, counts + tiles}));
     }
@@ -130,15 +134,16 @@ cudaError_t launch(cudaStream_t stream, const Kernel& kernel, Shape shape, void*
   }
 }
 
-// Tiles go two abreast once they outnumber the teams.
+// Tiles go two abreast once they outnumber the teams, where that pays.
 template <template <int, int> class Loop>
 cudaError_t launch_layer(cudaStream_t stream, const typename Loop<1, 1>::Arrays& arrays,
                          Shape shape, void* scratch) {
-  if constexpr (kTeam != Team::kOneBlock && OneLayer<Loop, 2>::kFits) {
+  using Abreast = OneLayer<Loop, Loop<1, 1>::kPaysAbreast ? 2 : 1>;
+  if constexpr (Abreast::kFits) {
     int teams;
     FRNN_TRY(count_teams<OneLayer<Loop>>(teams));
     if (shape.tiles % 2 == 0 && shape.members * shape.tiles > teams) {
-      return launch(stream, OneLayer<Loop, 2>{arrays}, shape, scratch);
+      return launch(stream, Abreast{arrays}, shape, scratch);
     }
   }
   return launch(stream, OneLayer<Loop>{arrays}, shape, scratch);

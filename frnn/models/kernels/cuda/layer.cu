@@ -37,7 +37,7 @@ struct Call {
     int64_t members = 1;
     for (int axis = 0; axis < rank - 3; ++axis) members *= size[axis];
     const int64_t steps = size[rank - 3], batch = size[rank - 2], all = members * steps * batch;
-    if (batch % kTile || size[rank - 1] % kWidth || all / kTile > INT_MAX) return {};
+    if (batch % (kTile * kHalves) || size[rank - 1] % kWidth || all / kTile > INT_MAX) return {};
     return {int(members), int(steps), int(batch / kTile)};
   }
 };

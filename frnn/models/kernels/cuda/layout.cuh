@@ -54,15 +54,17 @@ constexpr int kGroup = 8;
 constexpr int kGroups = kWidth / kGroup;
 
 constexpr int kLanes = 32;
-// Every block receives the whole hidden state, and that traffic limits a step. So a team has as few
-// blocks as can hold the weights. Eight warps leave each thread 255 registers.
-#ifndef FRNN_WARPS
-#define FRNN_WARPS (FRNN_CLUSTERS && kWidth > 256 && kWidth * (kExact ? 2 : 1) <= 512 ? 8 : 4)
-#endif
-constexpr int kMostWarps = FRNN_WARPS;
-constexpr int kBlocks = divide_up(kGroups, kMostWarps);  // in a team
-constexpr int kWarps = divide_up(kGroups, kBlocks);      // in a block
-constexpr int kThreads = kWarps * kLanes;
+constexpr int kTerms = kExact ? 2 : 1;  // of each weight: see forward.cuh
+constexpr bool kIsWide = kWidth * kTerms > 512;
+// A step is fastest with one warp for each of a multiprocessor's four tensor cores. But a cluster
+// has at most 8 blocks, and staying within one is worth up to 8 warps.
+constexpr int kMostWarps = FRNN_CLUSTERS && kGroups > 32 && !kIsWide ? 8 : 4;
+constexpr int kBlocks = divide_up(kGroups, kMostWarps);          // in a team
+constexpr int kWarps = divide_up(kGroups, kBlocks);              // or groups, in a block
+// A wide layer has two warps for each group, and so twice the registers. Each holds half of the
+// group's weights and multiplies two tiles by them, but owns the units in only one of those tiles.
+constexpr int kHalves = kIsWide ? 2 : 1;
+constexpr int kThreads = kHalves * kWarps * kLanes;
 constexpr int kTilesAhead = 4;                       // enough to cover the latency of memory
 
 static_assert(kWidth % kGroup == 0);
@@ -94,11 +96,12 @@ struct Shape {
 struct Place {
   int thread = threadIdx.x;
   int lane = thread % kLanes;
-  int warp = thread / kLanes;
+  int warp = thread / kLanes % kWarps;
   int block = blockIdx.x % kBlocks;
   int group = group_in(block);
   int unit = unit_in(block);
   int sequence = 2 * (lane % 4);  // within a tile; the first of two
+  int half = kIsWide ? thread / (kWarps * kLanes) : 0;
 
   // The block that an address stands for. In a cluster, address 0 is the sender's own block.
   __device__ int block_at(int address) const {
@@ -138,19 +141,21 @@ struct Turn {
   int slot = 0;
 };
 
-// A team's even share of its member's tiles, `kAbreast` to a slot, and the order of its turns.
+// A team's even share of its member's tiles, and the order of its turns.
 template <int kAbreast, int kMostSlots>
 struct Schedule {
+  static constexpr int kTiles = kAbreast * kHalves;  // in a slot
+
   Shape shape;
   int member;
-  int first;  // tile, among the member's
+  int first;  // of the thread's tiles, among the member's
   int slots;
 
   __device__ explicit Schedule(Shape shape) : shape(shape) {
     const int team = shape.first_team + blockIdx.x / kBlocks, own = team % shape.teams;
-    const int all = shape.tiles / kAbreast, each = all / shape.teams, left = all % shape.teams;
+    const int all = shape.tiles / kTiles, each = all / shape.teams, left = all % shape.teams;
     member = team / shape.teams;
-    first = (own * each + min(own, left)) * kAbreast;
+    first = (own * each + min(own, left)) * kTiles + Place{}.half;
     slots = kMostSlots == 1 ? 1 : each + (own < left);
   }
 
@@ -159,12 +164,12 @@ struct Schedule {
     return more ? Turn{turn.step, turn.slot + 1} : Turn{turn.step + 1, 0};
   }
 
-  // The index of a slot's first tile in a state, with members and batch taken as one axis.
-  __device__ int tile_of(int slot) const { return member * shape.tiles + first + slot * kAbreast; }
+  // The index in a state of the thread's first tile of a slot, with members and batch as one axis.
+  __device__ int tile_of(int slot) const { return member * shape.tiles + first + slot * kTiles; }
 
   // The same in an array over time, with members, steps and batch taken as one axis.
   __device__ int tile_at(int step, int slot) const {
-    return (member * shape.steps + step) * shape.tiles + first + slot * kAbreast;
+    return (member * shape.steps + step) * shape.tiles + first + slot * kTiles;
   }
 };
 
@@ -172,7 +177,7 @@ struct Schedule {
 // asked for itself, so no barrier is needed.
 template <class Inputs, int kAbreast>
 struct Queue {
-  static constexpr int kTurns = kTilesAhead / kAbreast;
+  static constexpr int kTurns = kTilesAhead / (kAbreast * kHalves);
   using Storage = Inputs[kTurns][kAbreast];
 
   Storage& stages;

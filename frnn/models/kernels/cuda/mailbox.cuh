@@ -21,22 +21,21 @@ struct alignas(16) Tray {
   }
 };
 
-// Global memory through which blocks signal. It is indexed by a slot's first tile, so that teams
-// have parts of their own.
+// Global memory through which blocks signal. It has room for every tile, and each slot uses a part.
 struct Scratch {
   using Counts = unsigned[kLanes];  // a cache line, which is zero at the launch
   Counts* counts;
   void* trays;
 };
 
-template <Team, int kChannels, int kAbreast, int kSlots, bool kToAll>
+template <Team, int kChannels, int kTiles, int kSlots, bool kToAll>
 struct MailboxOf;
 
-template <int kChannels, int kAbreast, int kSlots, bool kToAll>
-using Mailbox = MailboxOf<kTeam, kChannels, kAbreast, kSlots, kToAll>;
+template <int kChannels, int kTiles, int kSlots, bool kToAll>
+using Mailbox = MailboxOf<kTeam, kChannels, kTiles, kSlots, kToAll>;
 
-template <int kChannels, int kAbreast, int kSlots, bool kToAll>
-struct MailboxOf<Team::kOneBlock, kChannels, kAbreast, kSlots, kToAll> {
+template <int kChannels, int kTiles, int kSlots, bool kToAll>
+struct MailboxOf<Team::kOneBlock, kChannels, kTiles, kSlots, kToAll> {
   static constexpr int kScratchBytes = 0;
   using Storage = Tray<kChannels>[2];
 
@@ -60,8 +59,8 @@ struct MailboxOf<Team::kOneBlock, kChannels, kAbreast, kSlots, kToAll> {
 };
 
 // Warps write straight into the other blocks' shared memory, where a barrier counts the bytes.
-template <int kChannels, int kAbreast, int kSlots, bool kToAll>
-struct MailboxOf<Team::kCluster, kChannels, kAbreast, kSlots, kToAll> {
+template <int kChannels, int kTiles, int kSlots, bool kToAll>
+struct MailboxOf<Team::kCluster, kChannels, kTiles, kSlots, kToAll> {
   static constexpr int kScratchBytes = 0;
   struct Storage {
     Tray<kChannels> trays[kSlots][2];
@@ -105,10 +104,10 @@ struct MailboxOf<Team::kCluster, kChannels, kAbreast, kSlots, kToAll> {
 
 // The trays lie in global memory, which is to say the L2 cache, and each block counts itself when
 // it has posted. Blocks spin on that count, so the launch must make them all resident at once.
-template <int kChannels, int kAbreast, int kSlots, bool kToAll>
-struct MailboxOf<Team::kInGrid, kChannels, kAbreast, kSlots, kToAll> {
+template <int kChannels, int kTiles, int kSlots, bool kToAll>
+struct MailboxOf<Team::kInGrid, kChannels, kTiles, kSlots, kToAll> {
   using Trays = Tray<kChannels>[2][kToAll ? 1 : kBlocks];
-  static constexpr int kScratchBytes = sizeof(Scratch::Counts) + sizeof(Trays) / kAbreast;
+  static constexpr int kScratchBytes = sizeof(Scratch::Counts) + sizeof(Trays) / kTiles;
   // A tray for all is multiplied, and so copied to shared memory. Others are read where they lie.
   static constexpr int kCopied = kToAll ? sizeof(Tray<kChannels>) / sizeof(uint4) : 0;
   using Storage = uint4[most(kCopied, 1)];
@@ -119,8 +118,8 @@ struct MailboxOf<Team::kInGrid, kChannels, kAbreast, kSlots, kToAll> {
   Trays* trays;
 
   __device__ void open(Scratch scratch, int first_tile) {
-    counts = scratch.counts + first_tile;
-    trays = static_cast<Trays*>(scratch.trays) + first_tile / kAbreast;
+    counts = scratch.counts + first_tile / kTiles;
+    trays = static_cast<Trays*>(scratch.trays) + first_tile / kTiles;
   }
 
   __device__ void post(Turn turn, int channel, int address, Pair value) {
@@ -136,7 +135,7 @@ struct MailboxOf<Team::kInGrid, kChannels, kAbreast, kSlots, kToAll> {
 
   __device__ const Channel* collect(Turn turn) {
     const Tray<kChannels>& tray = trays[turn.slot][turn.step & 1][kToAll ? 0 : place.block];
-    if (kToAll ? place.warp > 0 : place.warp == 1) {
+    if (kToAll ? place.thread >= kLanes : place.thread == kLanes) {
       while (ptx::read_count(counts[turn.slot]) < (turn.step + 1u) * kBlocks) continue;
       if constexpr (kToAll) fetch(reinterpret_cast<const uint4*>(&tray));
     }

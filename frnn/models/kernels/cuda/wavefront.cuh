@@ -3,7 +3,8 @@
 // Forwards the upper layer follows the lower, and backwards the lower follows the upper. What passes
 // between them goes through global memory, as it does between two launches, but the follower reads
 // it as soon as the leader has reported it. The upper layer multiplies its own input, since XLA
-// could only start on that when all of it is there.
+// could only start on that when all of it is there. That is more work than XLA's, so a wavefront
+// pays only if each of its blocks has a multiprocessor to itself.
 #pragma once
 
 #include "mailbox.cuh"
@@ -11,10 +12,7 @@
 // How many steps each block of the leading team has stored.
 struct Progress {
   // A report holds the team up for most of a step, and the follower lags by up to so many steps.
-#ifndef FRNN_STRIDE
-#define FRNN_STRIDE 8
-#endif
-  static constexpr int kStride = FRNN_STRIDE;
+  static constexpr int kStride = 8;
 
   Scratch::Counts& counts;
   unsigned known = 0;  // to the follower, for all blocks

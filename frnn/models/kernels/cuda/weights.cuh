@@ -3,11 +3,9 @@
 
 #include "layout.cuh"
 
-// A fragment is a lane's share of 16 x 16 weights. Of its 255 registers, a thread can spare 160.
-#ifndef FRNN_FRAGS
-#define FRNN_FRAGS (kExact ? 36 : 40)
-#endif
-constexpr int kMostFragments = FRNN_FRAGS;
+// A fragment is a lane's share of 16 x 16 weights. Of its 255 registers, a thread can spare
+// 160, or fewer if it has more products in flight.
+constexpr int kMostFragments = kExact ? 36 : 40;
 
 // `kRows` rows for each of the warp's 8 units. It is one of `kSets` that share the registers.
 template <int kRows, int kColumns, int kSets>
@@ -53,10 +51,10 @@ struct Weights {
   }
 
   // Adds the products with `values` to the thread's sums. Each tile's values are (columns, 8
-  // sequences) in shared memory. Beyond their end, the last square stands in and meets zeros.
+  // sequences) in shared memory, from the square `first` on. Beyond their end, the last square stands in and meets zeros.
   template <int kAbreast, int kSquares>
   __device__ void multiply(const Place& place, const Square (*values)[kSquares],
-                           float2 (&sums)[kAbreast][kRows]) {
+                           float2 (&sums)[kAbreast][kRows], int first = 0) {
     // A product waits for the one before in its sum, so a few rows are summed in several parts.
     constexpr int kParts = divide_up(4, kDown * kAbreast);
     float2 parts[kParts][kAbreast][2 * kDown] = {};
@@ -66,8 +64,8 @@ struct Weights {
     for (int across = 0; across < kAcross; ++across) {
 #pragma unroll
       for (int side = 0; side < (across % 2 ? 0 : kAbreast); ++side) {
-        const int wanted = 2 * across + place.lane / 8;
-        const int square = 2 * across + 3 < kSquares ? wanted : min(wanted, kSquares - 1);
+        const int wanted = first + 2 * across + place.lane / 8;
+        const int square = 8 * (2 * across + 4) <= kColumns ? wanted : min(wanted, kSquares - 1);
         ptx::load_transposed(squares[side], &values[side][square][4 * (place.lane % 8)]);
       }
 #pragma unroll

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from frnn.evaluate import AlarmSettings, paired_difference
@@ -28,28 +28,50 @@ _FEWEST_IN_WINDOW = 50
 Scores = Mapping[str, Sequence[ScoredShot]]
 
 
-def compare_with_trees(
-    job: JobSpec, store: Store, held_out: Scores
-) -> tuple[dict[str, Any], Scores]:
-    """Fit `report.baseline` on the training shots, and compare the network's `held_out` with it.
+@dataclass(frozen=True)
+class TreeScores:
+    """What the trees say of the held-out shots. By default no trees were asked for."""
 
-    Returns what metrics.json gains, and the trees' scores by name. One rank calls this.
+    baseline: Mapping[str, Any] = field(default_factory=dict)
+    """The `baseline` of metrics.json, as far as it does not depend on the network."""
+    shots: Sequence[ScoredShot] = ()
+    """The shots of `baseline["split"]`. There are none if the trees were skipped."""
+
+    def compare(self, held_out: Scores, alarm: AlarmSettings) -> tuple[dict[str, Any], Scores]:
+        """Give what metrics.json gains from the network's scores, and the trees' scores by name."""
+        baseline = dict(self.baseline)
+        if not self.shots:
+            return {"baseline": baseline} if baseline else {}, {}
+        baseline |= against_trees(held_out[baseline["split"]], self.shots, alarm)
+        return {"baseline": baseline}, {baseline["type"]: self.shots}
+
+
+def score_with_trees(job: JobSpec, store: Store) -> TreeScores:
+    """Fit `report.baseline` on the training shots, and score the shots to compare on.
+
+    One rank calls this. It uses neither the network nor a device, so it can run beside training.
     """
-    kind, alarm = job.config.report.baseline, job.config.alarm
+    kind = job.config.report.baseline
     if kind is None or job.spec.model.type in BASELINES:
-        return {}, {}
+        return TreeScores()
     split = next((name for name in ("test", "validation") if name in job.splits), None)
     if split is None:
         reason = "every shot was trained on, so there is nothing to compare on"
-        return {"baseline": {"type": kind, "skipped": reason}}, {}
+        return TreeScores({"type": kind, "skipped": reason})
     log.info("fitting the %s baseline, to compare on the %s shots", kind, split)
     stride = _stride(job, split)
     try:
         scored = _fit_and_score(job, kind, store, job.splits[split], stride)
     except InputError as error:  # The training shots' time steps are all of one class.
-        return {"baseline": {"type": kind, "skipped": str(error)}}, {}
-    found = {"type": kind, "split": split, "dt": stride * job.spec.recipe.dt}
-    return {"baseline": found | against_trees(held_out[split], scored, alarm)}, {kind: scored}
+        return TreeScores({"type": kind, "skipped": str(error)})
+    return TreeScores({"type": kind, "split": split, "dt": stride * job.spec.recipe.dt}, scored)
+
+
+def compare_with_trees(
+    job: JobSpec, store: Store, held_out: Scores
+) -> tuple[dict[str, Any], Scores]:
+    """Fit the trees, and compare the network's `held_out` with them."""
+    return score_with_trees(job, store).compare(held_out, job.config.alarm)
 
 
 def against_trees(

@@ -18,6 +18,7 @@ from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic
 from frnn.primitives.hdf5 import Format, damage_named
+from frnn.primitives.hdf5_rows import RowReader
 from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
 from frnn.sources.corrections import Correction
@@ -87,9 +88,10 @@ class Store:
         return sorted({entry.recording for entry in self.entries})
 
     def read(self, entry: Entry) -> Shot:
-        rows = slice(entry.offset, entry.offset + entry.steps)
+        """Several threads may read at once."""
+        start, stop = entry.offset, entry.offset + entry.steps
         with damage_named(self.path):
-            time, values, missing = (dataset[rows] for dataset in self._datasets)
+            time, values, missing = (reader.read(start, stop) for reader in self._readers)
         if self._signals != list(range(missing.shape[1])):
             values, missing = values.take(self._channels, 1), missing.take(self._signals, 1)
         return Shot(
@@ -126,7 +128,7 @@ class Store:
         starts = np.cumsum([0, *(signal.channels for signal in layout)])
         self._signals = [places[name] for name in names]
         self._channels = np.concatenate([np.arange(*starts[k : k + 2]) for k in self._signals])
-        self._datasets = [file[name] for name in ("time", "values", "missing")]
+        self._readers = [RowReader(file[name]) for name in ("time", "values", "missing")]
         self.recordings = tuple(one.but(recipe=keeping(one.recipe, names)) for one in recordings)
         self.entries = list(map(_entry, rows, cadences.take(self._signals, 1)))
 

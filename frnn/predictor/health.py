@@ -22,6 +22,7 @@ from frnn.primitives.quantiles import quantile
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Shot
 from frnn.primitives.step import Array, Arrays, Held, Stage
+from frnn.primitives.threads import in_threads
 
 HEALTH = ("ok", "missing", "stale", "frozen", "out of range")
 """The name of each code. Where several apply, the earliest after `ok` is given."""
@@ -72,24 +73,26 @@ class HealthLimits(Settings):
 
     @classmethod
     def learn(cls, store: Store, entries: Sequence[Entry]) -> Self:
-        """Measure an even sample of shots. They are read twice, so that only one is in memory."""
+        """Measure an even sample of shots. They are read twice, so that few are in memory."""
         count = _STEPS_MEASURED / np.mean([entry.steps for entry in entries])
         entries = entries[:: math.ceil(len(entries) / np.clip(count, _FEWEST_SHOTS, _MOST_SHOTS))]
 
-        def summarise(shot: Shot) -> list[np.ndarray]:
-            level = _levels(shot, store.recipe)
+        def summarise(entry: Entry) -> list[np.ndarray]:
+            level = np.asfortranarray(_levels(store.read(entry), store.recipe))
             return [-np.fmin.reduce(level), np.fmax.reduce(level), -quantile(np.abs(level), 0.5)]
 
-        summaries = np.array([summarise(store.read(entry)) for entry in entries], float)
+        summaries = np.array(list(in_threads(summarise, entries)), float)
         low, high, median = quantile(summaries, _USUAL) * [[-1], [1], [-1]]
         margin = _WIDER * np.maximum(high - low, _LEAST_WIDTH * np.maximum(high, -low))
         ranges = np.array([low - margin, high + margin, median / _FAINTER])
 
-        longest, gaps = [], []
-        for shot in map(store.read, entries):
-            steps = _durations(shot, store.recipe, ranges[2]).max(axis=1)
-            longest.append(np.where(steps > _THROUGHOUT * (len(shot.time) - 1), np.inf, steps))
-            gaps.append(shot.missing.sum(axis=1).max())
+        def worst(entry: Entry) -> tuple[np.ndarray, int]:
+            shot = store.read(entry)
+            steps = _longest_runs(_conditions(shot, store.recipe, ranges[2]))
+            throughout = steps > _THROUGHOUT * (entry.steps - 1)
+            return np.where(throughout, np.inf, steps), shot.missing.sum(axis=1).max()
+
+        longest, gaps = zip(*in_threads(worst, entries), strict=True)
         allowed = np.ceil(_LONGER * quantile(np.array(longest), _USUAL).T) + _GRACE
         signals = map(_signal_limits, ranges.T, allowed)
         return cls(
@@ -162,7 +165,7 @@ class HealthCheck:
     def apply(self, shot: Shot) -> dict[str, np.ndarray]:
         """The whole-shot form. Each result has a row for each time step."""
         ((low, high, faint), steps), level = self._table, _levels(shot, self.recipe)
-        lasted = _durations(shot, self.recipe, faint)
+        lasted = _durations(_conditions(shot, self.recipe, faint))
         too_long = dict(zip(CONDITIONS, lasted > steps[:, None], strict=True))
         now = np.arange(len(level))[:, None]
         last_beyond = np.maximum.accumulate(np.where((level < low) | (level > high), now, -np.inf))
@@ -239,6 +242,8 @@ def period_stage(xp: ModuleType, dt: float) -> Stage:
 
 def _levels(shot: Shot, recipe: ResolvedRecipe) -> np.ndarray:
     """Give (steps, signals) float32, which are NaN until a signal's first sample."""
+    if shot.values.shape[1] == len(recipe.layout):
+        return shot.values
     starts = np.cumsum([0, *(signal.channels for signal in recipe.layout[:-1])])
     least, most = (extreme.reduceat(shot.values, starts, axis=1) for extreme in (np.fmin, np.fmax))
     return np.where(-least > most, least, most)
@@ -246,14 +251,16 @@ def _levels(shot: Shot, recipe: ResolvedRecipe) -> np.ndarray:
 
 def _are_stuck(shot: Shot, recipe: ResolvedRecipe) -> np.ndarray:
     """Give (steps, signals) bool: whether most of a profile's channels have no new value."""
+    if shot.values.shape[1] == len(recipe.layout):
+        return np.zeros_like(shot.missing)
     channels, kept = np.array([one.channels for one in recipe.layout]), np.isnan(shot.values)
     kept[1:] |= shot.values[1:] == shot.values[:-1]
     count = np.add.reduceat(kept, channels.cumsum() - channels, axis=1, dtype=np.int32)
     return (2 * count > channels) & (channels > 1)
 
 
-def _durations(shot: Shot, recipe: ResolvedRecipe, faint: np.ndarray) -> np.ndarray:
-    """Count the time steps for which each condition has lasted: (conditions, steps, signals)."""
+def _conditions(shot: Shot, recipe: ResolvedRecipe, faint: np.ndarray) -> np.ndarray:
+    """Say where each of `CONDITIONS` holds, as (conditions, steps, signals) bool."""
     level, gap = _levels(shot, recipe), shot.missing
     fresh = np.where(gap, np.nan, level)
     same = np.vstack([np.zeros_like(gap[:1]), fresh[1:] == level[:-1]])
@@ -265,6 +272,22 @@ def _durations(shot: Shot, recipe: ResolvedRecipe, faint: np.ndarray) -> np.ndar
         "faint": np.abs(fresh) < faint,
         "stuck": ~gap & _are_stuck(shot, recipe),
     }
-    holds = np.stack([conditions[name] for name in CONDITIONS])
+    return np.stack([conditions[name] for name in CONDITIONS])
+
+
+def _longest_runs(holds: np.ndarray) -> np.ndarray:
+    """Give the highest of `_durations` over time, as (conditions, signals), at far less cost."""
+    conditions, steps, signals = holds.shape
+    padded = np.zeros((conditions, signals, steps + 2), bool)
+    padded[..., 1:-1] = holds.swapaxes(1, 2)
+    flat = padded.ravel()
+    begins, ends = np.flatnonzero(flat[1:] != flat[:-1]).reshape(-1, 2).T
+    longest = np.zeros(conditions * signals, int)
+    np.maximum.at(longest, begins // (steps + 2), ends - begins)
+    return longest.reshape(conditions, signals)
+
+
+def _durations(holds: np.ndarray) -> np.ndarray:
+    """Count the time steps for which each condition has lasted: (conditions, steps, signals)."""
     total = holds.cumsum(axis=1, dtype=np.int32)
     return total - np.maximum.accumulate(np.where(holds, 0, total), axis=1)

@@ -21,6 +21,7 @@ from frnn.primitives.formatting import counted, listed, milliseconds
 from frnn.primitives.quantiles import quantile
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import UNNAMED_MACHINE, Shot
+from frnn.primitives.threads import in_threads
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def describe_inputs(store: Store, entries: Sequence[Entry]) -> dict[str, InputSt
     statistics = {}
     for machine in dict.fromkeys(entry.id.machine for entry in entries):
         own = [entry for entry in entries if entry.id.machine == machine]
-        sample = map(store.read, own[:: -(-len(own) // _SHOTS_MEASURED)])
+        sample = in_threads(store.read, own[:: -(-len(own) // _SHOTS_MEASURED)])
         measures = np.stack([_measure(shot, store.recipe) for shot in sample])
         quantiles = np.stack([quantile(measures, level) for level in _QUANTILES], axis=-1)
         statistics[machine] = InputStatistics(
@@ -174,5 +175,6 @@ def _measure(shot: Shot, recipe: ResolvedRecipe) -> np.ndarray:
     origins = ([recipe.signals[of] for of in recipe.origins(name)] for name in recipe.kept)
     sizes = [max((one.block_size(recipe.dt) for one in own), default=1) for own in origins]
     interval = np.maximum(shot.cadence[:, 0], recipe.dt / np.array(sizes))  # Finer does not show.
-    columns = quantile(np.abs(values), 0.9), quantile(values, 0.5), shot.missing.mean(0), interval
+    missing = np.asfortranarray(shot.missing).mean(0)  # which is faster with time contiguous
+    columns = quantile(np.abs(values), 0.9), quantile(values, 0.5), missing, interval
     return np.stack(columns, axis=-1)

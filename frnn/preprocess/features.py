@@ -33,26 +33,32 @@ def in_bands(xp: ModuleType, values: Array, channels: Sequence[int], bands: int 
     return xp.concatenate(parts, axis=-1)
 
 
-def with_changes(values: np.ndarray, spans: Sequence[int], stride: int = 1) -> np.ndarray:
-    """Give every `stride`th row of (steps, channels) values, and then their change over each span.
+def with_changes(values: np.ndarray, spans: Sequence[int]) -> np.ndarray:
+    """Give (steps, channels) values, and beside them their change over each span.
 
     Spans are in time steps. A change is NaN until its span has passed. Without spans, the result is
-    a view of `values`.
+    `values` itself.
     """
-    now = values[::stride]
     if not spans:
-        return now
+        return values
     # With time along the last axis, NumPy's loops are long, and so several times faster.
-    by_channel = np.ascontiguousarray(values.T)
-    parts = np.empty((1 + len(spans), *now.T.shape), values.dtype)
-    parts[0] = by_channel[:, ::stride]
+    parts = np.empty((1 + len(spans), *values.T.shape), values.dtype)
+    parts[0] = values.T
     for span, change in zip(spans, parts[1:], strict=True):
-        unknown = min(-(-span // stride), len(now))
-        before = by_channel[:, -span % stride :: stride][:, : len(now) - unknown]
-        change[:, :unknown] = np.nan
+        change[:, :span] = np.nan
         with np.errstate(over="ignore", invalid="ignore"):
-            np.subtract(parts[0][:, unknown:], before, out=change[:, unknown:])
-    return parts.reshape((1 + len(spans)) * len(by_channel), len(now)).T
+            np.subtract(parts[0, :, span:], parts[0, :, :-span], out=change[:, span:])
+    return parts.reshape(len(parts) * values.shape[1], len(values)).T
+
+
+def with_changes_at(values: np.ndarray, spans: Sequence[int], steps: np.ndarray) -> np.ndarray:
+    """Give `with_changes(values, spans)[steps]`, at a cost that grows only with those steps."""
+    earlier = steps[:, None] - np.array([[0, *spans]])
+    parts = values[np.maximum(earlier, 0)]
+    parts[earlier < 0] = np.nan
+    with np.errstate(over="ignore", invalid="ignore"):
+        parts[:, 1:] = parts[:, :1] - parts[:, 1:]
+    return parts.reshape(len(steps), -1)
 
 
 def changes_stage(xp: ModuleType, spans: Sequence[int], channels: int) -> Stage:

@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from frnn.preprocess.derive import MAX_LOOK_BACK
-from frnn.preprocess.features import banded, changes_stage, in_bands, with_changes
+from frnn.preprocess.features import banded, changes_stage, in_bands, with_changes, with_changes_at
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Shot, Signal
 from frnn.primitives.step import Array, Held, Stage, pushed
@@ -28,6 +28,8 @@ _SAMPLES_KEPT = 256
 """For each shot and signal, so that memory does not grow with the length of shots."""
 _PLACES = np.arange(_SAMPLES_KEPT) * ((5**0.5 - 1) / 2) % 1
 """Spread by the golden ratio, since an even stride could land on one channel every time."""
+_LONG_SHOT = 4096
+"""In time steps. Of a longer shot, the types that keep samples look only at `_PLACES`."""
 _VALUES_AT_ONCE, _FEWEST_STEPS_AT_ONCE = 2**17, 256
 """A long shot is normalised in pieces that stay in the processor's cache."""
 _IQR_OF_A_NORMAL = 1.349
@@ -84,6 +86,10 @@ class Method(ABC):
     """The keys that this type reads, beside those that all types read."""
     default_clip: ClassVar[float] = 100
 
+    def sample(self, steps: int) -> np.ndarray | None:
+        """Choose which of a shot's time steps are summarised. None means all of them."""
+        return None
+
     def summarise(self, values: np.ndarray) -> np.ndarray:
         """What to keep of one shot's values of a signal: their mean, deviation, least and most."""
         values = values.astype(np.float64)  # the square of a density overflows float32
@@ -117,6 +123,9 @@ class Robust(Method):
     """Scales by the median and the quartiles, and compresses outliers with arcsinh."""
 
     default_clip = 10
+
+    def sample(self, steps: int) -> np.ndarray | None:
+        return (_PLACES * steps).astype(int) if steps > _LONG_SHOT else None
 
     def summarise(self, values: np.ndarray) -> np.ndarray:
         if len(values) > _SAMPLES_KEPT:
@@ -275,6 +284,11 @@ class Normaliser(Settings):
     def features(self) -> int:
         return sum(self.inputs)
 
+    @property
+    def smooths(self) -> bool:
+        """Whether an input depends on the inputs before it, beyond `scale_step`."""
+        return METHODS[self.settings.type].smooth is not Method.smooth
+
     def scaling(self, machine: str) -> Scaling:
         return self.machines.get(machine, self.pooled)
 
@@ -300,23 +314,27 @@ class Normaliser(Settings):
 
     def stage(self, xp: ModuleType, machine: str) -> Stage:
         """The one-step form. It takes the held signals in order, and whether the shot has begun."""
-        method, scaling = self._method(), self.scaling(machine)
-        limit, smoothing = self.settings.clip or method.default_clip, method.smooth_stage(xp)
+        smoothing = self._method().smooth_stage(xp)
         changes = changes_stage(xp, self.settings.changes, sum(self.banded))
 
         def advance(state: Any, signals: Sequence[Held], begun: Array) -> tuple[Any, Array]:
             x = xp.where(begun, xp.concatenate([signal.values for signal in signals]), np.nan)
             x = in_bands(xp, x, self.channels, self.settings.bands)
             past, x = changes.advance(state[0], x)
-            x = (x - self._by_channel(scaling.centre)) * self._by_channel(scaling.gain)
-            known = ~xp.isnan(x)
-            x = method.transform_step(xp, xp.where(known, x, 0), scaling.knots)
-            x = xp.where(known, x.clip(-limit, limit), 0)
-            recent, x = smoothing.advance(state[1], x, begun)
+            recent, x = smoothing.advance(state[1], self.scale_step(xp, x, machine), begun)
             flags = xp.stack([signal.missing for signal in signals]).astype(np.float32)
             return (past, recent), xp.concatenate([x, flags]) if self.settings.mark_missing else x
 
         return Stage((changes.state, smoothing.state), advance)
+
+    def scale_step(self, xp: ModuleType, x: Array, machine: str) -> Array:
+        """Scale, transform and clip one time step's signals and changes. NaN becomes zero."""
+        method, scaling = self._method(), self.scaling(machine)
+        limit = self.settings.clip or method.default_clip
+        x = (x - self._by_channel(scaling.centre)) * self._by_channel(scaling.gain)
+        known = ~xp.isnan(x)
+        x = method.transform_step(xp, xp.where(known, x, 0), scaling.knots)
+        return xp.where(known, x.clip(-limit, limit), 0)
 
     def _method(self) -> Method:
         return METHODS[self.settings.type](self.settings, self.scaled)
@@ -337,10 +355,13 @@ def fit_normaliser(
 
     def summarise(shot: Shot) -> tuple[str, list[np.ndarray | None]]:
         values = in_bands(np, shot.values, channels, settings.bands)
-        values = with_changes(values, settings.changes)
+        if (steps := method.sample(len(values))) is None:
+            values, missing = with_changes(values, settings.changes), shot.missing
+        else:
+            values, missing = with_changes_at(values, settings.changes, steps), shot.missing[steps]
         known = np.isfinite(values)
-        if shot.missing.any():
-            known &= ~shot.missing.T[signal_of_column].T
+        if missing.any():
+            known &= ~missing.T[signal_of_column].T
         measured = (values[:, own].ravel()[known[:, own].ravel()] for own in columns)
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 
@@ -350,12 +371,16 @@ def fit_normaliser(
             if summary is not None:
                 summaries[machine][k].append(summary)
     everything = ([s for own in summaries.values() for s in own[k]] for k in range(len(scaled)))
-    fits = [_fit(method, signal) for signal in everything]
-    # A signal that one machine lacks takes its pooled statistics there.
-    machines = {
-        name: _scaling(_fit(method, signal) if signal else fits[k] for k, signal in enumerate(own))
-        for name, own in summaries.items()
-    }
+    fits = list(in_threads(functools.partial(_fit, method), everything))
+
+    def fit_machine(own: list[list[np.ndarray]]) -> Scaling:
+        """A signal that the machine lacks takes its pooled statistics, as all do on a lone one."""
+        return _scaling(
+            _fit(method, signal) if signal and len(summaries) > 1 else fit
+            for signal, fit in zip(own, fits, strict=True)
+        )
+
+    machines = dict(zip(summaries, in_threads(fit_machine, summaries.values()), strict=True))
     pooled = _scaling(fits)
     return Normaliser(settings=settings, channels=channels, machines=machines, pooled=pooled)
 

@@ -32,6 +32,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
 from frnn.primitives.stopwatch import Stopwatch
+from frnn.primitives.threads import in_threads
 from frnn.train import preset
 from frnn.train.parent import Parent
 from frnn.train.preset import Choices
@@ -269,7 +270,7 @@ def _predictor_spec(
     return PredictorSpec(
         recipe=recipe,
         normaliser=fit_normaliser(
-            config.data.normaliser, recipe.layout, map(store.read, learnt_from)
+            config.data.normaliser, recipe.layout, in_threads(store.read, learnt_from)
         ),
         model=config.model,
         target=config.target,

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frnn.preprocess.features import with_changes
+from frnn.preprocess.features import with_changes, with_changes_at
 from frnn.preprocess.normalise import METHODS, NormaliserSettings, fit_normaliser, unused_keys
 from frnn.primitives.shot import Label, Shot, ShotId, Signal
 
@@ -149,4 +149,19 @@ def test_changes_at_a_stride_are_differences_from_the_steps_between(stride):
     values, spans = np.random.default_rng(0).normal(size=(20, 2)), (1, 6, 19, 25)
     earlier = [np.r_[np.full((span, 2), np.nan), values][:20] for span in spans]
     expected = np.hstack([values, *(values - one for one in earlier)])[::stride]
-    np.testing.assert_array_equal(with_changes(values, spans, stride), expected)
+    np.testing.assert_array_equal(with_changes(values, spans)[::stride], expected)
+    steps = np.arange(0, len(values), stride)
+    np.testing.assert_array_equal(with_changes_at(values, spans, steps), expected)
+
+
+@pytest.mark.parametrize("method", ["robust", "quantile"])
+def test_a_sample_of_a_long_shots_steps_gives_nearly_the_same_statistics(method, monkeypatch):
+    rng = np.random.default_rng(0)
+    held = np.arange(5000) % 4 == 0
+    shots = [shot(np.where(held, 99, rng.normal(3, 2, 5000)), missing=held) for _ in range(40)]
+    settings = NormaliserSettings(type=method, changes=(4, 300))
+    sampled = fit_normaliser(settings, [Signal("x")], shots).pooled
+    monkeypatch.setattr("frnn.preprocess.normalise._LONG_SHOT", 5000)
+    whole = fit_normaliser(settings, [Signal("x")], shots).pooled
+    np.testing.assert_allclose(sampled.centre, whole.centre, atol=0.15)
+    np.testing.assert_allclose(sampled.gain, whole.gain, rtol=0.05)

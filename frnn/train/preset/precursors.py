@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from operator import methodcaller
 
 import numpy as np
 
 from frnn.config import Config
 from frnn.evaluate.alarms import TIME_TOLERANCE
-from frnn.preprocess.features import banded, in_bands, with_changes
+from frnn.preprocess.features import banded, in_bands, with_changes_at
 from frnn.preprocess.splits import left_out_shots
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.shot import lead_of
@@ -63,8 +64,9 @@ def _out_of_fold_scores(
                 _TREES, min_samples_leaf=10, max_features=features, random_state=seed, n_jobs=-1
             )
             forest.fit(np.asfortranarray(inputs[rows]), nearness[rows])
-            # Threads would add up the trees' scores in any order.
-            scores[held_out] = forest.set_params(n_jobs=1).predict(inputs[held_out])
+            # The forest's own threads would add up the trees' scores in any order.
+            predict = methodcaller("predict", inputs[held_out], check_input=False)
+            scores[held_out] = sum(in_threads(predict, forest.estimators_)) / _TREES
     return scores
 
 
@@ -83,10 +85,13 @@ def _thinned(
     columns = sum(banded(channels, _BANDS)) * (1 + len(spans))
     most_rows = min(_MOST_ROWS, _MOST_VALUES / columns)
     stride = math.ceil(sum(entry.steps for entry in chosen) / most_rows)
-    leads, rows = [], []
-    for shot in map(store.read, chosen):
-        leads.append(lead_of(shot.time[::stride], shot.label))
-        rows.append(with_changes(in_bands(np, shot.values, channels, _BANDS), spans, stride))
+
+    def thin(entry: Entry) -> tuple[np.ndarray, np.ndarray]:
+        shot, steps = store.read(entry), np.arange(0, entry.steps, stride)
+        values = in_bands(np, shot.values, channels, _BANDS)
+        return lead_of(shot.time[steps], shot.label), with_changes_at(values, spans, steps)
+
+    leads, rows = zip(*in_threads(thin, chosen), strict=True)
     left_out = left_out_shots([entry.id for entry in chosen], _FOLDS, block)
     inputs = np.stack(list(in_threads(_ranks, np.nan_to_num(np.concatenate(rows)).T)), axis=1)
     return left_out.argmax(axis=1).repeat(list(map(len, leads))), np.concatenate(leads), inputs

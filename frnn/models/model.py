@@ -21,6 +21,7 @@ from frnn.models.kernels.backend import RnnBackend, scoring_backend
 from frnn.models.lookup import built_in_class
 from frnn.models.network import Network, NetworkSpec, State, network_class
 from frnn.models.objective import Objective
+from frnn.models.packing import inputs_for, on_devices
 from frnn.models.settings import BASELINES, ModelSettings
 from frnn.models.targets import UNKNOWN_CAUSE, Truth
 from frnn.preprocess.batches import MASKED, BatchLayout, PackedShots, ShotInputs
@@ -138,9 +139,17 @@ class NetworkModel:
     def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
         """Score in float32 whatever training used, so that a threshold holds on any device."""
         self.check_weights(weights)
-        workers = workers_to_hold(weights, devices)
-        exact = replace(self, backend=scoring_backend(self.settings, workers[0]))
+        exact, workers = self._for_final_scores(devices)
         return NetworkScorer(exact, inputs, workers, once=True)(weights)[0]
+
+    def compile_score(self, lengths: Sequence[int], devices: Devices) -> None:
+        """Compile ahead the network that `score` will run on shots of these lengths."""
+        exact, workers = self._for_final_scores(devices)
+        _compile_scorer(exact, lengths, workers)
+
+    def _for_final_scores(self, devices: Devices) -> tuple["NetworkModel", Devices]:
+        workers = workers_to_hold(self.weight_shapes, devices)
+        return replace(self, backend=scoring_backend(self.settings, workers[0])), workers
 
     def stage(self, weights: Weights) -> Stage:
         def advance(state: State, x: jax.Array, first: jax.Array) -> tuple[State, jax.Array]:
@@ -178,8 +187,10 @@ class NetworkModel:
             params = nnx.to_flat_state(nnx.state(_Member(self, nnx.Rngs(key))))
             return split_over(worker, {_name(path): param[...] for path, param in params})
 
-        keys = jax.random.split(jax.random.key(seed), self.settings.ensemble)
-        return jax.device_get(jax.jit(jax.vmap(draw))(keys))
+        def draw_all(seed: jax.Array) -> Weights:
+            return jax.vmap(draw)(jax.random.split(jax.random.key(seed), self.settings.ensemble))
+
+        return jax.device_get(jax.jit(draw_all)(np.int64(seed)))
 
     def init_state(self, weights: Weights, batch: int) -> State:
         """Give the state before a shot, as arrays of shape (members, batch, ...)."""
@@ -265,12 +276,12 @@ class NetworkScorer:
         self._begin, self._score_patch = _compiled(model, batch, tuple(devices))
         self._schedules = [layout.schedule(worker) for worker in range(len(devices))]
         self._packed = [
-            layout.pack_by_patch(schedule, inputs, model.backend.dtype)
-            for schedule in self._schedules
+            layout.pack_by_patch(schedule, inputs_for(device, inputs), model.backend.dtype)
+            for schedule, device in zip(self._schedules, devices, strict=True)
         ]
         self._resident: list[PackedShots] | None = None
         if not (inputs.scratch or once):
-            self._resident, self._packed = list(self._send_patches()), []
+            self._resident, self._packed = list(self._patches()), []
 
     def __call__(self, weights: Weights) -> tuple[list[np.ndarray], float]:
         """Give each shot's (time steps, outputs), and the loss summed over all time steps."""
@@ -283,6 +294,10 @@ class NetworkScorer:
                 by_shot[shot] = own[row, begins : begins + steps]
         return [by_shot[shot] for shot in sorted(by_shot)], loss
 
+    def compile(self) -> None:
+        """Compile now what the first call would."""
+        _compile_scorer(self._model, self._layout.lengths, self._devices)
+
     def run(self, weights: Weights) -> tuple[np.ndarray, float]:
         """From weights on the devices, give (devices, batch, time, outputs) and the summed loss.
 
@@ -293,7 +308,7 @@ class NetworkScorer:
         outputs = np.empty((*rows, layout.patches, layout.patch_length, columns), np.float32)
         state, loss = self._begin(weights)
         in_flight: deque[tuple[int, jax.Array]] = deque()
-        for number, patch in enumerate(self._resident or self._send_patches()):
+        for number, patch in enumerate(self._resident or self._patches()):
             state, loss, result = self._score_patch(weights, state, loss, patch)
             result.copy_to_host_async()
             in_flight.append((number, result))
@@ -303,6 +318,18 @@ class NetworkScorer:
         for number, result in in_flight:
             outputs[:, :, number] = result
         return outputs.reshape(*rows, -1, columns), float(np.sum(np.asarray(loss)))
+
+    def _patches(self) -> Iterator[PackedShots]:
+        """Yield each patch on the devices, with arrays that begin (devices, batch, time)."""
+        if isinstance(self._packed[0].inputs, np.ndarray):
+            yield from self._send_patches()
+            return
+        layout, devices = self._layout, tuple(self._devices)
+        cut = _cutting(layout.batch, layout.patch_length, devices)
+        packed, start = on_devices(self._packed, devices), replicate(np.int32(0), devices)
+        for _ in range(layout.patches):
+            patch, start = cut(packed, start)
+            yield patch
 
     def _send_patches(self) -> Iterator[PackedShots]:
         size = self._layout.batch * self._layout.patch_length
@@ -321,6 +348,18 @@ class NetworkScorer:
         return in_threads(send, range(self._layout.patches), threads=2)
 
 
+def _compile_scorer(model: NetworkModel, lengths: Sequence[int], devices: Devices) -> None:
+    """Compile the network that a `NetworkScorer` of shots of these lengths runs, by running it."""
+    batch = _batch_size(lengths, devices)
+    begin, score_patch = _compiled(model, batch, tuple(devices))
+    shape = batch, patch_length(model.backend)
+    x = np.zeros((*shape, sum(model.channels)), model.backend.dtype)
+    patch = PackedShots(x, *(np.zeros(shape, kind) for kind in (np.float32, bool, np.int32)))
+    zeros = {name: np.zeros(like.shape, like.dtype) for name, like in model.weight_shapes.items()}
+    weights = replicate(zeros, devices, split=True)
+    score_patch(weights, *begin(weights), replicate(patch, devices))
+
+
 def patch_length(backend: RnnBackend) -> int:
     """Give the number of time steps that one call of the network scores."""
     return _FUSED_PATCH_LENGTH if backend.kind == "fused" else PATCH_LENGTH
@@ -334,6 +373,20 @@ def _batch_size(lengths: Sequence[int], devices: Devices) -> int:
         return min(rows, _LARGEST_BATCH)
     # Padding costs a CPU as much as shots do, and rows of several shots end more nearly together.
     return min(rows, max(rows // 4, _ENOUGH_ROWS_ON_A_CPU), _LARGEST_BATCH_ON_A_CPU)
+
+
+@functools.lru_cache(maxsize=8)
+def _cutting(batch: int, length: int, devices: tuple[jax.Device, ...]) -> Callable[..., Any]:
+    def cut(packed: PackedShots, start: jax.Array) -> tuple[PackedShots, jax.Array]:
+        """Give the patch at `start` among shots that are packed by patch, and the next start."""
+
+        def patch(column: jax.Array) -> jax.Array:
+            steps = jax.lax.dynamic_slice_in_dim(column, start, batch * length)
+            return steps.reshape(batch, length, *column.shape[1:])
+
+        return jax.tree.map(patch, packed), start + batch * length
+
+    return spread(cut, devices)
 
 
 @functools.lru_cache(maxsize=8)

@@ -33,6 +33,9 @@ LONG_SHOT = 16
 _VALUES_FOR_THREADS = 2**15
 """With fewer inputs than this in a typical shot, threads would only wait for the GIL."""
 
+Place = Callable[[int], slice | np.ndarray]
+"""A function that gives the indices at which a shot's time steps are to be packed."""
+
 
 class PackedShots(NamedTuple):
     """The time steps of many shots in one set of arrays, ready for a network."""
@@ -62,17 +65,8 @@ class ShotInputs:
         """Yield each shot's inputs, as (time steps, features) float32."""
         return (self.normaliser(self.read(shot)) for shot in range(len(self.lengths)))
 
-    def pack(
-        self,
-        shots: Iterable[int],
-        place: Callable[[int], slice | np.ndarray],
-        size: int,
-        dtype: DTypeLike,
-    ) -> PackedShots:
-        """Write each of these shots at the indices that `place` gives, among `size` time steps.
-
-        Inputs are normalised before they are cast down to `dtype`.
-        """
+    def allocate(self, size: int, dtype: DTypeLike) -> PackedShots:
+        """Give `size` masked time steps, in the scratch folder if there is one."""
         packed = PackedShots(
             inputs=zeros((size, self.normaliser.features), dtype, self.scratch),
             lead=zeros((size,), np.float32, self.scratch),
@@ -80,6 +74,14 @@ class ShotInputs:
             shot=zeros((size,), np.int32, self.scratch),
         )
         packed.shot.fill(MASKED)
+        return packed
+
+    def pack(self, shots: Iterable[int], place: Place, size: int, dtype: DTypeLike) -> PackedShots:
+        """Write each of these shots at the indices that `place` gives, among `size` time steps.
+
+        Inputs are normalised before they are cast down to `dtype`.
+        """
+        packed = self.allocate(size, dtype)
 
         def write(index: int) -> None:
             shot, where = self.read(index), place(index)
@@ -204,13 +206,15 @@ class BatchLayout:
     ) -> PackedShots:
         """Pack an unshuffled schedule's shots in the order (patches, batch, time), for scoring."""
         entries = {shot: entry for entry, shot in enumerate(schedule.shot.tolist())}
+        length = self.patch_length
 
         def place(shot: int) -> np.ndarray:
             row, begins = schedule.row[entries[shot]], schedule.begins[entries[shot]]
-            patch, time = np.divmod(begins + np.arange(self.lengths[shot]), self.patch_length)
-            return (patch * self.batch + row) * self.patch_length + time
+            patches = np.arange(begins // length, (begins + self.lengths[shot]) // length + 1)
+            whole = ((patches * self.batch + row) * length)[:, None] + np.arange(length)[None]
+            return whole.ravel()[begins % length :][: self.lengths[shot]]
 
-        return inputs.pack(entries, place, self.patches * self.batch * self.patch_length, dtype)
+        return inputs.pack(entries, place, self.patches * self.batch * length, dtype)
 
     def schedule(self, worker: int, shuffle: Sequence[int] | None = None) -> Schedule:
         """`shuffle` seeds the order of the groups within each row, and staggers the rows."""

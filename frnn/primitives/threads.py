@@ -14,9 +14,7 @@ _MOST_THREADS = 8
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
     """Like `map`, but works a few items ahead, by default with a thread for each core."""
-    allotted = os.environ.get("PJRT_NPROC", "")  # this rank's share of a host; see binding.py
-    cores = int(allotted) if allotted.isdecimal() else len(own_cores())
-    threads = threads or max(1, min(cores, _MOST_THREADS))
+    threads = threads or max(1, min(allotted_cores(), _MOST_THREADS))
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -42,6 +40,12 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Ite
             group, total = [], 0
     if group:
         yield group
+
+
+def allotted_cores() -> int:
+    """Count the logical cores of this rank's share of its host, which binding.py sets."""
+    allotted = os.environ.get("PJRT_NPROC", "")
+    return int(allotted) if allotted.isdecimal() else len(own_cores())
 
 
 def own_cores() -> list[int]:

@@ -3,10 +3,11 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,7 +19,7 @@ from frnn.hardware.devices import Devices, claim_devices
 from frnn.hardware.shards import bytes_on_a_device, devices_of
 from frnn.hardware.world import World
 from frnn.models.baseline import Baseline, Example
-from frnn.models.kernels.backend import RnnBackend, backend_for
+from frnn.models.kernels.backend import RnnBackend, backend_for, scoring_backend
 from frnn.models.model import NetworkModel, Weights, make_model
 from frnn.models.network import check_network
 from frnn.models.settings import BASELINES, NETWORKS, ModelSettings
@@ -40,9 +41,10 @@ from frnn.primitives.shot import ScoredShot, Shot, lead_of
 from frnn.primitives.stopwatch import Stopwatch
 from frnn.primitives.tables import write_table
 from frnn.primitives.threads import in_groups, in_threads
+from frnn.train.background import Background
 from frnn.train.loop import Watcher, train_network
 from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
-from frnn.train.reference import Scores, compare_with_trees
+from frnn.train.reference import Scores, TreeScores, score_with_trees
 from frnn.train.samplers import batch_size
 from frnn.train.setup import JobSpec, set_up_job
 from frnn.train.step import DTYPES, resolve_precision
@@ -50,6 +52,11 @@ from frnn.train.stopping import History, best_epoch, has_finished, is_over
 from frnn.train.validation import validation_areas
 
 log = logging.getLogger(__name__)
+
+BESIDE = " beside training"
+"""This follows a stage's name for the time that it took in a thread, while others went on."""
+
+Findings = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,8 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
     """Start, resume or recognise as finished the run in `config.out`. All ranks call this.
 
     A caller that runs many like jobs sets `warn` for only the first, to hear of unused keys once.
-    Returns the seconds that this rank spent in each stage.
+    Returns the seconds that this rank spent in each stage, which add up to the job's. Of a stage
+    that overlapped others they count only the wait, and its own time has a name ending in `BESIDE`.
     """
     clock = Stopwatch()
     with clock("other"), _open_job(config, world, clock) as (job, devices, backend):
@@ -77,19 +85,33 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
             return clock.read()
         if world.is_root:
             warn_of_like_names(job.spec.machines)
-        with job.open_store() as store:
+        # The store closes first, which after an error soon ends the threads that read it.
+        with Background(world, devices) as background, job.open_store() as store:
             shots, alarm = chain(*job.splits.values()), job.config.alarm
+            audit: Callable[[], Findings] = partial(audit_findings, store, shots, alarm)
+            trees: Callable[[], TreeScores] = partial(score_with_trees, job, store)
             with clock("audit"):
-                findings = audit_findings(store, shots, alarm) if world.is_root else []
+                if world.is_root:
+                    audit = background.start(audit, "audit")
+            if world.is_root and background.has_cores and job.config.report.baseline:
+                trees = background.start(trees, "trees")
+            compiled = _compile_scoring(job, devices, background)
             with clock("training"):
-                fit = _fit(job, store, backend, world, devices)
+                fit = _fit(job, store, backend, world, devices, background)
             with clock("scoring"):
+                compiled()
                 held_out = _score_shots(job, store, fit.weights, world, devices)
-            world.on_root(lambda: _finalise(job, store, fit, findings, held_out, devices, clock))
+            world.on_root(
+                lambda: _finalise(job, store, fit, audit, trees, held_out, devices, clock)
+            )
     seconds = clock.read()
-    stages = ", ".join(f"{name} {spent:.1f}" for name, spent in seconds.items())
+    beside = {name + BESIDE: spent for name, spent in background.seconds.items()}
+    stages = "; ".join(
+        ", ".join(f"{name} {spent:.1f}" for name, spent in some.items())
+        for some in filter(None, [seconds, beside])
+    )
     log.info("stages: %.1f s: %s", sum(seconds.values()), stages)
-    return seconds
+    return seconds | beside
 
 
 def try_config(config: Config, world: World, watch: Watcher, save_scores: bool = False) -> History:
@@ -99,9 +121,12 @@ def try_config(config: Config, world: World, watch: Watcher, save_scores: bool =
     has no epochs, and its history is one row of metrics. With `save_scores`, a training that was
     not cut short writes its validation scores. All ranks call this.
     """
-    clock = Stopwatch()
-    with _open_job(config, world, clock) as (job, devices, backend), job.open_store() as store:
-        fit = _fit(job, store, backend, world, devices, watch)
+    with (
+        _open_job(config, world, Stopwatch()) as (job, devices, backend),
+        Background(world, devices) as background,
+        job.open_store() as store,
+    ):
+        fit = _fit(job, store, backend, world, devices, background, watch)
         if fit.history and not (save_scores and has_finished(fit.history, job.config.training)):
             return fit.history
         shots = scoring.StoredShots(job.spec, store, job.splits["validation"], scratch=None)
@@ -115,7 +140,7 @@ def try_config(config: Config, world: World, watch: Watcher, save_scores: bool =
 def _open_job(
     config: Config, world: World, clock: Stopwatch
 ) -> Iterator[tuple[JobSpec, Devices, Future[RnnBackend]]]:
-    """Claim the folder and set up the job, while a thread builds any kernel that it needs."""
+    """Claim the folder and set up the job, while threads build any kernels that it needs."""
     folder, training = RunFolder(config.out), config.training
     shards = 1 if config.model.type in BASELINES else config.parallel.shards
     devices = claim_devices(world, training.device, config.parallel.sync, shards)
@@ -137,15 +162,22 @@ def _open_job(
             if spec.model.type not in NETWORKS:
                 check_network(spec.model, model.channels, devices[0])
 
-    with ThreadPoolExecutor(1) as builder, folder.claim() if world.is_root else nullcontext():
+    with ThreadPoolExecutor(2) as builder, folder.claim() if world.is_root else nullcontext():
+        backend: Future[RnnBackend] | None = None
 
         def build(model: ModelSettings) -> Future[RnnBackend]:
-            return builder.submit(backend_for, model, training.loop, dtype, devices[0])
+            """Start on the kernels for training and for final scores, unless that is done."""
+            nonlocal backend
+            if not backend:
+                backend = builder.submit(backend_for, model, training.loop, dtype, devices[0])
+                builder.submit(scoring_backend, model, devices[0])  # which remembers its choice
+            return backend
 
-        early = None if config.preset else build(config.model)  # The preset has yet to choose it.
+        if not config.preset:  # The preset has yet to choose the network.
+            build(config.model)
         with clock("reading"):
-            job = world.on_root(lambda: set_up_job(config, folder, check, workers, clock))
-        yield job, devices, early or build(job.config.model)
+            job = world.on_root(lambda: set_up_job(config, folder, check, workers, clock, build))
+        yield job, devices, build(job.config.model)
 
 
 def _warn_of_unused_keys(config: Config) -> None:
@@ -162,9 +194,7 @@ def _is_finished(config: Config) -> bool:
     return not epochs or is_over(epochs, best, config.training)
 
 
-def audit_findings(
-    store: Store, shots: Iterable[Entry], alarm: AlarmSettings
-) -> list[dict[str, str]]:
+def audit_findings(store: Store, shots: Iterable[Entry], alarm: AlarmSettings) -> Findings:
     """Audit all splits together, since a shot copied from train into test is a leak too."""
     in_order = sorted(shots, key=lambda shot: shot.id)
     findings = [asdict(one) for one in audit_store(store, in_order, alarm).findings]
@@ -179,6 +209,7 @@ def _fit(
     backend: Future[RnnBackend],
     world: World,
     devices: Devices,
+    background: Background,
     watch: Watcher | None = None,
 ) -> FitResult:
     """Train a network by its gradients on all ranks, or let a baseline fit itself on the root."""
@@ -199,17 +230,49 @@ def _fit(
         return FitResult(job.start, hardware)
 
     assert isinstance(model, NetworkModel)
-    network = replace(model, backend=backend.result())
     precision = resolve_precision(training.precision, devices[0])
     if (shards := job.config.parallel.shards) > 1:
         held, whole = (bytes_on_a_device(model.weight_shapes, parts) for parts in (shards, 1))
         hardware += f", {shards} shards with {held / whole:.0%} of the weights each"
-    hardware += f", {precision}, {network.backend.kind} backend ({network.backend.reason})"
-    log.info("compute: %s", hardware)
-    state = train_network(job, store, network, world, devices, watch)
+
+    def describe() -> str:
+        chosen = backend.result()
+        return f"{hardware}, {precision}, {chosen.kind} backend ({chosen.reason})"
+
+    def announce() -> RnnBackend:
+        log.info("compute: %s", describe())
+        return backend.result()
+
+    state = train_network(job, store, background.start(announce), world, devices, background, watch)
     best = best_epoch(state.history, training)
     log.info("keeping epoch %d of %d", best, len(state.history))
-    return FitResult(state.best_weights, hardware, state.history, best)
+    return FitResult(state.best_weights, describe(), state.history, best)
+
+
+def _groups_to_score(job: JobSpec, ranks: int) -> Iterator[tuple[str, list[Entry]]]:
+    """Part each split whose scores are saved into groups that fit in memory, and are alike in size.
+
+    Groups that are alike mostly share one compiled program.
+    """
+    most = scoring.VALUES_AT_ONCE * ranks / sum(job.spec.normaliser.channels)
+    for split in filter(job.config.saves_scores_of, job.splits):
+        entries = sorted(job.splits[split], key=lambda entry: entry.id)
+        steps = sum(entry.steps for entry in entries)
+        size = math.ceil(steps / max(math.ceil(steps / most), 1))
+        for group in in_groups(entries, lambda entry: entry.steps, size):
+            yield split, group
+
+
+def _compile_scoring(job: JobSpec, devices: Devices, background: Background) -> Callable[[], None]:
+    """Start to compile for the final scores, if that can overlap. The result waits for it."""
+    model = make_model(job.spec)
+
+    def compile_all() -> None:
+        if background.may_use_device and isinstance(model, NetworkModel):
+            for _, group in _groups_to_score(job, ranks=1):
+                model.compile_score([entry.steps for entry in group], devices)
+
+    return background.start(compile_all, uses_device=True)
 
 
 def _score_shots(
@@ -219,22 +282,14 @@ def _score_shots(
 
     Shots go a group at a time, and one group is read while another is scored.
     """
-    saved = {name: job.splits[name] for name in job.splits if job.config.saves_scores_of(name)}
-    log.info("scoring every shot" if "train" in saved else "scoring the held-out shots")
+    everything = job.config.saves_scores_of("train")
+    log.info("scoring every shot" if everything else "scoring the held-out shots")
     model, scratch = make_model(job.spec), scratch_for_scoring(job, world, devices)
-    channels = sum(job.spec.normaliser.channels)
     out_of_fold = _score_out_of_fold(job, store, weights, world, devices)
     held_out: dict[str, list[ScoredShot]] = {"validation": out_of_fold}
     held_out |= {name: [] for name in job.splits if name != "train"}
-    shares = [
-        (split, group[world.rank :: world.size])
-        for split, entries in saved.items()
-        for group in in_groups(
-            sorted(entries, key=lambda entry: entry.id),
-            lambda entry: entry.steps * channels,
-            scoring.VALUES_AT_ONCE * world.size,
-        )
-    ]
+    groups = _groups_to_score(job, world.size)
+    shares = [(split, group[world.rank :: world.size]) for split, group in groups]
 
     def score(share: tuple[str, list[Entry]]) -> tuple[str, list[ScoredShot]]:
         split, entries = share
@@ -270,15 +325,18 @@ def _finalise(
     job: JobSpec,
     store: Store,
     fit: FitResult,
-    findings: list[dict[str, str]],
+    audit: Callable[[], Findings],
+    tree_scores: Callable[[], TreeScores],
     held_out: dict[str, list[ScoredShot]],
     devices: Devices,
     clock: Stopwatch,
 ) -> None:
     """Compare with the trees, tune the threshold and write the results."""
     alarm, folder = job.config.alarm, RunFolder(job.config.out)
+    with clock("audit"):
+        findings = audit()
     with clock("trees"):
-        baseline, trees = compare_with_trees(job, store, held_out)
+        baseline, trees = tree_scores().compare(held_out, alarm)
     log.info("tuning the alarm, and writing the report")
     threshold = tune_threshold(held_out["validation"], alarm)
     predictor = Predictor(job.spec, fit.weights, threshold)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from frnn.hardware.devices import Devices, distribute
+from frnn.models.packing import inputs_for, on_devices
 from frnn.preprocess.batches import MASKED, PackedShots, ShotInputs
 from frnn.preprocess.store import Store
 from frnn.primitives.scratch import release
@@ -44,9 +45,13 @@ class Loader:
         self._sampler, self._group = sampler, group
         fitting = steps_at_once // (sampler.batch * sampler.patch_length)
         self._patches_at_once = min(max(fitting, 1), sampler.updates)
-        packed = [sampler.pack(worker, inputs, dtype) for worker in sampler.workers]
+        own = (device for device in group if device.process_index == jax.process_index())
+        packed = [
+            sampler.pack(worker, inputs_for(device, inputs), dtype)
+            for worker, device in zip(sampler.workers, own, strict=True)
+        ]
         self._on_disk = packed if inputs.scratch else []
-        self._resident: PackedShots | None = None if inputs.scratch else distribute(packed, group)
+        self._resident: PackedShots | None = None if inputs.scratch else on_devices(packed, group)
         self._threads, self._buffers = ThreadPoolExecutor(_TRANSFERS_AHEAD), threading.local()
         self._transfers: dict[int, Future[tuple[BatchIndices, list[int]]]] = {}
 

@@ -3,18 +3,21 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import numpy as np
 
 from frnn.hardware.devices import Devices, first_replica, own_parts, replicate
 from frnn.hardware.world import World
+from frnn.models.kernels.backend import RnnBackend
 from frnn.models.model import NetworkModel
 from frnn.predictor.folder import RunFolder
 from frnn.preprocess.store import Store
 from frnn.primitives.interruption import Stopped, stop_when_ready
 from frnn.primitives.stopwatch import Stopwatch
 from frnn.train.augment import draw_sample_weights
+from frnn.train.background import Background
 from frnn.train.loader import Loader, training_inputs
 from frnn.train.memory import memory_budget
 from frnn.train.monitor import Monitor, time_taken
@@ -24,7 +27,7 @@ from frnn.train.samplers import make_sampler
 from frnn.train.samplers.sampler import Sampler
 from frnn.train.setup import JobSpec
 from frnn.train.state import Arrays, Row, RunState, resume
-from frnn.train.step import Epoch, learning_rates, make_step
+from frnn.train.step import DTYPES, Epoch, learning_rates, make_step, resolve_precision
 from frnn.train.stopping import History, best_epoch, has_finished
 from frnn.train.validation import Validator, require_finite
 
@@ -37,30 +40,46 @@ Watcher = Callable[[History], bool]
 def train_network(
     job: JobSpec,
     store: Store,
-    model: NetworkModel,
+    chosen_backend: Callable[[], RnnBackend],
     world: World,
     devices: Devices,
+    background: Background,
     watch: Watcher | None = None,
 ) -> RunState:
     """Train from the run's last checkpoint, if it has one, and give the state at the end.
 
     Test shots are never read. All ranks call this, and if any is signalled, all raise `Stopped`.
+    `chosen_backend` may wait for a kernel to be built, so it is called as late as possible.
     """
     config, folder, clock = job.config, RunFolder(job.config.out), Stopwatch()
+    dtype = DTYPES[resolve_precision(config.training.precision, devices[0])]
+    model = NetworkModel(job.spec.model, job.spec.normaliser.inputs, job.spec.objective)
     sampler = make_sampler(job, world, len(devices))
-    budget = memory_budget(job, model.backend.dtype, world, devices)
+    budget = memory_budget(job, dtype, world, devices)
+
+    def load(group: Devices) -> Loader:
+        inputs = training_inputs(job, store, budget.scratch)
+        return Loader(sampler, inputs, dtype, group, budget.steps_at_once)
+
+    def prepare_validator() -> Validator:
+        validator = Validator(job, store, model, world, devices, budget.scratch)
+        if background.may_use_device:
+            validator.compile()
+        return validator
+
+    loading = background.start(lambda: load(devices)) if background.may_use_device else None
     with clock("compilation"):
         last = resume(job, model, sampler, world, devices)
         clock.add(last.spent)
+        model = replace(model, backend=chosen_backend())
         sync_spec = SyncSpec(config.parallel, world, devices, sampler.updates, sampler.share, clock)
         sync = make_sync(sync_spec, last.weights)
         step = make_step(config, model, sampler, sync.group)
         state = RunState.restore(last, config, model, sampler, sync)
         del last  # its copy of the optimiser's moments is large
     with clock("input"):
-        inputs = training_inputs(job, store, budget.scratch)
-        loader = Loader(sampler, inputs, model.backend.dtype, sync.group, budget.steps_at_once)
-        validator = Validator(job, store, model, world, devices, budget.scratch)
+        loader = loading() if loading else load(sync.group)
+        validator = background.start(prepare_validator, uses_device=True)
     step_phase = "compilation"  # to which the first call of the step is charged
 
     with Monitor(job.config, world, devices) as monitor, stop_when_ready() as signalled:
@@ -70,7 +89,7 @@ def train_network(
             checkpoint_due = time.monotonic() + config.training.checkpoint_seconds
             if state.history and not state.done:
                 with clock("validation"):
-                    state.peaks = validator.peaks(state.weights)
+                    state.peaks = validator().peaks(state.weights)
             with clock("input"):
                 epoch = plan_epoch(job, sampler, state.epoch, state.peaks, sync.shares_gradients)
                 epoch = replicate(epoch, sync.group)
@@ -102,7 +121,7 @@ def train_network(
                 with clock("synchronisation"):
                     metrics = _training_metrics(job, sampler, state, sync)
                 with clock("validation"):
-                    metrics |= validator.validate(state.weights)
+                    metrics |= validator().validate(state.weights)
                 seconds = clock.take()
                 metrics["seconds"] = round(sum(seconds.values()), 3)
                 state.end_epoch(metrics, monitor.timing(seconds), sync.group)

@@ -11,7 +11,7 @@ from frnn.config import Config
 from frnn.evaluate import check_rule
 from frnn.evaluate.thresholds import check_shots_to_tune_on, check_tuning
 from frnn.models.model import Weights
-from frnn.models.settings import BASELINES
+from frnn.models.settings import BASELINES, ModelSettings
 from frnn.predictor import job_data
 from frnn.predictor.folder import (
     VERSION,
@@ -82,11 +82,13 @@ def set_up_job(
     check: Callable[[RunRecord, Splits], None] | None = None,
     workers: int = 1,
     clock: Stopwatch | None = None,
+    on_network: Callable[[ModelSettings], object] | None = None,
 ) -> JobSpec:
     """Preprocess and split the shots, and begin or resume the run in `folder`.
 
     Nothing in the folder changes until the job has proved to be the same run, or a new one, and
     has passed the caller's `check`. `workers` counts the devices of all ranks, for the preset.
+    `on_network` is told the model as soon as its type and size are settled, before the slow stages.
     """
     clock = clock or Stopwatch()
     earlier = folder.earlier_record() if folder.has_progress else None
@@ -98,6 +100,8 @@ def set_up_job(
         config = with_absolute_paths(job_data.with_data(config, **dict(corrected)))
         _announce(store)
         (config, reasons), splits, kept = _split(Choices(config, reasons), store, earlier, parent)
+        if on_network:
+            on_network(config.model)
         if config.preset and not earlier:
             choices, old = Choices(config, reasons), {one.shot for one in kept}
             with clock("preset"):

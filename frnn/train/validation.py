@@ -53,6 +53,12 @@ class Validator:
             for split, own in folds.items()
         }
 
+    def compile(self) -> None:
+        """Compile now what the first validation would."""
+        for own in self._scorers.values():
+            for _, scorer in own.values():
+                scorer.compile()
+
     def validate(self, weights: Weights) -> dict[str, float]:
         shares = self._world.gather(self._score("validation", weights))
 

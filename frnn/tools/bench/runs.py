@@ -33,7 +33,7 @@ from frnn.tools.bench.floors import stage_floors
 from frnn.tools.bench.scaling.launch import physical_cores
 from frnn.tools.bench.step import ProductStep, prepare_product
 from frnn.tools.bench.workload import Workload
-from frnn.train.job import run_job, try_config
+from frnn.train.job import BESIDE, run_job, try_config
 from frnn.train.monitor import PHASES
 from frnn.train.state import latest_checkpoint
 from frnn.train.step import DTYPES, resolve_precision
@@ -203,11 +203,14 @@ def _timed_run(out: Path, keys: Keys) -> dict[str, Any]:
     job = json.dumps([("run", {**keys, "out": out})], default=str)
     printed, seconds, peak = run_python("-m", __name__, job, FRNN_CACHE_DIR=f"{out.parent}/cache")
     log.info("that took %.1f s and %.0f MB", seconds, peak)
-    (stages,) = json.loads(printed)
+    (timed,) = json.loads(printed)
+    stages = {name: spent for name, spent in timed.items() if not name.endswith(BESIDE)}
+    beside = {name.removesuffix(BESIDE): timed[name] for name in timed if name not in stages}
     used = pd.read_csv(out / "timing.csv").gpu_utilisation[1:].dropna().tolist()
     return {
         "seconds": seconds,
         "stage_seconds": {"start": seconds - sum(stages.values()), **stages},
+        "seconds_beside_training": beside,
         "peak_host_mb": peak,
         "epoch_seconds": usual_epoch(out),
         "gpu_utilisation": statistics.median(used) if used else None,
@@ -217,6 +220,8 @@ def _timed_run(out: Path, keys: Keys) -> dict[str, Any]:
 def _outcome(out: Path, timed: dict[str, Any], bare: dict[str, Any]) -> dict[str, Any]:
     metrics = RunFolder(out).finished_metrics()
     floors = stage_floors(out, bare["ms"], bare["tflops"])
+    for name in timed["seconds_beside_training"]:  # The job need not wait for these at all.
+        floors.pop(name, None)
     floors["start"] = run_python("-c", "import jax")[1]
     return {
         "hardware": metrics["hardware"],

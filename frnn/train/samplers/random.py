@@ -18,7 +18,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -144,7 +143,7 @@ class RandomSampler(Sampler):
 
     def initial_cursor(self, init_state: Callable[[int], State]) -> Cursor:
         # Slots come before the ensemble's members, since XLA would transpose the table to that.
-        return Cursor(_swap_members_and_rows(init_state(self.slots)))
+        return Cursor(_swap_members_and_rows(jax.device_get(init_state(self.slots))))
 
     def draw(self, batch: BatchIndices, cursor: Cursor) -> Patch:
         number, details = cursor.patch % self.updates, self._details(batch, cursor)
@@ -226,4 +225,4 @@ def _once_a_column(slots: np.ndarray, beyond: int) -> np.ndarray:
 
 
 def _swap_members_and_rows(state: State) -> State:
-    return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), state)
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), state)

@@ -1,0 +1,97 @@
+"""A job that overlaps its stages and packs on its device, against one that does neither."""
+
+import logging
+import re
+import traceback
+
+import numpy as np
+import pytest
+
+import frnn
+from frnn.config import load_config
+from frnn.hardware.world import World
+from frnn.models import model, packing
+from frnn.train import background, job
+from frnn.train.job import BESIDE, run_job
+
+TREES = {"report.baseline": "forest", "model.baseline.trees": 4}
+
+
+def use_devices(monkeypatch, count):
+    claim = job.claim_devices
+    monkeypatch.setattr(job, "claim_devices", lambda *given: claim(*given)[:count])
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Gives a function after which any device is treated as a GPU with much to pack."""
+
+    def switch():
+        monkeypatch.setattr(background, "_PLATFORMS", ("cpu", "gpu"))
+        monkeypatch.setattr(background, "_FEWEST_CORES", 1)
+        monkeypatch.setattr(packing, "_PLATFORMS", ("cpu", "gpu"))
+        monkeypatch.setattr(packing, "_FEWEST_VALUES", 1)
+        monkeypatch.setattr(packing, "_VALUES_A_PIECE", 4000)
+
+    return switch
+
+
+@pytest.mark.parametrize(
+    ("devices", "keys"),
+    [
+        (1, {}),
+        pytest.param(2, {"training.sampler": "random"}, marks=pytest.mark.slow),
+        pytest.param(1, {"training.memory_gb": 4e-5}, marks=pytest.mark.slow),
+        pytest.param(
+            1,
+            {"data.split.cross_fit": True, "model.ensemble": 3, "training.hard_shots": 2},
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_results_are_the_same(conf, tmp_path, monkeypatch, caplog, as_on_a_gpu, devices, keys):
+    keys = keys | TREES | {"training.precision": "fp32"}
+    use_devices(monkeypatch, devices)
+    plain = frnn.fit(conf, keys | {"out": tmp_path / "plain"}, quiet=True)
+
+    as_on_a_gpu()
+    packed, pack = [], packing.DeviceInputs.pack
+    monkeypatch.setattr(packing.DeviceInputs, "pack", lambda *a: packed.append(1) or pack(*a))
+    with caplog.at_level(logging.INFO, "frnn"):
+        seconds = run_job(load_config(conf, keys), World())
+    stages, ours = caplog.messages[-1], frnn.fit(conf, keys, quiet=True)
+    assert len(packed) >= 4
+    np.testing.assert_allclose(ours.scores.score, plain.scores.score, atol=1e-4)
+    assert ours.metrics["findings"] == plain.metrics["findings"]
+    assert ours.metrics["baseline"]["auc"] == plain.metrics["baseline"]["auc"]
+
+    total, beside = re.fullmatch(r"stages: (\S+) s: .*; (.*)", stages).groups()
+    assert sorted(re.findall(rf"(\w+){BESIDE}", beside)) == ["audit", "trees"]
+    in_turn = sum(spent for name, spent in seconds.items() if not name.endswith(BESIDE))
+    assert float(total) == pytest.approx(in_turn, abs=0.06)
+
+
+def test_scorers_are_compiled_before_they_are_needed(conf, monkeypatch, as_on_a_gpu):
+    as_on_a_gpu()
+    use_devices(monkeypatch, 1)
+    monkeypatch.setattr(job, "importance_for_report", lambda *_: None)
+    traced_ahead, readings = [], model.Objective.readings
+
+    def watched(*arguments):
+        traced_ahead.append("_compile_scorer" in "".join(traceback.format_stack()))
+        return readings(*arguments)
+
+    monkeypatch.setattr(model.Objective, "readings", watched)
+    frnn.fit(conf, {"model.width": 5}, quiet=True)
+    assert traced_ahead
+    assert all(traced_ahead)
+
+
+def test_an_error_in_a_thread_ends_the_job(conf, monkeypatch, as_on_a_gpu):
+    def fail(*_):
+        raise frnn.InputError("the store is damaged")
+
+    as_on_a_gpu()
+    monkeypatch.setattr(job, "audit_store", fail)
+    with pytest.raises(frnn.InputError, match="the store is damaged"):
+        frnn.fit(conf, quiet=True)

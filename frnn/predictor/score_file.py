@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from frnn.primitives.shot import ScoredShot, ShotId
-from frnn.primitives.threads import for_each, in_groups
+from frnn.primitives.threads import for_each, in_groups, in_threads
 
 SCORE_COLUMNS = ["machine", "shot", "time", "score", "split"]
 OUT_OF_FOLD = "out_of_fold"
@@ -20,7 +20,12 @@ _RAW = "raw_"
 """Under alarm rules, each column of scores has a twin with this prefix: the score before them."""
 
 _ROWS_AT_ONCE = 2**20
-_REPETITIVE = ["machine", "shot", "split"]
+_ENCODING = {
+    "store_schema": False,  # Without Arrow's own schema, readers see plain text, not categories.
+    "use_dictionary": ["machine", "shot", "split"],
+    "write_statistics": ["shot", "split"],  # By these, readers skip the rows that they do not want.
+    "write_batch_size": 2**16,
+}
 
 
 def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Table:
@@ -29,7 +34,8 @@ def score_table(shots: Sequence[ScoredShot], **per_shot: Sequence[str]) -> pa.Ta
 
     def repeated(texts: Sequence[str]) -> pa.Array:
         words, codes = np.unique(texts, return_inverse=True)
-        return pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), steps), words)
+        indices = np.repeat(codes.astype(np.int32), steps)
+        return pa.DictionaryArray.from_arrays(indices, words, safe=False)
 
     columns = {
         "machine": repeated([shot.id.machine for shot in shots]),
@@ -46,11 +52,14 @@ def write_score_file(
     out_of_fold: Mapping[ShotId, ScoredShot],
     has_rules: bool,
 ) -> None:
-    """Write pairs of split and shot, a few at a time."""
+    """Write pairs of split and shot, a few at a time.
+
+    Arrow encodes a file on one core, so other threads make the tables, and the calling one is
+    free to score the next shots.
+    """
     writer = None
 
-    def write(group: list[tuple[str, ScoredShot]]) -> None:
-        nonlocal writer
+    def as_table(group: list[tuple[str, ScoredShot]]) -> pa.Table:
         splits, members = zip(*group, strict=True)
         table, by_column = score_table(members, split=splits), {"score": list(members)}
         if out_of_fold:
@@ -60,15 +69,18 @@ def write_score_file(
         for name, own in by_column.items():
             if has_rules and (raw := [shot.raw for shot in own if shot.raw is not None]):
                 table = table.append_column(_RAW + name, [np.concatenate(raw)])
-        # Without Arrow's own schema, readers see plain text rather than categories.
-        writer = writer or stack.enter_context(
-            pq.ParquetWriter(path, table.schema, store_schema=False, use_dictionary=_REPETITIVE)
-        )
+        # A column that may hold nulls takes a third longer to encode, even if it holds none.
+        schema = pa.schema(column.with_nullable(False) for column in table.schema)
+        return pa.Table.from_arrays(table.columns, schema=schema)
+
+    def write(table: pa.Table) -> None:
+        nonlocal writer
+        writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema, **_ENCODING))
         writer.write_table(table)
 
     with ExitStack() as stack:
         groups = in_groups(shots, lambda pair: len(pair[1].time), _ROWS_AT_ONCE)
-        for_each(write, groups, threads=1)
+        for_each(write, in_threads(as_table, groups, threads=2), threads=1)
 
 
 def _unscored(shot: ScoredShot) -> ScoredShot:

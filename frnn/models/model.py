@@ -7,6 +7,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
@@ -139,17 +140,15 @@ class NetworkModel:
     def score(self, weights: Weights, inputs: ShotInputs, devices: Devices) -> list[np.ndarray]:
         """Score in float32 whatever training used, so that a threshold holds on any device."""
         self.check_weights(weights)
-        exact, workers = self._for_final_scores(devices)
-        return NetworkScorer(exact, inputs, workers, once=True)(weights)[0]
+        return self.exact_scorer(inputs, devices, once=True)(weights)[0]
 
-    def compile_score(self, lengths: Sequence[int], devices: Devices) -> None:
-        """Compile ahead the network that `score` will run on shots of these lengths."""
-        exact, workers = self._for_final_scores(devices)
-        _compile_scorer(exact, lengths, workers)
-
-    def _for_final_scores(self, devices: Devices) -> tuple["NetworkModel", Devices]:
+    def exact_scorer(
+        self, inputs: ShotInputs, devices: Devices, once: bool = False
+    ) -> "NetworkScorer":
+        """Pack shots as `score` does, which needs no weights yet."""
         workers = workers_to_hold(self.weight_shapes, devices)
-        return replace(self, backend=scoring_backend(self.settings, workers[0])), workers
+        exact = replace(self, backend=scoring_backend(self.settings, workers[0]))
+        return NetworkScorer(exact, inputs, workers, once)
 
     def stage(self, weights: Weights) -> Stage:
         def advance(state: State, x: jax.Array, first: jax.Array) -> tuple[State, jax.Array]:
@@ -295,8 +294,11 @@ class NetworkScorer:
         return [by_shot[shot] for shot in sorted(by_shot)], loss
 
     def compile(self) -> None:
-        """Compile now what the first call would."""
-        _compile_scorer(self._model, self._layout.lengths, self._devices)
+        """Compile now what the first call would, by scoring one patch with weights of zero."""
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._model.weight_shapes)
+        weights = replicate(zeros, self._devices, split=True)
+        for patch in islice(self._resident or self._patches(), 1):
+            self._score_patch(weights, *self._begin(weights), patch)
 
     def run(self, weights: Weights) -> tuple[np.ndarray, float]:
         """From weights on the devices, give (devices, batch, time, outputs) and the summed loss.
@@ -346,18 +348,6 @@ class NetworkScorer:
             return sent
 
         return in_threads(send, range(self._layout.patches), threads=2)
-
-
-def _compile_scorer(model: NetworkModel, lengths: Sequence[int], devices: Devices) -> None:
-    """Compile the network that a `NetworkScorer` of shots of these lengths runs, by running it."""
-    batch = _batch_size(lengths, devices)
-    begin, score_patch = _compiled(model, batch, tuple(devices))
-    shape = batch, patch_length(model.backend)
-    x = np.zeros((*shape, sum(model.channels)), model.backend.dtype)
-    patch = PackedShots(x, *(np.zeros(shape, kind) for kind in (np.float32, bool, np.int32)))
-    zeros = {name: np.zeros(like.shape, like.dtype) for name, like in model.weight_shapes.items()}
-    weights = replicate(zeros, devices, split=True)
-    score_patch(weights, *begin(weights), replicate(patch, devices))
 
 
 def patch_length(backend: RnnBackend) -> int:

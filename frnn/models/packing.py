@@ -31,6 +31,8 @@ _PLATFORMS = ("gpu",)
 _FEWEST_VALUES = 2**26
 """The host normalises fewer inputs than this in less time than the programs take to compile."""
 _VALUES_A_PIECE = 2**23
+_THREADS_WITHOUT_MEMORY = 2
+"""Each thread holds pieces, so there are only this many when the shots must go to disk."""
 _BITS_OF_A_SIZE = 4
 """Sizes are rounded up to so many leading bits, so that compiled programs serve again."""
 
@@ -115,12 +117,13 @@ class DeviceInputs(ShotInputs):
         # A group closes with the shot that fills it, for which its piece must still have room.
         full = self._steps_a_piece - max(self.lengths) + 1
         groups = in_groups(sorted(shots), self.lengths.__getitem__, full)
-        pieces = (normalised(sent) for group in in_threads(send, groups) for sent in group)
+        sent_groups = in_threads(send, groups, _THREADS_WITHOUT_MEMORY if self.scratch else 0)
+        pieces = (normalised(sent) for group in sent_groups for sent in group)
         if self.scratch:
             on_disk = self.allocate(size, dtype)
-            for_each(lambda piece: _write_on_host(on_disk, *piece), pieces, threads=4)
+            for_each(lambda piece: _write_on_host(on_disk, *piece), pieces, _THREADS_WITHOUT_MEMORY)
             return on_disk
-        packed = _allocating(size, self.normaliser.features, dtype, self.device)()
+        packed = _allocating(size, self.normaliser.features, np.dtype(dtype), self.device)()
         for piece, places in pieces:
             packed = _write(packed, piece, places)
         return packed
@@ -176,22 +179,19 @@ def _normalising(stored: str) -> Callable[[_Piece, str], PackedShots]:
         x = jnp.hstack([piece.values, *map(change, normaliser.settings.changes)])
         x = jax.vmap(lambda row: normaliser.scale_step(jnp, row, machine))(x)
         inputs = jnp.hstack([x, piece.missing.astype(np.float32)])
-        return PackedShots(inputs, piece.lead, ~has_passed(1), piece.shot)
+        return PackedShots._make([inputs, piece.lead, ~has_passed(1), piece.shot])
 
     return jax.jit(normalise, static_argnums=1)
 
 
 @functools.lru_cache(maxsize=16)
 def _allocating(
-    size: int, features: int, dtype: DTypeLike, device: jax.Device
+    size: int, features: int, dtype: np.dtype, device: jax.Device
 ) -> Callable[[], PackedShots]:
     def masked() -> PackedShots:
-        return PackedShots(
-            inputs=jnp.zeros((1, size, features), dtype),
-            lead=jnp.zeros((1, size), np.float32),
-            first=jnp.zeros((1, size), bool),
-            shot=jnp.full((1, size), MASKED, np.int32),
-        )
+        inputs, shot = jnp.zeros((1, size, features), dtype), jnp.full((1, size), MASKED, np.int32)
+        lead, first = jnp.zeros((1, size), np.float32), jnp.zeros((1, size), bool)
+        return PackedShots._make([inputs, lead, first, shot])
 
     return jax.jit(masked, out_shardings=SingleDeviceSharding(device))
 

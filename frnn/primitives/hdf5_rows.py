@@ -20,6 +20,9 @@ _CHUNKS_AT_ONCE = 32
 _LARGEST_CHUNK = 2**24
 """In bytes. The sums of a larger chunk's checksum could overflow."""
 
+_Piece = tuple[int, memoryview | bytearray]
+"""An address in the file, and the buffer that is to be filled from there."""
+
 
 class RowReader:
     """Reads a dataset that never changes. Whatever is unusual or damaged is left to h5py."""
@@ -43,7 +46,7 @@ class RowReader:
         target, size = rows.data.cast("B"), self._chunk_bytes
         chunks = range(start // self._chunk_rows, math.ceil(stop / self._chunk_rows))
         for first in range(0, len(chunks), _CHUNKS_AT_ONCE):
-            some, pieces = chunks[first : first + _CHUNKS_AT_ONCE], []
+            some, pieces = chunks[first : first + _CHUNKS_AT_ONCE], list[_Piece]()
             for chunk in some:
                 place = chunk * size - start * self._row_bytes  # of the chunk's start in `target`
                 address = addresses[chunk] + max(-place, 0)
@@ -98,7 +101,7 @@ class RowReader:
         self._checked.update(new)
         return True
 
-    def _fill(self, pieces: Sequence[tuple[int, memoryview | bytearray]]) -> bool:
+    def _fill(self, pieces: Sequence[_Piece]) -> bool:
         """Fill each buffer from its address, and say whether the file held enough.
 
         Buffers that adjoin in the file take one call, since each call hands over the GIL.

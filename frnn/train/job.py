@@ -1,8 +1,6 @@
 """A training job from configuration to report, the same on one rank as on many."""
 
 import logging
-import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -40,10 +38,10 @@ from frnn.primitives.job_folder import write_json
 from frnn.primitives.shot import ScoredShot, Shot, lead_of
 from frnn.primitives.stopwatch import Stopwatch
 from frnn.primitives.tables import write_table
-from frnn.primitives.threads import in_groups, in_threads
 from frnn.train.background import Background
+from frnn.train.final_scores import FinalScorer
 from frnn.train.loop import Watcher, train_network
-from frnn.train.memory import ranks_on_this_host, require_memory, scratch_for_scoring
+from frnn.train.memory import ranks_on_this_host, require_memory
 from frnn.train.reference import Scores, TreeScores, score_with_trees
 from frnn.train.samplers import batch_size
 from frnn.train.setup import JobSpec, set_up_job
@@ -95,12 +93,11 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
                     audit = background.start(audit, "audit")
             if world.is_root and background.has_cores and job.config.report.baseline:
                 trees = background.start(trees, "trees")
-            compiled = _compile_scoring(job, devices, background)
+            scorer = FinalScorer(job, store, world, devices, background)
             with clock("training"):
                 fit = _fit(job, store, backend, world, devices, background)
             with clock("scoring"):
-                compiled()
-                held_out = _score_shots(job, store, fit.weights, world, devices)
+                held_out = scorer.score_and_write(fit.weights)
             world.on_root(
                 lambda: _finalise(job, store, fit, audit, trees, held_out, devices, clock)
             )
@@ -247,78 +244,6 @@ def _fit(
     best = best_epoch(state.history, training)
     log.info("keeping epoch %d of %d", best, len(state.history))
     return FitResult(state.best_weights, describe(), state.history, best)
-
-
-def _groups_to_score(job: JobSpec, ranks: int) -> Iterator[tuple[str, list[Entry]]]:
-    """Part each split whose scores are saved into groups that fit in memory, and are alike in size.
-
-    Groups that are alike mostly share one compiled program.
-    """
-    most = scoring.VALUES_AT_ONCE * ranks / sum(job.spec.normaliser.channels)
-    for split in filter(job.config.saves_scores_of, job.splits):
-        entries = sorted(job.splits[split], key=lambda entry: entry.id)
-        steps = sum(entry.steps for entry in entries)
-        size = math.ceil(steps / max(math.ceil(steps / most), 1))
-        for group in in_groups(entries, lambda entry: entry.steps, size):
-            yield split, group
-
-
-def _compile_scoring(job: JobSpec, devices: Devices, background: Background) -> Callable[[], None]:
-    """Start to compile for the final scores, if that can overlap. The result waits for it."""
-    model = make_model(job.spec)
-
-    def compile_all() -> None:
-        if background.may_use_device and isinstance(model, NetworkModel):
-            for _, group in _groups_to_score(job, ranks=1):
-                model.compile_score([entry.steps for entry in group], devices)
-
-    return background.start(compile_all, uses_device=True)
-
-
-def _score_shots(
-    job: JobSpec, store: Store, weights: Weights, world: World, devices: Devices
-) -> dict[str, list[ScoredShot]]:
-    """Score on all ranks and write on the root, which gets the held-out shots by split.
-
-    Shots go a group at a time, and one group is read while another is scored.
-    """
-    everything = job.config.saves_scores_of("train")
-    log.info("scoring every shot" if everything else "scoring the held-out shots")
-    model, scratch = make_model(job.spec), scratch_for_scoring(job, world, devices)
-    out_of_fold = _score_out_of_fold(job, store, weights, world, devices)
-    held_out: dict[str, list[ScoredShot]] = {"validation": out_of_fold}
-    held_out |= {name: [] for name in job.splits if name != "train"}
-    groups = _groups_to_score(job, world.size)
-    shares = [(split, group[world.rank :: world.size]) for split, group in groups]
-
-    def score(share: tuple[str, list[Entry]]) -> tuple[str, list[ScoredShot]]:
-        split, entries = share
-        shots = scoring.StoredShots(job.spec, store, entries, scratch)
-        return split, shots.scored(model.score(weights, shots.inputs, devices))
-
-    def gather() -> Iterator[tuple[str, ScoredShot]]:
-        for split, own in in_threads(score, shares, threads=2):
-            shots = (shot for share in world.gather(own) for shot in share)
-            for shot in sorted(shots, key=lambda shot: shot.id):
-                held_out.get(split, []).append(shot)
-                yield split, shot
-
-    if world.is_root:
-        RunFolder(job.config.out).write_scores(gather(), out_of_fold)
-    else:
-        deque(gather())
-    return held_out
-
-
-def _score_out_of_fold(
-    job: JobSpec, store: Store, weights: Weights, world: World, devices: Devices
-) -> list[ScoredShot]:
-    """Under cross-fitting, give the root each training shot's score by those that left it out."""
-    if job.left_out is None:
-        return []
-    whole, mine = Predictor(job.spec, weights, math.inf), slice(world.rank, None, world.size)
-    own = whole.scores_out_of_fold(store, job.splits["train"][mine], job.left_out[mine], devices)
-    return sorted((shot for share in world.gather(own) for shot in share), key=lambda shot: shot.id)
 
 
 def _finalise(

@@ -21,6 +21,7 @@ from frnn.predictor import scoring
 from frnn.primitives.errors import InputError
 from frnn.train.samplers.random import STATE_BYTES, state_bytes
 from frnn.train.setup import JobSpec
+from frnn.train.step import DTYPES, resolve_precision
 
 _BYTES_BESIDE_INPUTS = 9  # of a packed time step: its lead, its shot and whether it is the first
 _MOST_STEPS_AT_ONCE = 2**22  # some tenths of a second of training: ample to prepare the next
@@ -38,11 +39,8 @@ class MemoryBudget(NamedTuple):
 
 def memory_budget(job: JobSpec, dtype: DTypeLike, world: World, devices: Devices) -> MemoryBudget:
     """Decide where shots are kept during training. All ranks call this, and get the same answer."""
-    steps = {name: sum(shot.steps for shot in shots) for name, shots in job.splits.items()}
-    scored = steps.get("validation", steps["train"])  # Cross-fitting validates on training shots.
-    scored += steps["train"] if job.config.training.hard_shots > 1 else 0
     size, allowed = _step_bytes(job, dtype), _bytes_for_shots(job, world, devices)
-    if size * (steps["train"] + _SCORER_PADDING * scored) <= allowed * world.size:
+    if size * _steps_in_training(job) <= allowed * world.size:
         return MemoryBudget()
     at_once = int(allowed / (_TRANSFERS_HELD * size * len(devices)))
     return MemoryBudget(_scratch(job), min(at_once, _MOST_STEPS_AT_ONCE))
@@ -57,9 +55,25 @@ def scratch_for_scoring(job: JobSpec, world: World, devices: Devices) -> Path | 
     return None if fits else _scratch(job)
 
 
+def steps_beside_training(job: JobSpec, world: World, devices: Devices) -> float:
+    """Count the time steps that each rank may pack for the final scores while it still trains."""
+    dtype = DTYPES[resolve_precision(job.config.training.precision, devices[0])]
+    taken = _step_bytes(job, dtype) * _steps_in_training(job) / world.size
+    free = _bytes_for_shots(job, world, devices) - taken
+    return free / (_SCORER_PADDING * _step_bytes(job, np.float32))
+
+
 def ranks_on_this_host(world: World) -> int:
     """All ranks call this."""
     return world.allgather(socket.gethostname()).count(socket.gethostname())
+
+
+def _steps_in_training(job: JobSpec) -> int:
+    """Count the time steps that all ranks hold for updates and for validation, with padding."""
+    steps = {name: sum(shot.steps for shot in shots) for name, shots in job.splits.items()}
+    scored = steps.get("validation", steps["train"])  # Cross-fitting validates on training shots.
+    scored += steps["train"] if job.config.training.hard_shots > 1 else 0
+    return steps["train"] + _SCORER_PADDING * scored
 
 
 def _step_bytes(job: JobSpec, dtype: DTypeLike) -> int:

@@ -12,6 +12,7 @@ from frnn.config import load_config
 from frnn.hardware.world import World
 from frnn.models import model, packing
 from frnn.train import background, job
+from frnn.train.final_scores import FinalScorer
 from frnn.train.job import BESIDE, run_job
 
 TREES = {"report.baseline": "forest", "model.baseline.trees": 4}
@@ -78,13 +79,25 @@ def test_scorers_are_compiled_before_they_are_needed(conf, monkeypatch, as_on_a_
     traced_ahead, readings = [], model.Objective.readings
 
     def watched(*arguments):
-        traced_ahead.append("_compile_scorer" in "".join(traceback.format_stack()))
+        traced_ahead.append(any(frame.name == "compile" for frame in traceback.extract_stack()))
         return readings(*arguments)
 
     monkeypatch.setattr(model.Objective, "readings", watched)
     frnn.fit(conf, {"model.width": 5}, quiet=True)
     assert traced_ahead
     assert all(traced_ahead)
+
+
+@pytest.mark.parametrize(("memory_gb", "groups"), [(1, 3), (4e-5, 0)])
+def test_final_scores_are_prepared_only_within_the_memory(
+    conf, monkeypatch, as_on_a_gpu, memory_gb, groups
+):
+    as_on_a_gpu()
+    use_devices(monkeypatch, 1)
+    prepared, prepare = [], FinalScorer._prepare
+    monkeypatch.setattr(FinalScorer, "_prepare", lambda *a: prepared.append(1) or prepare(*a))
+    frnn.fit(conf, {"training.memory_gb": memory_gb}, quiet=True)
+    assert len(prepared) == groups
 
 
 def test_an_error_in_a_thread_ends_the_job(conf, monkeypatch, as_on_a_gpu):

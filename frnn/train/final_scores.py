@@ -1,0 +1,124 @@
+"""Scores a run's shots with the weights that it keeps, and writes the scores."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+from frnn.hardware.devices import Devices
+from frnn.hardware.world import World
+from frnn.models.model import NetworkModel, Weights, make_model
+from frnn.predictor import scoring
+from frnn.predictor.folder import RunFolder
+from frnn.predictor.predictor import Predictor
+from frnn.preprocess.store import Entry, Store
+from frnn.primitives.shot import ScoredShot
+from frnn.primitives.threads import in_groups, in_threads
+from frnn.train.background import Background
+from frnn.train.memory import scratch_for_scoring, steps_beside_training
+from frnn.train.setup import JobSpec
+
+log = logging.getLogger(__name__)
+
+_GROUPS_AT_ONCE = 2  # so that one is read while the other is scored
+
+_Scorer = Callable[[Weights], list[ScoredShot]]
+
+
+class _Group(NamedTuple):
+    split: str
+    entries: list[Entry]
+    """This rank's share of the group's shots."""
+
+
+class FinalScorer:
+    """Scores shots a group at a time. All ranks make one, before training.
+
+    The groups for which the device has room are packed and compiled for while training starts.
+    """
+
+    def __init__(
+        self, job: JobSpec, store: Store, world: World, devices: Devices, background: Background
+    ) -> None:
+        self._job, self._store, self._world, self._devices = job, store, world, devices
+        self._model, self._groups = make_model(job.spec), list(_groups(job, world))
+        self._prepared: Callable[[], dict[int, _Scorer]] = dict
+        if background.may_use_device and isinstance(self._model, NetworkModel):
+            room = steps_beside_training(job, world, devices)
+            steps = accumulate(sum(one.steps for one in group.entries) for group in self._groups)
+            fitting = [number for number, total in enumerate(steps) if total <= room]
+            scorers = map(partial(self._prepare, self._model), fitting)
+            self._prepared = background.start(lambda: dict(enumerate(scorers)))
+
+    def score_and_write(self, weights: Weights) -> dict[str, list[ScoredShot]]:
+        """Score on all ranks and write on the root, which gets the held-out shots by split."""
+        job, world, devices = self._job, self._world, self._devices
+        everything = job.config.saves_scores_of("train")
+        log.info("scoring every shot" if everything else "scoring the held-out shots")
+        prepared, scratch = self._prepared(), scratch_for_scoring(job, world, devices)
+        out_of_fold = self._score_out_of_fold(weights)
+        held_out: dict[str, list[ScoredShot]] = {"validation": out_of_fold}
+        held_out |= {name: [] for name in job.splits if name != "train"}
+
+        def score(number: int) -> list[ScoredShot]:
+            if number in prepared:
+                return prepared.pop(number)(weights)
+            entries = self._groups[number].entries
+            shots = scoring.StoredShots(job.spec, self._store, entries, scratch)
+            return shots.scored(self._model.score(weights, shots.inputs, devices))
+
+        def gather() -> Iterator[tuple[str, ScoredShot]]:
+            scored = in_threads(score, range(len(self._groups)), _GROUPS_AT_ONCE)
+            for (split, _), own in zip(self._groups, scored, strict=True):
+                for shot in self._gather(own):
+                    held_out.get(split, []).append(shot)
+                    yield split, shot
+
+        if world.is_root:
+            RunFolder(job.config.out).write_scores(gather(), out_of_fold)
+        else:
+            deque(gather())
+        return held_out
+
+    def _prepare(self, model: NetworkModel, number: int) -> _Scorer:
+        entries = self._groups[number].entries
+        shots = scoring.StoredShots(self._job.spec, self._store, entries, scratch=None)
+        scorer = model.exact_scorer(shots.inputs, self._devices)
+        scorer.compile()
+
+        def score(weights: Weights) -> list[ScoredShot]:
+            model.check_weights(weights)
+            return shots.scored(scorer(weights)[0])
+
+        return score
+
+    def _score_out_of_fold(self, weights: Weights) -> list[ScoredShot]:
+        """Under cross-fitting, score each training shot by the members that left it out."""
+        job, mine = self._job, slice(self._world.rank, None, self._world.size)
+        if job.left_out is None:
+            return []
+        whole, entries = Predictor(job.spec, weights, math.inf), job.splits["train"][mine]
+        own = whole.scores_out_of_fold(self._store, entries, job.left_out[mine], self._devices)
+        return self._gather(own)
+
+    def _gather(self, own: list[ScoredShot]) -> list[ScoredShot]:
+        """Give the root every rank's shots, in order."""
+        shots = (shot for share in self._world.gather(own) for shot in share)
+        return sorted(shots, key=lambda shot: shot.id)
+
+
+def _groups(job: JobSpec, world: World) -> Iterator[_Group]:
+    """Part each split whose scores are saved into groups that fit in memory.
+
+    A split's groups are alike in size, so that they mostly share one compiled program.
+    """
+    most = scoring.VALUES_AT_ONCE * world.size / sum(job.spec.normaliser.channels)
+    for split in filter(job.config.saves_scores_of, job.splits):
+        entries = sorted(job.splits[split], key=lambda entry: entry.id)
+        steps = sum(entry.steps for entry in entries)
+        size = math.ceil(steps / max(math.ceil(steps / most), 1))
+        for group in in_groups(entries, lambda entry: entry.steps, size):
+            yield _Group(split, group[world.rank :: world.size])

@@ -63,7 +63,10 @@ class Roc:
 
 def roc(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Roc:
     """Compute the ordinary and the strict ROC curve, with a point at every peak."""
-    peak = peaks(shots, alarm)
+    return roc_of_peaks(peaks(shots, alarm))
+
+
+def roc_of_peaks(peak: Peaks) -> Roc:
     thresholds = np.unique(np.concatenate([peak.timely, peak.early, peak.clean, [-np.inf]]))[::-1]
     warned = count_above(peak.timely, thresholds)
     return Roc(
@@ -78,22 +81,34 @@ def peaks(
     shots: Sequence[ScoredShot], alarm: AlarmSettings, needs_disruptions: bool = True
 ) -> Peaks:
     """Reduce shots to their peaks. Some must be clean."""
+    return _peaks_under(shots, [alarm], needs_disruptions)[0]
+
+
+def _peaks_under(
+    shots: Sequence[ScoredShot], alarms: Sequence[AlarmSettings], needs_disruptions: bool = True
+) -> list[Peaks]:
+    """Give the `peaks` under each of several alarms, in one pass over the shots."""
     by_part, clean = [], []
-    warnings = (alarm.max_warning, alarm.min_warning)
     for shot in shots:
         disruption = checked_label(shot).disruption
         if disruption is None:
             clean.append(float(shot.score.max()))
         else:
-            ends = [steps_ahead(shot.time, disruption, warning) for warning in warnings]
-            by_part.append([part.max(initial=-np.inf) for part in np.split(shot.score, ends)])
+            by_part.append([_peaks_by_part(shot, disruption, alarm) for alarm in alarms])
     if not clean or (needs_disruptions and not by_part):
         raise InputError(
             "evaluating alarms needs both disruptive and clean shots, "
             f"but there are {len(by_part)} disruptive and {len(clean)} clean"
         )
-    parts = np.array(by_part, np.float64).reshape(-1, 3)
-    return Peaks(parts[:, :2].max(axis=1), parts[:, 0], parts, np.array(clean))
+    by_alarm = np.array(by_part, np.float64).reshape(-1, len(alarms), 3).swapaxes(0, 1)
+    return [Peaks(own[:, :2].max(axis=1), own[:, 0], own, np.array(clean)) for own in by_alarm]
+
+
+def _peaks_by_part(shot: ScoredShot, disruption: float, alarm: AlarmSettings) -> list[float]:
+    opens = steps_ahead(shot.time, disruption, alarm.max_warning)
+    closes = steps_ahead(shot.time, disruption, alarm.min_warning)
+    parts = shot.score[:opens], shot.score[opens:closes], shot.score[closes:]
+    return [part.max(initial=-np.inf) for part in parts]
 
 
 def count_above(peak: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -119,8 +134,11 @@ def auc_by_warning(shots: Sequence[ScoredShot]) -> list[dict[str, float]]:
     """Rows of `min_warning` in seconds, and the `auc` when that much warning is required."""
     scale = time_scale(shot.time for shot in shots)
     warnings = (round(scale * warning, 12) for warning in WARNINGS)
-    alarms = (AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in warnings)
-    return [{"min_warning": alarm.min_warning, "auc": roc(shots, alarm).auc} for alarm in alarms]
+    alarms = [AlarmSettings(min_warning=warning, max_warning=warning + 1) for warning in warnings]
+    return [
+        {"min_warning": alarm.min_warning, "auc": roc_of_peaks(peak).auc}
+        for alarm, peak in zip(alarms, _peaks_under(shots, alarms), strict=True)
+    ]
 
 
 def armed_steps(shots: Sequence[ScoredShot], warning: float) -> tuple[np.ndarray, np.ndarray]:
@@ -132,9 +150,10 @@ def armed_steps(shots: Sequence[ScoredShot], warning: float) -> tuple[np.ndarray
     for shot in shots:
         armed, disruption = shot.score > UNARMED, checked_label(shot).disruption
         if disruption is None:
-            clean.append(armed.sum())
+            clean.append(np.count_nonzero(armed))
         else:
-            disruptive.append(armed[: steps_ahead(shot.time, disruption, warning)].sum())
+            timely = armed[: steps_ahead(shot.time, disruption, warning)]
+            disruptive.append(np.count_nonzero(timely))
     return np.array(disruptive), np.array(clean)
 
 

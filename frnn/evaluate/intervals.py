@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from frnn.evaluate.alarms import AlarmSettings, checked_label
-from frnn.evaluate.curves import peaks, roc, within_goal
+from frnn.evaluate.curves import peaks, roc_of_peaks, within_goal
 from frnn.evaluate.rules import TIME_TOLERANCE
 from frnn.primitives.errors import InputError, errors_named
 from frnn.primitives.formatting import counted
@@ -58,13 +58,13 @@ def paired_difference(groups_a: Groups, groups_b: Groups, alarm: AlarmSettings) 
 
 def curve_metrics(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> dict[str, Any]:
     """The curve metrics of one set of shots, with intervals that do not depend on their order."""
-    return named_intervals(_values(shots, alarm), curve_replicates(shots, alarm))
+    ranking = _in_order(shots, alarm)
+    return named_intervals(ranking.values, _bootstrap([ranking], len(shots))[0])
 
 
 def curve_replicates(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> np.ndarray:
     """Their (3, REPLICATES) bootstrap. Those of two predictors on the same shots are paired."""
-    in_order = sorted(shots, key=lambda shot: shot.id)
-    return _bootstrap([Ranking(in_order, range(len(shots)), alarm)], len(shots))[0]
+    return _bootstrap([_in_order(shots, alarm)], len(shots))[0]
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
@@ -97,6 +97,9 @@ class Ranking:
         self.disruptive = row[disruptive]
         self.clean = row[~disruptive][np.argsort(-peak.clean, kind="stable")]
         self.timely, self.early = _rank(peak.timely, peak.clean), _rank(peak.early, peak.clean)
+        curve = roc_of_peaks(peak)
+        self.values = np.array([getattr(curve, name) for name in CURVE_METRICS])
+        """(3,): the curve metrics when all shots weigh the same."""
 
     def metrics(self, weights: np.ndarray) -> np.ndarray:
         """The curve metrics (3, replicates) under `weights` (shots, replicates)."""
@@ -109,6 +112,10 @@ class Ranking:
         timely, early = 1 - beaten_by.mean(axis=0), 1 - fpr[self.early].mean(axis=0)
         shares = (timely, timely - early, within_goal(beaten_by[1]))
         return np.array([(own * share).sum(axis=0) for share in shares]) / own.sum(axis=0)
+
+
+def _in_order(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> Ranking:
+    return Ranking(sorted(shots, key=lambda shot: shot.id), range(len(shots)), alarm)
 
 
 def _rank(disruptive: np.ndarray, clean: np.ndarray) -> np.ndarray:
@@ -127,11 +134,6 @@ def _bootstrap(rankings: Sequence[Ranking], shots: int) -> np.ndarray:
     return np.concatenate(blocks, axis=-1)
 
 
-def _values(shots: Sequence[ScoredShot], alarm: AlarmSettings) -> np.ndarray:
-    curve = roc(shots, alarm)
-    return np.array([getattr(curve, name) for name in CURVE_METRICS])
-
-
 def named_intervals(
     values: np.ndarray, replicates: np.ndarray, names: Sequence[str] = CURVE_METRICS
 ) -> dict[str, Any]:
@@ -148,12 +150,12 @@ def _mean_over_groups(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The curve metrics (3,) and their replicates. The same shots always get the same weights."""
     row = {shot: index for index, shot in enumerate(sorted(labels))}
-    values, rankings = [], []
+    rankings = []
     for number, group in enumerate(groups, start=1):
         with errors_named(f"group {number} of {len(groups)}"):
-            values.append(_values(group, alarm))
-        rankings.append(Ranking(group, [row[shot.id] for shot in group], alarm))
-    return np.mean(values, axis=0), _bootstrap(rankings, len(row)).mean(axis=0)
+            rankings.append(Ranking(group, [row[shot.id] for shot in group], alarm))
+    values = np.mean([ranking.values for ranking in rankings], axis=0)
+    return values, _bootstrap(rankings, len(row)).mean(axis=0)
 
 
 def _labels(groups: Groups) -> dict[ShotId, Label]:

@@ -38,13 +38,20 @@ def shot_metrics(
             **metrics,
             "can_be_early": int(np.count_nonzero(armed_steps(shots, alarm.max_warning)[0])),
         }
-    if threshold is None:
-        return metrics
+    return metrics if threshold is None else metrics | operating_point(shots, threshold, alarm)
+
+
+def operating_point(
+    shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
+) -> dict[str, Any]:
+    """Give those of the `shot_metrics` that depend on the threshold. Some shots must be clean."""
     results = outcomes(shots, threshold, alarm)
+    disruptive = sum(result.label.disruptive for result in results)
+    clean, metrics = len(results) - disruptive, {}
     counts = Counter(result.outcome for result in results)
     warnings = [r.warning_time for r in results if r.outcome.warned and r.warning_time is not None]
     if disruptive:
-        metrics |= {
+        metrics = {
             "tpr": len(warnings) / disruptive,
             "tpr_interval": list(wilson_interval(len(warnings), disruptive)),
             "strict_tpr": counts[Outcome.CAUGHT] / disruptive,
@@ -142,14 +149,17 @@ def _bin_sums(shot: ScoredShot, horizon: float) -> np.ndarray:
     """(5, BINS): steps, whether there are any, and sums of probability, truth and squared error."""
     checked_label(shot)
     armed = shot.score > UNARMED
-    time, probability = shot.time[armed], shot.score[armed].astype(np.float64)
+    probability = shot.score[armed].astype(np.float64)
     if (outside := (probability < 0) | (probability > 1)).any():
         raise InputError(
-            f"{shot.id}: the score at {time[outside][0]:g} s is {probability[outside][0]:g}, "
-            "which is not a probability"
+            f"{shot.id}: the score at {shot.time[armed][outside][0]:g} s is "
+            f"{probability[outside][0]:g}, which is not a probability"
         )
-    soon = shot.lead[armed] <= horizon + TIME_TOLERANCE
-    bins = np.minimum(probability * BINS, BINS - 1).astype(int)
-    steps = np.bincount(bins, minlength=BINS)
+    soon = (shot.lead <= horizon + TIME_TOLERANCE)[armed]
+    bins = np.minimum(probability * BINS, BINS - 1).astype(np.int8)
+    # A score stays in one bin for long stretches, which are summed faster than steps are binned.
+    starts = np.flatnonzero(np.diff(bins, prepend=np.int8(-1)) != 0)
     terms = (probability, soon, (probability - soon) ** 2)
-    return np.array([steps, steps > 0, *(np.bincount(bins, term, BINS) for term in terms)])
+    stretches = [np.add.reduceat(term, starts, dtype=np.float64) for term in terms]
+    steps = np.bincount(bins[starts], np.diff(starts, append=len(bins)), BINS)
+    return np.array([steps, steps > 0, *(np.bincount(bins[starts], s, BINS) for s in stretches)])

@@ -14,7 +14,7 @@ from frnn.evaluate import style
 from frnn.evaluate.alarms import AlarmSettings, outcomes
 from frnn.evaluate.curves import GOAL_FPR, GOAL_TPR, auc_by_warning, roc, time_scale
 from frnn.evaluate.intervals import Groups
-from frnn.evaluate.metrics import calibration, shot_metrics
+from frnn.evaluate.metrics import calibration, operating_point
 from frnn.primitives.formatting import milliseconds, percent, shortened
 from frnn.primitives.shot import ScoredShot
 
@@ -30,7 +30,7 @@ def roc_figure(
     shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSettings
 ) -> style.NotebookFigure:
     """Both ROC curves, the operating point with its 95% intervals, and the field's goal."""
-    curve, metrics = roc(shots, alarm), shot_metrics(shots, threshold, alarm)
+    curve, metrics = roc(shots, alarm), operating_point(shots, threshold, alarm)
     figure, axes = style.panel(_FPR_LABEL, _TPR_LABEL, height=4.4)
     label = f"warned (auc {curve.auc:.3f})"
     axes.plot(curve.fpr, curve.tpr, color=style.BLUE, linewidth=2.2, label=label)
@@ -85,7 +85,11 @@ def warning_figure(shots: Sequence[ScoredShot], threshold: float, alarm: AlarmSe
 
 def reliability_figure(shots: Sequence[ScoredShot], horizon: float) -> Figure:
     """How often a disruption followed within `horizon` seconds, against the probability given."""
-    found = calibration(shots, horizon)
+    return calibration_figure(calibration(shots, horizon), horizon)
+
+
+def calibration_figure(found: Mapping[str, Any], horizon: float) -> Figure:
+    """Draw the `reliability_figure` from a `calibration` that has been computed already."""
     ylabel = f"Steps within {milliseconds(horizon)} of a disruption"
     figure, axes = style.panel("Predicted probability", ylabel, height=4.4)
     predicted = [row["predicted"] for row in found["reliability"]]

@@ -61,6 +61,8 @@ class Report:
     drift: Mapping[str, Any] | None = None
     """How new shots have moved from training, as `drift_json` gives it."""
     provenance: str = ""
+    measured: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The `shot_metrics` of any splits for which they have been computed already."""
 
 
 class Failure(NamedTuple):
@@ -84,7 +86,7 @@ def write_report(path: Path, report: Report) -> None:
     by_split, others = {}, {}
     for name, scored in report.splits.items():
         with errors_named(f"{name} shots"):
-            by_split[name] = shot_metrics(scored, threshold, alarm)
+            by_split[name] = report.measured.get(name) or shot_metrics(scored, threshold, alarm)
     for name, other in report.others.items():
         with errors_named(f"this run against {name}"):
             difference = paired_difference([shots], [other], alarm)
@@ -95,6 +97,7 @@ def write_report(path: Path, report: Report) -> None:
         names["validation"] = "out-of-fold"
     predictors = {"this run": shots, **report.others}
     disrupts = by_split[split]["disruptive"]
+    calibrated = calibration(shots, horizon) if horizon else {}
     contents = {
         "report": report,
         "alarm": alarm,
@@ -115,8 +118,8 @@ def write_report(path: Path, report: Report) -> None:
         "others": others,
         "comparison_figure": plots.comparison_figure(predictors, alarm) if others else None,
         "warning_area_figure": disrupts and plots.warning_area_figure(predictors),
-        "calibration": calibration(shots, horizon) if horizon else None,
-        "reliability_figure": plots.reliability_figure(shots, horizon) if horizon else None,
+        "calibration": calibrated,
+        "reliability_figure": plots.calibration_figure(calibrated, horizon) if horizon else None,
         "roc_figure": disrupts and plots.roc_figure(shots, threshold, alarm),
         "warning_figure": disrupts and plots.warning_figure(shots, threshold, alarm),
         "learning_figures": {

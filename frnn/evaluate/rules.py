@@ -251,7 +251,10 @@ def alarmed(score: np.ndarray, threshold: float) -> np.ndarray:
     if np.isnan(score).any():
         raise InputError("scores hold NaN, so it cannot be told whether the alarm sounds")
     # In float32, a threshold between two adjacent scores would round onto one of them.
-    return np.logical_or.accumulate(np.asarray(score, np.float64) > threshold)
+    sounding = np.asarray(score, np.float64) > threshold
+    if sounding.any():
+        sounding[sounding.argmax() :] = True
+    return sounding
 
 
 def watched_signals(alarm: RuleSettings) -> list[str]:

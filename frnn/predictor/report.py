@@ -43,8 +43,9 @@ def write_run_report(
 ) -> None:
     """Write the report of the run in `folder` on `splits`, whose shots are in `store`.
 
-    Without a store the page shows no single shots, and says less of the data. `alarm` may
-    have other warning times than the run's.
+    Without a store the page shows no single shots, and says less of the data. With an
+    `alarm`, which may have other warning times than the run's, the splits are measured under it.
+    Without one, `metrics` must hold their `shot_metrics`.
     """
     from frnn.evaluate.report import Report, write_report  # matplotlib is slow to load
 
@@ -53,6 +54,7 @@ def write_run_report(
     entries = {entry.id: entry for entry in store.entries} if store else {}
     evaluated = {shot.id for shots in splits.values() for shot in shots}
     looks = describe_looks(folder) if "test" in splits else []
+    measured = {} if alarm else {name: metrics[name] for name in splits}
     alarm = alarm or config.alarm
     has_own_times = alarm.warning_times == config.alarm.warning_times
     is_own_result = "evaluated" not in splits and has_own_times
@@ -78,6 +80,7 @@ def write_run_report(
         importance=metrics.get("importance") if has_own_times else None,
         drift=drift,
         provenance=made_by([folder.stamp(), *sources]),
+        measured=measured,
     )
     write_report(path, report)
 

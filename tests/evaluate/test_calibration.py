@@ -41,3 +41,8 @@ def test_what_is_no_probability_is_refused(spiking):
     ]:
         with pytest.raises(InputError, match=cause):
             calibration(shots, horizon)
+
+
+def test_a_shot_that_is_never_armed_changes_nothing(spiking):
+    armed, never = spiking({5: 0.7}), spiking(dict.fromkeys(range(2001), UNARMED))
+    assert calibration([armed, never], 0.1) == calibration([armed], 0.1)

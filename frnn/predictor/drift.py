@@ -22,6 +22,7 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import counted, listed
 from frnn.primitives.job_folder import read_file
 from frnn.primitives.shot import UNNAMED_MACHINE, ScoredShot, among
+from frnn.primitives.threads import in_threads
 
 _MOST_SHOTS = 1000
 
@@ -35,7 +36,7 @@ def measure_reference(folder: RunFolder, store: Store) -> pd.DataFrame:
         own = list(group)
         places = np.linspace(0, len(own) - 1, min(_MOST_SHOTS, len(own)), dtype=int)
         sample += [own[place] for place in places]
-    return measure_inputs(map(store.read, sample), store.recipe.layout)
+    return measure_inputs(in_threads(store.read, sample), store.recipe.layout)
 
 
 def measure_drift(

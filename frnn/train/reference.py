@@ -12,6 +12,7 @@ from frnn.models.baseline import Example
 from frnn.models.lookup import built_in_class
 from frnn.models.settings import BASELINES
 from frnn.predictor.scoring import StoredShots
+from frnn.preprocess.normalise import Normaliser, Scaling
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot, Shot, lead_of
@@ -95,14 +96,29 @@ def _fit_and_score(
     spec, seed = job.spec.but(model=job.spec.model.but(type=kind, options={})), job.config.seed
     trees = built_in_class("baselines", kind)(replace(spec.task, dt=stride * spec.recipe.dt))
 
+    normaliser = _of_signals_alone(spec.normaliser)
+
     def example(shot: Shot) -> Example:
         time, values, missing = (rows[::stride] for rows in (shot.time, shot.values, shot.missing))
-        inputs = spec.normaliser(replace(shot, time=time, values=values, missing=missing))
+        inputs = normaliser(replace(shot, time=time, values=values, missing=missing))
         return Example(shot.id, time, inputs, lead_of(time, shot.label))
 
-    weights = trees.fit(in_threads(example, map(store.read, job.splits["train"])), seed)
+    weights = trees.fit(in_threads(lambda one: example(store.read(one)), job.splits["train"]), seed)
     shots = StoredShots(spec, store, entries, scratch=None)
-    examples = in_threads(example, map(shots.inputs.read, range(len(entries))))
+    examples = in_threads(lambda index: example(shots.inputs.read(index)), range(len(entries)))
     scores = zip(trees.score(weights, (one.inputs for one in examples), ()), entries, strict=True)
     # Each score is held until the next, and then goes through the run's alarm rules.
     return shots.scored([own.repeat(stride, axis=0)[: entry.steps] for own, entry in scores])
+
+
+def _of_signals_alone(normaliser: Normaliser) -> Normaliser:
+    """Leave out the changes and the flags for gaps, which the trees do not read."""
+
+    def shortened(scaling: Scaling) -> Scaling:
+        return Scaling(**{key: values[: len(normaliser.channels)] for key, values in scaling})
+
+    return normaliser.but(
+        settings=normaliser.settings.but(changes=(), mark_missing=False),
+        machines={name: shortened(scaling) for name, scaling in normaliser.machines.items()},
+        pooled=shortened(normaliser.pooled),
+    )

@@ -55,6 +55,15 @@ def test_the_trees_score_as_a_run_of_their_own_does(compare, run, shots_csv, tmp
         assert metrics["baseline"]["difference"][area] == pytest.approx(difference)
 
 
+@pytest.mark.parametrize("kind", ["robust", "quantile"])
+def test_the_changes_that_the_network_is_fed_do_not_affect_the_trees(compare, kind):
+    keys = {"data.normaliser.type": kind}
+    plain, changed = compare(keys), compare(keys | {"data.normaliser.changes": [2, 5]})
+    assert plain[0] == changed[0]
+    for one, other in zip(plain[1]["forest"], changed[1]["forest"], strict=True):
+        np.testing.assert_array_equal(one.score, other.score)
+
+
 def test_without_test_shots_it_compares_on_validation_shots_or_says_that_it_cannot(compare):
     assert compare({}, without=["test"])[0]["baseline"]["split"] == "validation"
     metrics, scores = compare({}, without=["test", "validation"])

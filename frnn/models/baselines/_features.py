@@ -57,6 +57,9 @@ class FeatureBaseline(Baseline):
 
         The inputs are a NumPy or JAX array with the channels along its last axis.
         """
+        widths = [signal.channels for signal in self.task.signals]
+        if max(widths) <= _BANDS:
+            return inputs[..., : sum(widths)]
         xp, columns = inputs.__array_namespace__(), []
         for values in self.task.by_signal(inputs):
             if values.shape[-1] > _BANDS:
@@ -65,7 +68,7 @@ class FeatureBaseline(Baseline):
             columns.append(values)
         return xp.concatenate(columns, axis=-1)
 
-    @property
+    @functools.cached_property
     def lags(self) -> np.ndarray:
         """How many time steps back the features look, rising from 0."""
         differences = self.task.settings.differences
@@ -73,7 +76,7 @@ class FeatureBaseline(Baseline):
 
     def features(self, inputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each of `steps` in one shot."""
-        now, *before = (self.levels(inputs[np.maximum(steps - lag, 0)]) for lag in self.lags)
+        now, *before = self.levels(inputs.take(np.maximum(steps - self.lags[:, None], 0), axis=0))
         return np.hstack([now, *(now - earlier for earlier in before)])
 
     def step_features(self, past: jax.Array) -> jax.Array:

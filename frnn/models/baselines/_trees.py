@@ -1,6 +1,7 @@
 """What the forest and boosting share: scikit-learn's decision trees, stored as plain arrays."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from frnn.hardware.devices import Devices
 from frnn.models.baseline import Arrays, Example, Inputs, Layout
 from frnn.models.baselines._features import FeatureBaseline, Sample, in_blocks
 from frnn.primitives.shot import ShotId
-from frnn.primitives.threads import in_threads
+from frnn.primitives.threads import for_each, in_threads
 
 _ROWS_AT_ONCE = 8192
 
@@ -39,10 +40,7 @@ class Trees(FeatureBaseline):
         """
         sample, shots = super().sample(examples, seed)
         if levels := self.task.settings.levels:
-            for column in sample.rows.T:
-                kept = np.quantile(column, (np.arange(levels) + 0.5) / levels, method="nearest")
-                kept = np.unique(kept)
-                column[:] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column)]
+            for_each(partial(_round_to_quantiles, levels=levels), sample.rows.T)
         return sample, shots
 
     def check(self, weights: Arrays, **lengths: int) -> None:
@@ -81,6 +79,13 @@ class Trees(FeatureBaseline):
             right = look(rows, look(weights["column"], node)) > look(weights["split"], node)
             node = look(weights["children"], 2 * node + right)
         return look(weights["value"], node).sum()[None]
+
+
+def _round_to_quantiles(column: np.ndarray, levels: int) -> None:
+    """Replace each value, in place, by the nearest of so many quantiles of the column."""
+    kept = np.quantile(np.sort(column), (np.arange(levels) + 0.5) / levels, method="nearest")
+    kept = np.unique(kept)
+    column[:] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column)]
 
 
 def _as_trees(weights: Arrays, columns: int) -> list[Tree]:

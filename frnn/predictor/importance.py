@@ -3,9 +3,10 @@
 The shots are altered and scored again, so this serves any model.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat, zip_longest
+from itertools import chain, starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ from frnn.evaluate import paired_difference
 from frnn.evaluate.intervals import AREAS, as_columns
 from frnn.hardware.devices import Devices
 from frnn.predictor.predictor import Predictor
-from frnn.predictor.scoring import RawScores
+from frnn.predictor.scoring import VALUES_AT_ONCE, RawScores
 from frnn.preprocess.derive import OPS
 from frnn.preprocess.recipe import ResolvedRecipe
 from frnn.preprocess.splits import validation_folds
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot, Shot, ShotId
-from frnn.primitives.threads import in_groups
+from frnn.primitives.threads import in_groups, in_threads
 
 _PERMUTATIONS = 3
 _FEWEST_CANDIDATES = 5
@@ -32,6 +33,7 @@ _WORK, _WORK_BESIDE_WEIGHTS = 1.2e10, 20_000
 _MOST_WEIGHTS = 500_000
 """A forest has more, but a time step meets few of them."""
 _FEWEST_OF_A_CLASS = 5
+_VALUES_FOR_A_THREAD = 2**20
 
 LeftOut = Mapping[ShotId, np.ndarray]
 """For each shot that tuned the threshold, (members,) bool: which did not learn from it."""
@@ -107,9 +109,9 @@ def permutation_importance(
     network must be compiled again. By default it is that of the shots.
     """
     groups, drawn = signal_groups(predictor.spec.recipe), draw_replacements(shots, permutations)
-    altered = (map(permuted, shots, others, repeat(group)) for group in groups for others in drawn)
+    altered = _all_permuted(shots, groups, drawn)
     size = steps_at_once or sum(len(shot.time) for shot in shots)
-    batches = in_groups(chain(shots, chain.from_iterable(altered)), lambda s: len(s.time), size)
+    batches = in_groups(chain(shots, altered), lambda s: len(s.time), size)
     raws = chain.from_iterable(predictor.raw_scores(batch, devices) for batch in batches)
 
     def next_scores() -> list[ScoredShot]:
@@ -145,9 +147,12 @@ def importance_for_report(
     fewest = min(disruptive, len(sample) - disruptive)
     if not fewest or (fewest < _FEWEST_OF_A_CLASS and len(sample) < len(entries)):
         return {"skipped": "too few shots could be scored in a small part of a fit's time"}
-    shots = list(map(store.read, sample))
+    shots = list(in_threads(store.read, sample))
+    # These shots were scored in equal groups, and so the network is compiled for that size.
+    groups = math.ceil(steps * sum(predictor.spec.normaliser.channels) / VALUES_AT_ONCE)
+    scorer, at_once = out_of_fold(predictor, left_out), math.ceil(steps / groups)
     try:
-        table = permutation_importance(out_of_fold(predictor, left_out), shots, 1, devices, steps)
+        table = permutation_importance(scorer, shots, 1, devices, at_once)
     except InputError as error:
         return {"skipped": str(error)}
     return {"shots": len(sample), "of": len(entries), "signals": table.to_dict("records")}
@@ -182,6 +187,20 @@ def draw_replacements(
         pool = others[covered >= np.sort(covered)[-_FEWEST_CANDIDATES:][0]]
         chosen.append([shots[other] for other in np.resize(rng.permutation(pool), permutations)])
     return list(zip(*chosen, strict=True))
+
+
+def _all_permuted(
+    shots: Sequence[Shot], groups: Sequence[SignalGroup], drawn: Sequence[Sequence[Shot]]
+) -> Iterator[Shot]:
+    """Permute the shots for each group and each draw of replacements, a few at a time."""
+    cases = (
+        (shot, other, group)
+        for group in groups
+        for others in drawn
+        for shot, other in zip(shots, others, strict=True)
+    )
+    shares = in_groups(cases, lambda case: case[0].values.size, _VALUES_FOR_A_THREAD)
+    return chain.from_iterable(in_threads(lambda share: list(starmap(permuted, share)), shares))
 
 
 def permuted(shot: Shot, other: Shot, group: SignalGroup) -> Shot:

@@ -50,3 +50,10 @@ def test_nothing_is_scored_if_the_budget_covers_too_few_shots(measure, monkeypat
     monkeypatch.setattr(importance, "_FEWEST_OF_A_CLASS", 8)
     found, scored = measure()
     assert (list(found), scored) == (["skipped"], [])
+
+
+def test_scoring_in_smaller_groups_changes_nothing(measure, monkeypatch):
+    whole, _ = measure()
+    monkeypatch.setattr(importance, "VALUES_AT_ONCE", 5000)
+    monkeypatch.setattr(importance, "_VALUES_FOR_A_THREAD", 1)
+    assert measure()[0] == whole

@@ -22,7 +22,6 @@ from frnn.primitives.quantiles import quantile
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import Shot
 from frnn.primitives.step import Array, Arrays, Held, Stage
-from frnn.primitives.threads import in_threads
 
 HEALTH = ("ok", "missing", "stale", "frozen", "out of range")
 """The name of each code. Where several apply, the earliest after `ok` is given."""
@@ -77,22 +76,21 @@ class HealthLimits(Settings):
         count = _STEPS_MEASURED / np.mean([entry.steps for entry in entries])
         entries = entries[:: math.ceil(len(entries) / np.clip(count, _FEWEST_SHOTS, _MOST_SHOTS))]
 
-        def summarise(entry: Entry) -> list[np.ndarray]:
-            level = np.asfortranarray(_levels(store.read(entry), store.recipe))
+        def summarise(shot: Shot) -> list[np.ndarray]:
+            level = np.asfortranarray(_levels(shot, store.recipe))
             return [-np.fmin.reduce(level), np.fmax.reduce(level), -quantile(np.abs(level), 0.5)]
 
-        summaries = np.array(list(in_threads(summarise, entries)), float)
+        summaries = np.array(list(store.map(summarise, entries)), float)
         low, high, median = quantile(summaries, _USUAL) * [[-1], [1], [-1]]
         margin = _WIDER * np.maximum(high - low, _LEAST_WIDTH * np.maximum(high, -low))
         ranges = np.array([low - margin, high + margin, median / _FAINTER])
 
-        def worst(entry: Entry) -> tuple[np.ndarray, int]:
-            shot = store.read(entry)
+        def worst(shot: Shot) -> tuple[np.ndarray, int]:
             steps = _longest_runs(_conditions(shot, store.recipe, ranges[2]))
-            throughout = steps > _THROUGHOUT * (entry.steps - 1)
+            throughout = steps > _THROUGHOUT * (len(shot.time) - 1)
             return np.where(throughout, np.inf, steps), shot.missing.sum(axis=1).max()
 
-        longest, gaps = zip(*in_threads(worst, entries), strict=True)
+        longest, gaps = zip(*store.map(worst, entries), strict=True)
         allowed = np.ceil(_LONGER * quantile(np.array(longest), _USUAL).T) + _GRACE
         signals = map(_signal_limits, ranges.T, allowed)
         return cls(

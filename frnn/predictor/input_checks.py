@@ -21,7 +21,6 @@ from frnn.primitives.formatting import counted, listed, milliseconds
 from frnn.primitives.quantiles import quantile
 from frnn.primitives.settings import Settings
 from frnn.primitives.shot import UNNAMED_MACHINE, Shot
-from frnn.primitives.threads import in_threads
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +52,8 @@ def describe_inputs(store: Store, entries: Sequence[Entry]) -> dict[str, InputSt
     statistics = {}
     for machine in dict.fromkeys(entry.id.machine for entry in entries):
         own = [entry for entry in entries if entry.id.machine == machine]
-        sample = in_threads(store.read, own[:: -(-len(own) // _SHOTS_MEASURED)])
-        measures = np.stack([_measure(shot, store.recipe) for shot in sample])
+        sample = own[:: -(-len(own) // _SHOTS_MEASURED)]
+        measures = np.stack(list(store.map(lambda shot: _measure(shot, store.recipe), sample)))
         quantiles = np.stack([quantile(measures, level) for level in _QUANTILES], axis=-1)
         statistics[machine] = InputStatistics(
             fewest_steps=min(entry.steps for entry in own),

@@ -4,10 +4,10 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import h5py
 import numpy as np
@@ -21,13 +21,18 @@ from frnn.primitives.hdf5 import Format, damage_named
 from frnn.primitives.hdf5_rows import RowReader
 from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
+from frnn.primitives.threads import in_threads
 from frnn.sources.corrections import Correction
 
 log = logging.getLogger(__name__)
 
 STORE = Format("frnn store", version=3)
 
+T = TypeVar("T")
+
 _CHUNK_BYTES = 2**17
+_VALUES_FOR_THREADS = 2**15
+"""With fewer values than this in a typical shot, threads would only wait for the GIL."""
 _WHY = ("kind", "reason", "detail")
 """The columns that say why a shot was left out, as in `Exclusion`."""
 
@@ -97,6 +102,12 @@ class Store:
         return Shot(
             entry.id, entry.label, time, values, missing, entry.date, entry.cadence, entry.on_grid
         )
+
+    def map(self, work: Callable[[Shot], T], entries: Sequence[Entry]) -> Iterator[T]:
+        """Give the work's result for each shot in order, from threads if the shots are long."""
+        values = sum(entry.steps for entry in entries) * len(self._channels)
+        each = in_threads if values >= _VALUES_FOR_THREADS * len(entries) else map
+        return each(lambda entry: work(self.read(entry)), entries)
 
     def close(self) -> None:
         self._file.close()

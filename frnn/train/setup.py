@@ -32,7 +32,6 @@ from frnn.primitives.errors import InputError
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
 from frnn.primitives.stopwatch import Stopwatch
-from frnn.primitives.threads import in_threads
 from frnn.train import preset
 from frnn.train.parent import Parent
 from frnn.train.preset import Choices
@@ -270,11 +269,11 @@ def _check(config: Config, recipe: ResolvedRecipe, splits: Splits) -> None:
 def _predictor_spec(
     config: Config, recipe: ResolvedRecipe, store: Store, splits: Splits
 ) -> PredictorSpec:
-    learnt_from = (e for e in splits["train"] if config.model.is_supervised or not e.disrupts)
+    learnt_from = [e for e in splits["train"] if config.model.is_supervised or not e.disrupts]
     return PredictorSpec(
         recipe=recipe,
         normaliser=fit_normaliser(
-            config.data.normaliser, recipe.layout, in_threads(store.read, learnt_from)
+            config.data.normaliser, recipe.layout, store.map(lambda shot: shot, learnt_from)
         ),
         model=config.model,
         target=config.target,

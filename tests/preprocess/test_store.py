@@ -38,6 +38,14 @@ def test_a_store_gives_back_the_shots_in_physical_units(tmp_path):
     np.testing.assert_array_equal(shot.values, rows[["mode", "n_e"]].astype(np.float32))
 
 
+@pytest.mark.parametrize("fewest", [0, 10**6], ids=["in threads", "in turn"])
+def test_work_on_many_shots_keeps_their_order(tmp_path, monkeypatch, fewest):
+    monkeypatch.setattr("frnn.preprocess.store._VALUES_FOR_THREADS", fewest)
+    with Store(frnn.make_store(synthetic.table(30), tmp_path / "s.h5")) as store:
+        found = list(store.map(lambda shot: shot.id, store.entries[::-1]))
+    assert found == [entry.id for entry in store.entries[::-1]]
+
+
 def test_every_shot_left_out_is_recorded_with_its_reason(tmp_path):
     table = synthetic.table(4)
     table = table[(table.shot != synthetic.FIRST_SHOT) | (table.time < 0.015)]

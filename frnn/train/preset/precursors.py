@@ -11,7 +11,7 @@ from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.preprocess.features import banded, in_bands, with_changes_at
 from frnn.preprocess.splits import left_out_shots
 from frnn.preprocess.store import Entry, Store
-from frnn.primitives.shot import lead_of
+from frnn.primitives.shot import Shot, lead_of
 from frnn.primitives.threads import in_threads
 
 _SHOTS_OF_A_CLASS = 300
@@ -86,12 +86,12 @@ def _thinned(
     most_rows = min(_MOST_ROWS, _MOST_VALUES / columns)
     stride = math.ceil(sum(entry.steps for entry in chosen) / most_rows)
 
-    def thin(entry: Entry) -> tuple[np.ndarray, np.ndarray]:
-        shot, steps = store.read(entry), np.arange(0, entry.steps, stride)
+    def thin(shot: Shot) -> tuple[np.ndarray, np.ndarray]:
+        steps = np.arange(0, len(shot.time), stride)
         values = in_bands(np, shot.values, channels, _BANDS)
         return lead_of(shot.time[steps], shot.label), with_changes_at(values, spans, steps)
 
-    leads, rows = zip(*in_threads(thin, chosen), strict=True)
+    leads, rows = zip(*store.map(thin, chosen), strict=True)
     left_out = left_out_shots([entry.id for entry in chosen], _FOLDS, block)
     inputs = np.stack(list(in_threads(_ranks, np.nan_to_num(np.concatenate(rows)).T)), axis=1)
     return left_out.argmax(axis=1).repeat(list(map(len, leads))), np.concatenate(leads), inputs

@@ -52,8 +52,8 @@ def describe_inputs(store: Store, entries: Sequence[Entry]) -> dict[str, InputSt
     statistics = {}
     for machine in dict.fromkeys(entry.id.machine for entry in entries):
         own = [entry for entry in entries if entry.id.machine == machine]
-        sample = map(store.read, own[:: -(-len(own) // _SHOTS_MEASURED)])
-        measures = np.stack([_measure(shot, store.recipe) for shot in sample])
+        sample = own[:: -(-len(own) // _SHOTS_MEASURED)]
+        measures = np.stack(list(store.map(lambda shot: _measure(shot, store.recipe), sample)))
         quantiles = np.stack([quantile(measures, level) for level in _QUANTILES], axis=-1)
         statistics[machine] = InputStatistics(
             fewest_steps=min(entry.steps for entry in own),
@@ -174,5 +174,6 @@ def _measure(shot: Shot, recipe: ResolvedRecipe) -> np.ndarray:
     origins = ([recipe.signals[of] for of in recipe.origins(name)] for name in recipe.kept)
     sizes = [max((one.block_size(recipe.dt) for one in own), default=1) for own in origins]
     interval = np.maximum(shot.cadence[:, 0], recipe.dt / np.array(sizes))  # Finer does not show.
-    columns = quantile(np.abs(values), 0.9), quantile(values, 0.5), shot.missing.mean(0), interval
+    missing = np.asfortranarray(shot.missing).mean(0)  # which is faster with time contiguous
+    columns = quantile(np.abs(values), 0.9), quantile(values, 0.5), missing, interval
     return np.stack(columns, axis=-1)

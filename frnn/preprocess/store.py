@@ -4,10 +4,10 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import h5py
 import numpy as np
@@ -18,15 +18,21 @@ from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic
 from frnn.primitives.hdf5 import Format, damage_named
+from frnn.primitives.hdf5_rows import RowReader
 from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
+from frnn.primitives.threads import in_threads
 from frnn.sources.corrections import Correction
 
 log = logging.getLogger(__name__)
 
 STORE = Format("frnn store", version=3)
 
+T = TypeVar("T")
+
 _CHUNK_BYTES = 2**17
+_VALUES_FOR_THREADS = 2**15
+"""With fewer values than this in a typical shot, threads would only wait for the GIL."""
 _WHY = ("kind", "reason", "detail")
 """The columns that say why a shot was left out, as in `Exclusion`."""
 
@@ -87,14 +93,21 @@ class Store:
         return sorted({entry.recording for entry in self.entries})
 
     def read(self, entry: Entry) -> Shot:
-        rows = slice(entry.offset, entry.offset + entry.steps)
+        """Several threads may read at once."""
+        start, stop = entry.offset, entry.offset + entry.steps
         with damage_named(self.path):
-            time, values, missing = (dataset[rows] for dataset in self._datasets)
+            time, values, missing = (reader.read(start, stop) for reader in self._readers)
         if self._signals != list(range(missing.shape[1])):
             values, missing = values.take(self._channels, 1), missing.take(self._signals, 1)
         return Shot(
             entry.id, entry.label, time, values, missing, entry.date, entry.cadence, entry.on_grid
         )
+
+    def map(self, work: Callable[[Shot], T], entries: Sequence[Entry]) -> Iterator[T]:
+        """Give the work's result for each shot in order, from threads if the shots are long."""
+        values = sum(entry.steps for entry in entries) * len(self._channels)
+        each = in_threads if values >= _VALUES_FOR_THREADS * len(entries) else map
+        return each(lambda entry: work(self.read(entry)), entries)
 
     def close(self) -> None:
         self._file.close()
@@ -126,7 +139,7 @@ class Store:
         starts = np.cumsum([0, *(signal.channels for signal in layout)])
         self._signals = [places[name] for name in names]
         self._channels = np.concatenate([np.arange(*starts[k : k + 2]) for k in self._signals])
-        self._datasets = [file[name] for name in ("time", "values", "missing")]
+        self._readers = [RowReader(file[name]) for name in ("time", "values", "missing")]
         self.recordings = tuple(one.but(recipe=keeping(one.recipe, names)) for one in recordings)
         self.entries = list(map(_entry, rows, cadences.take(self._signals, 1)))
 

@@ -26,8 +26,10 @@ part_tests() {
     mapfile -t files < <(grep -rl --include='test_*.py' 'mark\.gpu' tests)
     python3 -c 'import xdist' 2>/dev/null && workers=(-n auto --maxprocesses 12)
     # Tests compile dozens of small programs, and tuning their products would take most of the time.
-    XLA_FLAGS="${XLA_FLAGS:-} --xla_gpu_autotune_level=0" \
-        python3 -m pytest -q -m gpu "${workers[@]}" "${files[@]}"
+    local -x XLA_FLAGS="${XLA_FLAGS:-} --xla_gpu_autotune_level=0"
+    python3 -m pytest -q -m gpu "${workers[@]}" "${files[@]}"
+    # These run on any device, and take other paths on a GPU.
+    python3 -m pytest -q "${workers[@]}" tests/models/test_packing.py tests/train/test_background.py
 }
 
 compile_driver() { # name, cell, width, type, exact, clusters, further flags

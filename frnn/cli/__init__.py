@@ -1,5 +1,6 @@
 """The `frnn` command: thin wrappers over the API, which load nothing heavy until they run."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ app.add_typer(bench.app, name="bench")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(50_000)  # At Python's 700, importing and tracing spend a second collecting.
+    atexit.register(gc.freeze)  # And the last collection would take most of another.
     try:
         with log_to_stderr():
             app(arguments, prog_name="frnn")

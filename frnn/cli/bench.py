@@ -130,6 +130,10 @@ def run(
             + (f"  floor {floors[name]:.2f} s" if name in floors else "")
             for name, spent in in_memory["stage_seconds"].items()
         ),
+        *(
+            f"  {name:<11}{spent:7.1f} s beside training"
+            for name, spent in in_memory["seconds_beside_training"].items()
+        ),
         f"peak host memory: {in_memory['peak_host_mb']:,.0f} MB",
     ]
     if not preset:

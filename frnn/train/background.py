@@ -39,9 +39,17 @@ class Background:
         self, work: Callable[[], T], stage: str = "", uses_device: bool = False
     ) -> Callable[[], T]:
         """Give a function that waits for the work's result. If it cannot overlap, do it now."""
-        if not (self.may_use_device if uses_device else self.has_cores):
-            result = work()
-            return lambda: result
+        if self._can_overlap(uses_device):
+            return self.offer(work, stage, uses_device)
+        result = work()
+        return lambda: result
+
+    def offer(
+        self, work: Callable[[], T], stage: str = "", uses_device: bool = False
+    ) -> Callable[[], T]:
+        """Do as `start` does, but leave work that cannot overlap until its result is asked for."""
+        if not self._can_overlap(uses_device):
+            return work
 
         def timed() -> T:
             began = time.perf_counter()
@@ -50,3 +58,6 @@ class Background:
             return result
 
         return self._threads.submit(timed if stage else work).result
+
+    def _can_overlap(self, uses_device: bool) -> bool:
+        return self.may_use_device if uses_device else self.has_cores

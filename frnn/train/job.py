@@ -1,6 +1,8 @@
 """A training job from configuration to report, the same on one rank as on many."""
 
+import importlib
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -67,6 +69,15 @@ class FitResult:
     best_epoch: int | None = None
 
 
+@dataclass(frozen=True)
+class _OfTheData:
+    """What a report needs that does not depend on the network. Each waits for its result."""
+
+    findings: Callable[[], Findings]
+    trees: Callable[[], TreeScores]
+    reference: Callable[[], pd.DataFrame]
+
+
 def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]:
     """Start, resume or recognise as finished the run in `config.out`. All ranks call this.
 
@@ -85,22 +96,18 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
             warn_of_like_names(job.spec.machines)
         # The store closes first, which after an error soon ends the threads that read it.
         with Background(world, devices) as background, job.open_store() as store:
-            shots, alarm = chain(*job.splits.values()), job.config.alarm
-            audit: Callable[[], Findings] = partial(audit_findings, store, shots, alarm)
-            trees: Callable[[], TreeScores] = partial(score_with_trees, job, store)
             with clock("audit"):
                 if world.is_root:
-                    audit = background.start(audit, "audit")
-            if world.is_root and background.has_cores and job.config.report.baseline:
-                trees = background.start(trees, "trees")
+                    data = _study_data(job, store, background)
             scorer = FinalScorer(job, store, world, devices, background)
             with clock("training"):
                 fit = _fit(job, store, backend, world, devices, background)
+            untuned = Predictor(job.spec, fit.weights, math.inf)
+            permute = partial(importance_for_report, untuned, store, job.left_out_by_shot, devices)
+            importance = background.offer(permute, uses_device=True)
             with clock("scoring"):
                 held_out = scorer.score_and_write(fit.weights)
-            world.on_root(
-                lambda: _finalise(job, store, fit, audit, trees, held_out, devices, clock)
-            )
+            world.on_root(lambda: _finalise(job, store, fit, data, importance, held_out, clock))
     seconds = clock.read()
     beside = {name + BESIDE: spent for name, spent in background.seconds.items()}
     stages = "; ".join(
@@ -191,6 +198,18 @@ def _is_finished(config: Config) -> bool:
     return not epochs or is_over(epochs, best, config.training)
 
 
+def _study_data(job: JobSpec, store: Store, background: Background) -> _OfTheData:
+    """Begin on the root what can overlap training. The audit's warnings never wait for its end."""
+    config, shots = job.config, chain(*job.splits.values())
+    stage = "trees" if config.report.baseline else ""
+    background.offer(partial(importlib.import_module, "frnn.evaluate.report"))  # and so matplotlib
+    return _OfTheData(
+        background.start(partial(audit_findings, store, shots, config.alarm), "audit"),
+        background.offer(partial(score_with_trees, job, store), stage),
+        background.offer(partial(measure_reference, RunFolder(config.out), store)),
+    )
+
+
 def audit_findings(store: Store, shots: Iterable[Entry], alarm: AlarmSettings) -> Findings:
     """Audit all splits together, since a shot copied from train into test is a leak too."""
     in_order = sorted(shots, key=lambda shot: shot.id)
@@ -250,23 +269,22 @@ def _finalise(
     job: JobSpec,
     store: Store,
     fit: FitResult,
-    audit: Callable[[], Findings],
-    tree_scores: Callable[[], TreeScores],
+    data: _OfTheData,
+    permuted: Callable[[], Any],
     held_out: dict[str, list[ScoredShot]],
-    devices: Devices,
     clock: Stopwatch,
 ) -> None:
     """Compare with the trees, tune the threshold and write the results."""
     alarm, folder = job.config.alarm, RunFolder(job.config.out)
     with clock("audit"):
-        findings = audit()
+        findings = data.findings()
     with clock("trees"):
-        baseline, trees = tree_scores().compare(held_out, alarm)
+        baseline, trees = data.trees().compare(held_out, alarm)
     log.info("tuning the alarm, and writing the report")
     threshold = tune_threshold(held_out["validation"], alarm)
     predictor = Predictor(job.spec, fit.weights, threshold)
     with clock("importance"):
-        importance = importance_for_report(predictor, store, job.left_out_by_shot, devices)
+        importance = permuted()
     facts = {
         **baseline,
         "importance": importance,
@@ -280,6 +298,7 @@ def _finalise(
     if "test" in held_out:
         record_look(folder, "train", fit.best_epoch, alarm, threshold)
     with clock("report"):
+        write_table(folder.reference, data.reference())
         write_results(folder, predictor, held_out, trees, facts, store)
 
 
@@ -303,8 +322,6 @@ def write_results(
         "provenance": folder.stamp().in_own_folder(),
     }
     predictor.save(folder.predictor)
-    if store:
-        write_table(folder.reference, measure_reference(folder, store))
     for shots in trees.values():
         folder.write_trees(facts["baseline"]["split"], shots)
     write_run_report(folder.report, folder, metrics, held_out, store, cautions=[], others=trees)

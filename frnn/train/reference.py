@@ -68,13 +68,6 @@ def score_with_trees(job: JobSpec, store: Store) -> TreeScores:
     return TreeScores({"type": kind, "split": split, "dt": stride * job.spec.recipe.dt}, scored)
 
 
-def compare_with_trees(
-    job: JobSpec, store: Store, held_out: Scores
-) -> tuple[dict[str, Any], Scores]:
-    """Fit the trees, and compare the network's `held_out` with them."""
-    return score_with_trees(job, store).compare(held_out, job.config.alarm)
-
-
 def against_trees(
     ours: Sequence[ScoredShot], theirs: Sequence[ScoredShot], alarm: AlarmSettings
 ) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from frnn.evaluate.alarms import AlarmSettings, scoring_keys
+from frnn.predictor.drift import measure_reference
 from frnn.predictor.folder import VERSION, Retuning, RunFolder, RunRecord
 from frnn.predictor.importance import importance_for_report
 from frnn.predictor.looks import read_looks, record_look
@@ -66,6 +67,8 @@ def retune(run: RunFolder, predictor: Predictor, alarm: AlarmSettings, out: Path
         if "test" in metrics:  # `looks` lacks this one if the run's folder cannot be written.
             write_table(folder.looks, looks)
             record_look(folder, "retune", metrics["best_epoch"], alarm, predictor.threshold)
+        if store:
+            write_table(folder.reference, measure_reference(folder, store))
         write_results(folder, predictor, held_out, trees, facts, store)
 
 
@@ -102,7 +105,7 @@ def _is_done(folder: RunFolder, record: RunRecord) -> bool:
 def _compare_with_trees(
     run: RunFolder, rescorer: Rescorer, held_out: Scores, alarm: AlarmSettings
 ) -> tuple[dict[str, Any], Scores]:
-    """Give what `compare_with_trees` gives under this alarm, from the trees' saved scores."""
+    """Give what `TreeScores.compare` gives under this alarm, from the trees' saved scores."""
     baseline = run.finished_metrics().get("baseline", {})
     if "split" not in baseline:
         return {}, {}

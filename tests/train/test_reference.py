@@ -34,7 +34,7 @@ def compare(run, shots_csv, tmp_path):
         job = replace(job, splits={k: v for k, v in job.splits.items() if k not in without})
         held_out = {name: RunFolder(run.path).read_scores(name) for name in ("validation", "test")}
         with job.open_store() as store:
-            return reference.compare_with_trees(job, store, held_out)
+            return reference.score_with_trees(job, store).compare(held_out, job.config.alarm)
 
     return call
 

@@ -212,10 +212,8 @@ def _wavefront_backward(
     (below, above, mask), (lasts, output) = kept, gradients
     weights, slopes = (below[0], above[0]), (below[-1], above[-1])
     results = reverse(kernels, [mask, output], lasts, weights, slopes)
-    changes, states, (x, _) = zip(
-        _gradients(below, *results[0]), _gradients(above, *results[1]), strict=True
-    )
-    return list(changes), list(states), x, None, None
+    lower, upper = _gradients(below, *results[0]), _gradients(above, *results[1])
+    return [lower[0], upper[0]], [lower[1], upper[1]], lower[2], None, None
 
 
 _wavefront.defvjp(_wavefront_forward, _wavefront_backward)

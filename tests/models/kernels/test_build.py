@@ -1,4 +1,6 @@
+import contextlib
 import ctypes
+import dataclasses
 import os
 import re
 import subprocess
@@ -11,13 +13,21 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from frnn.models.kernels import build, fused
-from frnn.models.kernels.backend import choose_backend, run_layer
+from frnn.models.kernels import build, trials
+from frnn.models.kernels.backend import (
+    backend_for,
+    choose_backend,
+    run_layer,
+    run_layers,
+    scoring_backend,
+)
 from frnn.models.kernels.cells import LSTM, LayerState, LayerWeights
+from frnn.models.settings import ModelSettings
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import cache_folder
 
-VARIANT = build.Variant("gru", 16, "float16", 90)
+H100 = build.Card(90, 232_448)
+VARIANT = build.Variant("gru", 16, "float16", H100, 90)
 
 # Counts its calls and writes its result slowly, in two halves.
 SLOW_COMPILER = """
@@ -32,6 +42,7 @@ class Device(NamedTuple):
     compute_capability: str = "9.0"
     platform: str = "gpu"
     shared_memory_per_block_optin: int = 232_448
+    local_hardware_id: int = 0
 
 
 @pytest.fixture(autouse=True)
@@ -54,12 +65,26 @@ def toolkit(tmp_path, monkeypatch):
     return tmp_path / "cuda" / "bin"
 
 
-def test_the_kernel_compiles_and_loads_and_knows_its_shared_memory():
+def compiled(**changes):
     if not (compilers := build.find_compilers()):
         pytest.skip("nvcc is not installed")
-    library = ctypes.CDLL(str(build.build(VARIANT, compilers[0])))
-    assert all(hasattr(library, f"frnn_{name}") for name in ("score", "solo", "record", "reverse"))
+    return ctypes.CDLL(str(build.build(dataclasses.replace(VARIANT, **changes), compilers[0])))
+
+
+def test_the_kernel_compiles_and_loads_and_knows_its_shared_memory():
+    library = compiled()
+    assert all(hasattr(library, f"frnn_{name}") for name in trials.HANDLERS)
     assert library.frnn_solo_bytes() == 4 * 1024 + 256 + 2 * 512  # slices, bias and states
+    assert library.frnn_scratch_bytes() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("width", "dtype"), [(1024, "bfloat16"), (200, "float32")])
+def test_the_kernels_compile_for_an_a100_and_fit_its_shared_memory(width, dtype):
+    a100 = build.CARDS["a100"]
+    library = compiled(width=width, dtype=dtype, card=a100, architecture=80)
+    assert 0 < library.frnn_layer_bytes() <= a100.shared_bytes
+    assert library.frnn_scratch_bytes() > 0
 
 
 def test_ranks_that_start_together_compile_once_and_see_a_whole_file(toolkit):
@@ -127,17 +152,17 @@ def assert_falls_back(reason, width=16, dtype=jnp.float16, device=None):
 
 def test_what_the_kernel_cannot_serve_gets_the_scan_and_the_reason():
     assert_falls_back("CPU", device=jax.devices("cpu")[0])
-    assert_falls_back("A100 is older", device=Device("NVIDIA A100", "8.0"))
+    assert_falls_back("V100 is older", device=Device("NVIDIA V100", "7.0"))
     assert_falls_back("not an NVIDIA", device=Device("AMD MI300X", "gfx942"))
     assert_falls_back("fp16 or bf16", dtype=jnp.float32)
-    assert_falls_back("not 257", width=257)
+    assert_falls_back("not 1,025", width=1025)
     assert choose_backend("scan", 16, jnp.float16, Device()).kind == "scan"
 
 
 @pytest.fixture
 def only_stand_ins(toolkit, monkeypatch):
     """Hides this machine's compilers, which would take over from the stand-ins that fail."""
-    monkeypatch.setattr(fused, "find_compilers", lambda: sorted(map(str, toolkit.rglob("nvcc"))))
+    monkeypatch.setattr(trials, "find_compilers", lambda: sorted(map(str, toolkit.rglob("nvcc"))))
 
 
 @pytest.mark.usefixtures("only_stand_ins")
@@ -164,12 +189,18 @@ def test_a_cache_that_cannot_be_written_falls_back(toolkit, cache):
 def card(only_stand_ins, monkeypatch):
     """Stands in for a GPU and its libraries. It notes each launch, and fails those in `failing`."""
     card = SimpleNamespace(launched=[], failing=set())
-    library = SimpleNamespace(frnn_solo_bytes=lambda: 221_312)
-    vars(library).update(dict.fromkeys(f"frnn_{handler}" for handler in fused._HANDLERS))
+    library = SimpleNamespace(
+        frnn_layer_bytes=lambda: 60_000,
+        frnn_solo_bytes=lambda: 221_312,
+        frnn_scratch_bytes=lambda: 0,
+        frnn_layer_teams=lambda _: 32,
+        frnn_wavefront_teams=lambda _: 7,
+        **dict.fromkeys(f"frnn_{handler}" for handler in trials.HANDLERS),
+    )
 
     def ffi_call(target, results, **_):
         def launch(inputs, *_):
-            handler = target.split("_")[1]
+            handler = re.match(r"frnn_(\w+?)_(lstm|gru)", target)[1]
             card.launched.append("folded" if inputs.shape[-1] == 16 else handler)
             if any(re.search(pattern, target) for pattern in card.failing):
                 raise jax.errors.JaxRuntimeError("INTERNAL: the fused kernel did not start")
@@ -177,12 +208,12 @@ def card(only_stand_ins, monkeypatch):
 
         return launch
 
-    monkeypatch.setattr(fused, "_load", lambda _: library)
-    monkeypatch.setattr(fused, "_registered", set())
+    monkeypatch.setattr(trials, "_load", lambda _: library)
+    monkeypatch.setattr(trials, "_registered", set())
     monkeypatch.setattr(jax.ffi, "pycapsule", lambda _: None)
     monkeypatch.setattr(jax.ffi, "register_ffi_target", lambda *_, **__: None)
     monkeypatch.setattr(jax.ffi, "ffi_call", ffi_call)
-    monkeypatch.setattr(jax, "device_put", lambda tree, _: tree)
+    monkeypatch.setattr(jax, "default_device", contextlib.nullcontext)
     return card
 
 
@@ -204,7 +235,7 @@ def launches(card, backend, width, batch, features):
 def test_an_h100_tries_every_kernel_and_scores_large_batches_without_clusters(card, toolkit):
     write_nvcc(toolkit, "")
     narrow = choose_backend("auto", 200, jnp.float16, Device())
-    assert sorted(card.launched) == ["folded", "record", "reverse", "score", "solo"]
+    assert set(card.launched) == {"folded", *trials.HANDLERS}
     assert narrow.reason == "the NVIDIA H100 can run it"
     wide, training = choose_backend("auto", 208, jnp.float16, Device()), {"record", "reverse"}
     assert launches(card, narrow, 200, 1016, 16) == ("score", training)
@@ -234,10 +265,57 @@ def test_the_scan_takes_over_if_any_kernel_with_clusters_fails(card, toolkit, ha
     assert_falls_back("does not run here")
 
 
+def test_a_layer_too_wide_for_the_cards_shared_memory_gets_the_scan(card, toolkit):
+    write_nvcc(toolkit, "")
+    assert_falls_back("needs 60,000 bytes", device=Device(shared_memory_per_block_optin=49_152))
+    assert not card.launched
+
+
+@pytest.mark.parametrize(
+    ("batch", "members", "failing", "expected"),
+    [
+        (56, 1, set(), ["record_two", "record"]),
+        (57, 1, set(), ["record"] * 3),
+        (32, 2, set(), ["record"] * 3),
+        (8, 1, {"reverse_two"}, ["record"] * 3),
+    ],
+)
+def test_layers_overlap_only_where_the_card_has_room_for_both(
+    card, toolkit, batch, members, failing, expected
+):
+    write_nvcc(toolkit, "")
+    card.failing = failing
+    backend = backend_for(ModelSettings(width=8, ensemble=members), "fused", jnp.float16, Device())
+    weights = [LayerWeights(jnp.zeros((8, 32)), jnp.zeros((8, 32)), jnp.zeros(32))] * 3
+
+    def loss(x):
+        states, reset = [LayerState(*jnp.zeros((2, batch, 8)))] * 3, jnp.zeros((2, batch), bool)
+        return run_layers(LSTM, weights, states, x, reset, backend, lambda y, _: y)[1].sum()
+
+    card.launched.clear()
+    jax.eval_shape(jax.grad(loss), jnp.zeros((2, batch, 8)))
+    assert [name for name in card.launched if name.startswith("record")] == expected
+
+
+def test_final_scores_get_an_exact_kernel_or_the_scan_and_are_not_asked_for_twice(card, toolkit):
+    write_nvcc(toolkit, SLOW_COMPILER)
+    device = Device(str(toolkit))  # unlike any that another test has asked about
+    backend = scoring_backend(ModelSettings(width=16), device)
+    assert (backend.kind, backend.dtype, set(card.launched)) == ("fused", jnp.float32, {"score"})
+    write_nvcc(toolkit, 'echo called >> "$0.calls"; exit 1')
+    for model in [ModelSettings(width=24)] * 2 + [
+        ModelSettings(width=513),
+        ModelSettings(type="tcn"),
+    ]:
+        backend = scoring_backend(model, device)
+        assert (backend.kind, backend.dtype) == ("scan", jnp.float32)
+    assert (toolkit / "nvcc.calls").read_text() == "called\n" * 2
+
+
 def test_a_compiler_too_old_for_the_card_or_too_new_for_the_driver_gives_way(card, toolkit):
     write_nvcc(toolkit / "a", "echo 'nvcc fatal: Unsupported gpu architecture'; exit 1", "11.0")
     too_new = write_nvcc(toolkit / "b", "", "14.0")
-    card.failing = {build.build(build.Variant("lstm", 16, "float16", 90), str(too_new)).stem[-16:]}
+    card.failing = {build.build(dataclasses.replace(VARIANT, cell="lstm"), str(too_new)).stem[-16:]}
     assert_falls_back("Unsupported gpu architecture, and the kernel from")
     good = write_nvcc(toolkit / "c", "")
     assert choose_backend("auto", 16, jnp.float16, Device()).kernels.nvcc == str(good)

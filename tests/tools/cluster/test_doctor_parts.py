@@ -9,7 +9,7 @@ import pytest
 from frnn.hardware.binding import memory_limits
 from frnn.hardware.gpus import Gpu
 from frnn.hardware.world import World
-from frnn.models.kernels import fused
+from frnn.models.kernels import trials
 from frnn.tools.doctor import Finding, collective, examine, mpi, node
 from frnn.tools.doctor.placement import (
     Placement,
@@ -169,13 +169,14 @@ def test_a_launcher_that_hangs_is_ended(tmp_path, monkeypatch):
     assert launcher.wait(60) < 0  # ended by a signal
 
 
-@pytest.mark.parametrize(("capability", "warnings"), [("9.0", 1), ("8.0", 0)])
+@pytest.mark.parametrize(("capability", "warnings"), [("9.0", 1), ("8.0", 1), ("7.0", 0)])
 def test_a_kernel_that_does_not_build_matters_only_where_it_could_run(
     folder, monkeypatch, capability, warnings
 ):
-    monkeypatch.setattr(fused, "find_compilers", lambda: [str(folder / "nvcc")])
+    monkeypatch.setattr(trials, "find_compilers", lambda: [str(folder / "nvcc")])
     script(folder / "nvcc", "echo 'error: unsupported GNU version'; exit 1")
     device = SimpleNamespace(platform="gpu", device_kind="card", compute_capability=capability)
+    device.shared_memory_per_block_optin = 166_912
     kernel, found = node.try_kernel([device])
     assert not kernel.fused
     assert ["unsupported GNU version" in each.message for each in found] == [True] * warnings

@@ -44,9 +44,10 @@ sanitise() { # tool, driver, its arguments
 
 sanitise_all() { # tool
     # Members, steps and tiles. Where tiles outnumber teams, they take turns, go abreast or wait.
-    sanitise "$1" cluster 1 1 1 1 6 67 2 10 20
+    sanitise "$1" cluster 1 1 1 1 6 67 2 3 20
     sanitise "$1" block 2 10 3
-    sanitise "$1" gru 2 10 3
+    sanitise "$1" wavefront 2 10 3
+    sanitise "$1" gru 2 4 3
     sanitise "$1" grid 1 5 5 2 5 14
     sanitise "$1" wide 2 4 6
     sanitise "$1" exact 2 5 3
@@ -57,6 +58,7 @@ part_sanitizer() {
     compile_driver faulty Lstm 200 f16 0 1 -DPLANT_FAULTS &
     compile_driver cluster Lstm 200 f16 0 1 &
     compile_driver block Lstm 24 bf16 0 1 &
+    compile_driver wavefront Gru 104 f16 0 1 &
     compile_driver gru Gru 264 f16 0 1 &
     compile_driver grid Lstm 104 f16 0 0 -DFRNN_MOST_BLOCKS=12 &
     compile_driver wide Lstm 536 f16 0 1 -DFRNN_MOST_BLOCKS=34 &

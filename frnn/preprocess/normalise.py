@@ -362,7 +362,9 @@ def fit_normaliser(
         known = np.isfinite(values)
         if missing.any():
             known &= ~missing.T[signal_of_column].T
-        measured = (values[:, own].ravel()[known[:, own].ravel()] for own in columns)
+        # One mask serves all signals, since each call to NumPy hands over the GIL.
+        by_column, ends = values.T[known.T], [0, *known.sum(axis=0).cumsum().tolist()]
+        measured = (by_column[ends[own.start] : ends[own.stop]] for own in columns)
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 
     summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in scaled])

@@ -81,6 +81,11 @@ class Store:
         self.path, self._file = path, STORE.open(path)
         with damage_named(path):
             self._read_index(signals)
+        self._view = signals
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the file for itself."""
+        return Store, (self.path, self._view)
 
     @property
     def recipe(self) -> ResolvedRecipe:

@@ -7,6 +7,7 @@ the chunk. Here the chunks' bytes are read straight from the file, and each is c
 import math
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 
 import h5py
@@ -17,6 +18,7 @@ _MODULUS = 2**16 - 1
 _BLOCK = 256
 """Words are summed in blocks of this many, since sums in 32 bits are the faster."""
 _CHUNKS_AT_ONCE = 32
+"""So many neighbours are checked together, since every call to NumPy hands over the GIL."""
 _LARGEST_CHUNK = 2**24
 """In bytes. The sums of a larger chunk's checksum could overflow."""
 
@@ -33,7 +35,8 @@ class RowReader:
         self._chunk_rows = dataset.chunks[0] if dataset.chunks else 1
         self._row_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
         self._chunk_bytes = self._chunk_rows * self._row_bytes
-        self._checked: set[int] = set()
+        self._intact: dict[int, list[bool]] = {}  # by group of `_CHUNKS_AT_ONCE`, once checked
+        self._checking: dict[int, threading.Lock] = defaultdict(threading.Lock)
         self._found: list[int] | None = None
         self._finding = threading.Lock()
 
@@ -53,7 +56,7 @@ class RowReader:
                 pieces.append((address, target[max(place, 0) : place + size]))
                 # Reading the checksum too leaves no gap before a chunk that follows in the file.
                 pieces.append((address + len(pieces[-1][1]), bytearray(_CHECKSUM_BYTES)))
-            if not (self._are_intact(some) and self._fill(pieces)):
+            if not (all(map(self._is_intact, some)) and self._fill(pieces)):
                 return self._dataset[start:stop]
         return rows
 
@@ -83,23 +86,26 @@ class RowReader:
             return []
         return [chunk.byte_offset for chunk in sorted(found)]
 
-    def _are_intact(self, chunks: Sequence[int]) -> bool:
-        if not (new := [chunk for chunk in chunks if chunk not in self._checked]):
-            return True
-        size, addresses = self._chunk_bytes, self._addresses
-        contents = np.empty((len(new), math.ceil(size / 2 / _BLOCK) * 2 * _BLOCK), np.uint8)
+    def _is_intact(self, chunk: int) -> bool:
+        group, place = divmod(chunk, _CHUNKS_AT_ONCE)
+        with self._checking[group]:
+            if group not in self._intact:
+                first = group * _CHUNKS_AT_ONCE
+                self._intact[group] = self._check(self._addresses[first : first + _CHUNKS_AT_ONCE])
+        return self._intact[group][place]
+
+    def _check(self, addresses: Sequence[int]) -> list[bool]:
+        """Say of the chunk at each address whether its checksum is right."""
+        size, count = self._chunk_bytes, len(addresses)
+        contents = np.empty((count, math.ceil(size / 2 / _BLOCK) * 2 * _BLOCK), np.uint8)
         contents[:, size:] = 0
-        stored, pieces = np.empty((len(new), 2), "<u2"), []
-        for chunk, content, checksum in zip(new, contents, stored.view("B"), strict=True):
-            address = addresses[chunk]
+        stored, pieces = np.empty((count, 2), "<u2"), []
+        for address, content, checksum in zip(addresses, contents, stored.view("B"), strict=True):
             pieces += [(address, content[:size].data), (address + size, checksum.data)]
         if not self._fill(pieces):
-            return False
-        blocks = contents.view("<u2").reshape(len(new), -1, _BLOCK)
-        if (_fletcher32(blocks, math.ceil(size / 2)) != stored % _MODULUS).any():
-            return False
-        self._checked.update(new)
-        return True
+            return [False] * count
+        sums = _fletcher32(contents.view("<u2").reshape(count, -1, _BLOCK), math.ceil(size / 2))
+        return (sums == stored % _MODULUS).all(axis=1).tolist()
 
     def _fill(self, pieces: Sequence[_Piece]) -> bool:
         """Fill each buffer from its address, and say whether the file held enough.

@@ -1,8 +1,14 @@
 """Work that runs beside training, on the cores that an accelerator leaves idle."""
 
+import os
+import pickle
+import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from typing import Self, TypeVar
 
 from frnn.hardware.devices import Devices
@@ -16,6 +22,7 @@ _PLATFORMS = ("gpu", "tpu")
 _FEWEST_CORES = 4
 """With fewer, the training loop would wait for a core, and the accelerator for the loop."""
 _MOST_AT_ONCE = 8
+_CHILD = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer)(), sys.stdout.buffer)"
 
 
 class Background:
@@ -28,11 +35,17 @@ class Background:
         self.seconds: dict[str, float] = {}
         """How long each named stage took in its thread."""
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._closing, self._is_closed = threading.Lock(), False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._closing:
+            self._is_closed = True
+            for child in self._children:
+                child.kill()
         self._threads.shutdown(cancel_futures=True)
 
     def start(
@@ -58,6 +71,27 @@ class Background:
             return result
 
         return self._threads.submit(timed if stage else work).result
+
+    def in_a_process(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Make the work run in a process of its own if it overlaps. It is pickled, and cannot log.
+
+        Work of many small NumPy calls would otherwise take turns for the GIL with all the rest.
+        """
+        return partial(self._in_a_child, work) if self.has_cores else work
+
+    def _in_a_child(self, work: Callable[[], T]) -> T:
+        """If the child fails, the work is done here, which also raises any error of its own."""
+        pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", _CHILD]
+        variables = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
+        with self._closing:
+            if self._is_closed:
+                raise CancelledError
+            child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables)
+            self._children.append(child)
+        result, _ = child.communicate(pickle.dumps(work))
+        if self._is_closed:
+            raise CancelledError
+        return work() if child.returncode else pickle.loads(result)
 
     def _can_overlap(self, uses_device: bool) -> bool:
         return self.may_use_device if uses_device else self.has_cores

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -56,6 +56,10 @@ log = logging.getLogger(__name__)
 BESIDE = " beside training"
 """This follows a stage's name for the time that it took in a thread, while others went on."""
 
+_STEPS_FOR_PROCESSES = 2**23
+"""With fewer time steps, the audit and the trees take little longer than a process to start."""
+
+T = TypeVar("T")
 Findings = list[dict[str, str]]
 
 
@@ -102,6 +106,7 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
             scorer = FinalScorer(job, store, world, devices, background)
             with clock("training"):
                 fit = _fit(job, store, backend, world, devices, background)
+            background.offer(partial(importlib.import_module, "frnn.evaluate.report"))
             untuned = Predictor(job.spec, fit.weights, math.inf)
             permute = partial(importance_for_report, untuned, store, job.left_out_by_shot, devices)
             importance = background.offer(permute, uses_device=True)
@@ -200,20 +205,32 @@ def _is_finished(config: Config) -> bool:
 
 def _study_data(job: JobSpec, store: Store, background: Background) -> _OfTheData:
     """Begin on the root what can overlap training. The audit's warnings never wait for its end."""
-    config, shots = job.config, chain(*job.splits.values())
-    stage = "trees" if config.report.baseline else ""
-    background.offer(partial(importlib.import_module, "frnn.evaluate.report"))  # and so matplotlib
+    config, shots = job.config, list(chain(*job.splits.values()))
+    is_large = sum(shot.steps for shot in shots) >= _STEPS_FOR_PROCESSES
+
+    def apart(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        work = partial(function, *arguments)
+        return background.in_a_process(work) if is_large else work
+
+    audit, trees = apart(_audit, store, shots, config.alarm), apart(score_with_trees, job, store)
     return _OfTheData(
-        background.start(partial(audit_findings, store, shots, config.alarm), "audit"),
-        background.offer(partial(score_with_trees, job, store), stage),
-        background.offer(partial(measure_reference, RunFolder(config.out), store)),
+        background.start(lambda: _warn_of(audit()), "audit"),
+        background.offer(trees, "trees") if config.report.baseline else TreeScores,
+        background.offer(apart(measure_reference, RunFolder(config.out), store)),
     )
 
 
 def audit_findings(store: Store, shots: Iterable[Entry], alarm: AlarmSettings) -> Findings:
+    return _warn_of(_audit(store, shots, alarm))
+
+
+def _audit(store: Store, shots: Iterable[Entry], alarm: AlarmSettings) -> Findings:
     """Audit all splits together, since a shot copied from train into test is a leak too."""
     in_order = sorted(shots, key=lambda shot: shot.id)
-    findings = [asdict(one) for one in audit_store(store, in_order, alarm).findings]
+    return [asdict(one) for one in audit_store(store, in_order, alarm).findings]
+
+
+def _warn_of(findings: Findings) -> Findings:
     for finding in findings:
         log.warning("%s", caution(finding))
     return findings

@@ -1,9 +1,14 @@
 """A job that overlaps its stages and packs on its device, against one that does neither."""
 
 import logging
+import os
 import re
+import time
 import traceback
+from concurrent.futures import CancelledError
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 
@@ -11,6 +16,7 @@ import frnn
 from frnn.config import load_config
 from frnn.hardware.world import World
 from frnn.models import model, packing
+from frnn.predictor.folder import RunFolder
 from frnn.train import background, job
 from frnn.train.final_scores import FinalScorer
 from frnn.train.job import BESIDE, run_job
@@ -70,6 +76,33 @@ def test_the_results_are_the_same(conf, tmp_path, monkeypatch, caplog, as_on_a_g
     assert sorted(re.findall(rf"(\w+){BESIDE}", beside)) == ["audit", "trees"]
     in_turn = sum(spent for name, spent in seconds.items() if not name.endswith(BESIDE))
     assert float(total) == pytest.approx(in_turn, abs=0.06)
+
+
+@pytest.mark.slow
+def test_processes_give_the_same_audit_trees_and_reference(
+    conf, tmp_path, monkeypatch, as_on_a_gpu
+):
+    plain = frnn.fit(conf, TREES | {"out": tmp_path / "plain"}, quiet=True)
+    as_on_a_gpu()
+    monkeypatch.setattr(job, "_STEPS_FOR_PROCESSES", 1)
+    for name in "job.audit_store", "reference._fit_and_score":  # which this process must not call
+        monkeypatch.setattr(f"frnn.train.{name}", None)
+    ours = frnn.fit(conf, TREES, quiet=True)
+    assert ours.metrics["findings"] == plain.metrics["findings"]
+    assert ours.metrics["baseline"]["auc"] == plain.metrics["baseline"]["auc"]
+    first, second = (RunFolder(run.path).reference.read_bytes() for run in (plain, ours))
+    assert first == second
+
+
+def test_a_process_that_fails_raises_its_own_error_and_one_that_lingers_is_ended(as_on_a_gpu):
+    as_on_a_gpu()
+    with background.Background(World(), jax.devices()[:1]) as beside:
+        lingering = beside.offer(beside.in_a_process(partial(time.sleep, 3600)))
+        assert beside.offer(beside.in_a_process(os.getpid))() != os.getpid()
+        with pytest.raises(ValueError, match="no number"):
+            beside.offer(beside.in_a_process(partial(float, "no number")))()
+    with pytest.raises(CancelledError):
+        lingering()
 
 
 def test_scorers_are_compiled_before_they_are_needed(conf, monkeypatch, as_on_a_gpu):

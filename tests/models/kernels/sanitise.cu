@@ -154,7 +154,8 @@ void run(Shape shape) {
   read_back(arrays.last_memory, size.state);
 #if !FRNN_EXACT
   run_training(size);
-  const Sizes few{{shape.members, shape.steps, least(shape.tiles, 2)}};  // their tiles share nothing
+  const Sizes few{
+      {shape.members, shape.steps, least(shape.tiles, 2)}};  // their tiles share nothing
   run_wavefront(few);
   run_solo<true>(few);
   run_solo<false>(few);

@@ -249,9 +249,9 @@ def draw_stack(name, layers, steps, batch, width, seed=0):
     ("name", "shape"),
     [
         ("gru-cpu-float32", (3, 8, 9, 37)),
-        on_gpu("lstm-fused-float16", (2, 128, 48, 200)),
-        on_gpu("lstm-fused-float16", (2, 1, 3, 197)),
-        on_gpu("gru-fused-float16", (4, 20, 35, 256)),
+        on_gpu("lstm-fused-float16", (2, 128, 96, 128)),
+        on_gpu("lstm-fused-float16", (2, 1, 3, 125)),
+        on_gpu("gru-fused-float16", (4, 20, 35, 128)),
         on_gpu("lstm-fused-bfloat16", (3, 17, 13, 37)),
         on_gpu("gru-fused-float16", (2, 33, 5, 19)),
     ],
@@ -285,8 +285,8 @@ def test_the_exact_kernel_scores_as_float32_does(cell, shape):
 
 @pytest.mark.gpu
 def test_members_of_a_wavefront_take_several_waves_and_keep_nan_to_themselves():
-    loop = make_loop("lstm-fused-float16", 200)
-    problems = [draw_stack("lstm", 2, 9, 48, 200, seed) for seed in (0, 2, 4)]
+    loop = make_loop("lstm-fused-float16", 128)
+    problems = [draw_stack("lstm", 2, 9, 48, 128, seed) for seed in (0, 2, 4)]
     problems[1][0][2][3, 5] = np.nan
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *problems)
     found = jax.device_get(jax.jit(jax.vmap(stack_of(loop)))(*stacked))

@@ -151,7 +151,8 @@ struct Loop {
     for_each<kAbreast>([&](int side) {
       const Inputs& fetched = inputs[side];
       const int own = place.thread;
-      const uint2 a = fetched.slopes[0][own], b = fetched.slopes[1][own], c = fetched.slopes[2][own];
+      const uint2 a = fetched.slopes[0][own], b = fetched.slopes[1][own],
+                  c = fetched.slopes[2][own];
       slopes[side][0] = Slopes::unpack(a.x, b.x, c.x);
       slopes[side][1] = Slopes::unpack(a.y, b.y, c.y);
       output[side] = ptx::unpack(ptx::transpose(fetched.output[own]));
@@ -175,7 +176,8 @@ struct Loop {
       const CellGradient a(slopes[side][0], output[side].x, hidden[side].x, memory[side].x);
       const CellGradient b(slopes[side][1], output[side].y, hidden[side].y, memory[side].y);
       for_each<kGates>([&](int gate) {
-        gates[side + place.half][place.warp * kGates + gate][place.lane] = ptx::pack(a.gates[gate], b.gates[gate]);
+        gates[side + place.half][place.warp * kGates + gate][place.lane] =
+            ptx::pack(a.gates[gate], b.gates[gate]);
         bias[gate] += a.gates[gate] + b.gates[gate];
       });
       memory_of(turn.slot, side) = {a.before, b.before};

@@ -46,7 +46,8 @@ struct Loop {
   static constexpr int kSets = kIsUpper ? 2 : kTerms;
 
   using Mailbox = ::Mailbox<kTerms * kTiles, kTiles, kSlots, true>;
-  static constexpr int kSquares = kIsWide ? divide_up(kGroups, 2) : kGroups;  // that a warp multiplies
+  static constexpr int kSquares =
+      kIsWide ? divide_up(kGroups, 2) : kGroups;  // that a warp multiplies
   using Weights = ::Weights<kGates, kSquares * kGroup, kSets>;
 
   struct Inputs {
@@ -157,8 +158,10 @@ struct Loop {
     const Channel* channels = mailbox.collect(turn);
     // Collecting in a grid waits for every copy, so these need the longest start.
     if (kTeam == Team::kInGrid) fetch_ahead();
-    if constexpr (kIsWide) multiply_in_halves(channels, sums[0]);
-    else multiply(channels, sums);
+    if constexpr (kIsWide)
+      multiply_in_halves(channels, sums[0]);
+    else
+      multiply(channels, sums);
 
     // The other warps are waiting for the hidden state, so it leaves before anything is stored.
     const Turn next{turn.step + 1, turn.slot};
@@ -224,7 +227,9 @@ struct Loop {
     for_each<kGates>([&](int gate) { sums[gate] = sums[gate] + float2{bias[gate], bias[gate]}; });
   }
 
-  __device__ static float4 widen(const uint4& sums) { return reinterpret_cast<const float4&>(sums); }
+  __device__ static float4 widen(const uint4& sums) {
+    return reinterpret_cast<const float4&>(sums);
+  }
 
   __device__ static float4 widen(uint2 sums) {
     const float2 low = ptx::unpack(sums.x), high = ptx::unpack(sums.y);

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <type_traits>
 
-#include "mailbox.cuh"
+#include "wavefront.cuh"
 
 // The shared memory that each of two blocks on a multiprocessor can have. The driver takes 1 KB.
 constexpr int kHalfOfShared = (FRNN_SHARED_BYTES - 1024) / 2;
@@ -16,12 +16,11 @@ struct Kernel {
   using Loop = First;
   using Follower = Second;
   static constexpr int kLayers = std::is_same_v<First, Second> ? 1 : 2;
-  static constexpr int kNeeded = most(sizeof(typename First::Shared), sizeof(typename Second::Shared));
+  static constexpr int kNeeded =
+      most(sizeof(typename First::Shared), sizeof(typename Second::Shared));
   // By asking for more than half, a wavefront keeps its blocks on separate multiprocessors.
   static constexpr int kBytes = kLayers == 1 ? kNeeded : most(kNeeded, kHalfOfShared + 1024);
-  // Teams in a grid are too slow, and too few, for a wavefront to pay.
-  static constexpr bool kFits =
-      kBytes <= FRNN_SHARED_BYTES && (kLayers == 1 || kTeam != Team::kInGrid);
+  static constexpr bool kFits = kBytes <= FRNN_SHARED_BYTES && (kLayers == 1 || kWavefrontPays);
   static constexpr bool kSpins = kLayers > 1 || kTeam == Team::kInGrid;
 
   typename Loop::Arrays arrays[kLayers];
@@ -41,13 +40,15 @@ __global__ void __launch_bounds__(kThreads, 1)
 // The kernel of one layer with slots for five tiles or so, or as many as shared memory has room
 // for, beside a second block if that can fit at all. One block has no use for a second slot.
 template <template <int, int> class Loop, int kAbreast,
-          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast * kHalves)>
+          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast* kHalves)>
 auto with_most_slots() {
   using Candidate = Kernel<Loop<kAbreast, kSlots>>;
   constexpr bool kTwoFit = kThreads <= 128 && Kernel<Loop<kAbreast, 1>>::kBytes <= kHalfOfShared;
   constexpr int kRoom = kTwoFit ? kHalfOfShared : FRNN_SHARED_BYTES;
-  if constexpr (kSlots == 1 || Candidate::kBytes <= kRoom) return Candidate{};
-  else return with_most_slots<Loop, kAbreast, kSlots - 1>();
+  if constexpr (kSlots == 1 || Candidate::kBytes <= kRoom)
+    return Candidate{};
+  else
+    return with_most_slots<Loop, kAbreast, kSlots - 1>();
 }
 
 template <template <int, int> class Loop, int kAbreast = 1>
@@ -60,7 +61,8 @@ struct Config : cudaLaunchConfig_t {
   cudaLaunchAttribute attributes[2];
 
   Config(cudaStream_t stream, int teams, bool cooperative)
-      : cudaLaunchConfig_t{dim3(teams * kBlocks), dim3(kThreads), Kernel::kBytes, stream, attributes} {
+      : cudaLaunchConfig_t{dim3(teams * kBlocks), dim3(kThreads), Kernel::kBytes, stream,
+                           attributes} {
     if (kTeam == Team::kCluster) {
       attributes[numAttrs].id = cudaLaunchAttributeClusterDimension;
       attributes[numAttrs++].val.clusterDim = {kBlocks, 1, 1};
@@ -75,8 +77,8 @@ struct Config : cudaLaunchConfig_t {
 #define FRNN_TRY(call) \
   if (cudaError_t error = (call)) return error
 
-// How many teams the card holds at once for each layer. FRNN_MOST_BLOCKS lets it stand in for a smaller card.
-// Each is asked once; under pmap, one thread for each calls this at the same time.
+// How many teams the card holds at once for each layer. FRNN_MOST_BLOCKS lets it stand in for a
+// smaller card. Each is asked once; under pmap, one thread for each calls this at the same time.
 template <class Kernel>
 cudaError_t count_teams(int& teams) {
   constexpr int kMostDevices = 64;
@@ -87,13 +89,14 @@ cudaError_t count_teams(int& teams) {
 
   const auto kernel = time_loop<Kernel>;
   const Config<Kernel> config(nullptr, 1, false);
-  FRNN_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Kernel::kBytes));
+  FRNN_TRY(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Kernel::kBytes));
   if (kTeam == Team::kCluster) {
     FRNN_TRY(cudaOccupancyMaxActiveClusters(&teams, kernel, &config));
   } else {
     FRNN_TRY(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-    FRNN_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, kThreads,
-                                                           Kernel::kBytes));
+    FRNN_TRY(
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, kThreads, Kernel::kBytes));
     teams = blocks * processors / kBlocks;
   }
 #ifdef FRNN_MOST_BLOCKS

@@ -43,9 +43,17 @@ struct Call {
 };
 
 forward::Arrays forward_arrays(Call& call, bool training, bool is_projected = true) {
-  return {call.argument(is_projected), call.argument(), call.argument(), call.argument(),
-          call.argument(), call.argument(), call.result(), call.result(), call.result(),
-          call.result(training), call.result(training)};
+  return {call.argument(is_projected),
+          call.argument(),
+          call.argument(),
+          call.argument(),
+          call.argument(),
+          call.argument(),
+          call.result(),
+          call.result(),
+          call.result(),
+          call.result(training),
+          call.result(training)};
 }
 
 void* scratch(Call& call) { return call.result(kTeam == Team::kInGrid).data; }
@@ -58,7 +66,7 @@ cudaError_t score(Call& call, Shape shape) {
 #if !FRNN_EXACT
 backward::Arrays backward_arrays(Call& call) {
   return {call.argument(), call.argument(), call.argument(), call.argument(), call.argument(),
-          call.result(), call.result(), call.result(), call.result()};
+          call.result(),   call.result(),   call.result(),   call.result()};
 }
 
 cudaError_t score_solo(Call& call, Shape shape) {

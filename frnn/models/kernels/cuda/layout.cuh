@@ -59,13 +59,13 @@ constexpr bool kIsWide = kWidth * kTerms > 512;
 // A step is fastest with one warp for each of a multiprocessor's four tensor cores. But a cluster
 // has at most 8 blocks, and staying within one is worth up to 8 warps.
 constexpr int kMostWarps = FRNN_CLUSTERS && kGroups > 32 && !kIsWide ? 8 : 4;
-constexpr int kBlocks = divide_up(kGroups, kMostWarps);          // in a team
-constexpr int kWarps = divide_up(kGroups, kBlocks);              // or groups, in a block
+constexpr int kBlocks = divide_up(kGroups, kMostWarps);  // in a team
+constexpr int kWarps = divide_up(kGroups, kBlocks);      // or groups, in a block
 // A wide layer has two warps for each group, and so twice the registers. Each holds half of the
 // group's weights and multiplies two tiles by them, but owns the units in only one of those tiles.
 constexpr int kHalves = kIsWide ? 2 : 1;
 constexpr int kThreads = kHalves * kWarps * kLanes;
-constexpr int kTilesAhead = 4;                       // enough to cover the latency of memory
+constexpr int kTilesAhead = 4;  // enough to cover the latency of memory
 
 static_assert(kWidth % kGroup == 0);
 

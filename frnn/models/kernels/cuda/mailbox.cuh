@@ -78,14 +78,15 @@ struct MailboxOf<Team::kCluster, kChannels, kTiles, kSlots, kToAll> {
 
   __device__ void post(Turn turn, int channel, int address, Pair value) {
     Pair& to = shared.trays[turn.slot][turn.step & 1].from(place, channel);
-    if (address == 0) to = value;
-    else ptx::send(place.block_at(address), &to, value, barrier_of(turn));
+    if (!kToAll && address == 0)
+      to = value;  // which only this thread will read
+    else
+      ptx::send(place.block_at(address), &to, value, barrier_of(turn));
   }
 
-  // Each warp announces the squares of the warps that have its place in the other blocks.
+  // Each warp announces the squares of the warps that have its place in each block.
   __device__ void seal(Turn turn) {
-    __syncwarp();
-    constexpr int kBytes = (kBlocks - 1) * kChannels * sizeof(Square);
+    constexpr int kBytes = (kToAll ? kBlocks : kBlocks - 1) * kChannels * sizeof(Square);
     if (place.lane == 0) ptx::expect_bytes(barrier_of(turn), kBytes);
   }
 

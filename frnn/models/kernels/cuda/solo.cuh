@@ -47,7 +47,7 @@ struct Loop {
   static constexpr int kSlices = kHiddenSlices + kFolded;
   static constexpr int kInputs = kTile * (kFolded ? kSpan / 4 : kWidth);  // of a tile
   // A warp keeps in registers the slices that it needs first, while the others are on their way.
-  static constexpr int kHeld = std::min(kMostHeld, kFullRounds * kSlices);
+  static constexpr int kHeld = std::min(kMostHeld, kFullRounds* kSlices);
 
   struct Shared {
     Slice weights[std::max(kGroups * kSlices - kWarps * kHeld, 1)];

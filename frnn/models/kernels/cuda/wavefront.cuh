@@ -1,13 +1,16 @@
 // Two layers at once, each with teams of its own, and a tile for each team.
 //
-// Forwards the upper layer follows the lower, and backwards the lower follows the upper. What passes
-// between them goes through global memory, as it does between two launches, but the follower reads
-// it as soon as the leader has reported it. The upper layer multiplies its own input, since XLA
-// could only start on that when all of it is there. That is more work than XLA's, so a wavefront
-// pays only if each of its blocks has a multiprocessor to itself.
+// Forwards the upper layer follows the lower, and backwards the lower follows the upper. What
+// passes between them goes through global memory, as it does between two launches, but the follower
+// reads it as soon as the leader has reported it. The upper layer multiplies its own input, since
+// XLA could only start on that when all of it is there.
 #pragma once
 
 #include "mailbox.cuh"
+
+// The upper layer's second product lengthens each of its steps. At 200 units a step then takes as
+// long as those of both layers did. Teams in a grid would wait for one another too long.
+constexpr bool kWavefrontPays = kWidth <= 128 && kTeam != Team::kInGrid;
 
 // How many steps each block of the leading team has stored.
 struct Progress {

@@ -25,7 +25,9 @@ struct Weights {
   // products and loads overlap.
   __device__ static int held_before(int index) { return index * kHeld / kCount; }
   __device__ static bool is_held(int index) { return held_before(index + 1) > held_before(index); }
-  __device__ uint4& in_storage(int index) { return stored[(index - held_before(index)) * kThreads]; }
+  __device__ uint4& in_storage(int index) {
+    return stored[(index - held_before(index)) * kThreads];
+  }
 
   // `read(row, column)` gives the weights of this thread's unit in that column and the next.
   template <class Read>
@@ -51,7 +53,8 @@ struct Weights {
   }
 
   // Adds the products with `values` to the thread's sums. Each tile's values are (columns, 8
-  // sequences) in shared memory, from the square `first` on. Beyond their end, the last square stands in and meets zeros.
+  // sequences) in shared memory, from the square `first` on. Beyond their end, the last square
+  // stands in and meets zeros.
   template <int kAbreast, int kSquares>
   __device__ void multiply(const Place& place, const Square (*values)[kSquares],
                            float2 (&sums)[kAbreast][kRows], int first = 0) {

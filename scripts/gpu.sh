@@ -28,8 +28,9 @@ part_tests() {
     # Tests compile dozens of small programs, and tuning their products would take most of the time.
     local -x XLA_FLAGS="${XLA_FLAGS:-} --xla_gpu_autotune_level=0"
     python3 -m pytest -q -m gpu "${workers[@]}" "${files[@]}"
-    # These run on any device, and take other paths on a GPU.
-    python3 -m pytest -q "${workers[@]}" tests/models/test_packing.py tests/train/test_background.py
+    # These run on any device, and take other paths on a GPU, whose TF32 would blur the comparison.
+    JAX_DEFAULT_MATMUL_PRECISION=highest python3 -m pytest -q "${workers[@]}" \
+        tests/models/test_packing.py tests/train/test_background.py
 }
 
 compile_driver() { # name, cell, width, type, exact, clusters, further flags
@@ -39,7 +40,9 @@ compile_driver() { # name, cell, width, type, exact, clusters, further flags
 }
 
 sanitise() { # tool, driver, its arguments
-    compute-sanitizer --error-exitcode 1 --print-limit 5 --tool "$1" "$scratch/$2" "${@:3}"
+    local options=(--error-exitcode 1 --print-limit 5 --tool "$1")
+    [[ $1 != synccheck ]] || options+=(--num-cuda-barriers 32) # it would count too few by itself
+    compute-sanitizer "${options[@]}" "$scratch/$2" "${@:3}"
 }
 
 sanitise_all() { # tool

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from frnn.predictor.predictor import PredictorSpec
 
 PATCH_LENGTH = 128
-_FUSED_PATCH_LENGTH = 256  # longer, because the kernel loads its weights at each launch
+_FUSED_PATCH_LENGTH = 256  # for which half precision has room; a launch then counts for less
 _LARGEST_BATCH_ON_A_CPU, _LARGEST_BATCH = 64, 1024
 _ENOUGH_ROWS_ON_A_CPU = 16
 _PATCHES_IN_FLIGHT = 4
@@ -263,6 +263,7 @@ class NetworkScorer:
     The patches stay on the devices, or in a file if the inputs name a scratch folder. Each is an
     array of its own, so the compiled program depends on the batch size and not on the shots.
     Shots that are scored only `once` are sent a patch at a time, which saves a copy of them all.
+    Those that a device packed itself stay there in one array, from which each patch is cut.
     """
 
     def __init__(
@@ -279,7 +280,8 @@ class NetworkScorer:
             for schedule, device in zip(self._schedules, devices, strict=True)
         ]
         self._resident: list[PackedShots] | None = None
-        if not (inputs.scratch or once):
+        self._on_host = isinstance(self._packed[0].inputs, np.ndarray)
+        if self._on_host and not (inputs.scratch or once):
             self._resident, self._packed = list(self._patches()), []
 
     def __call__(self, weights: Weights) -> tuple[list[np.ndarray], float]:
@@ -294,11 +296,11 @@ class NetworkScorer:
         return [by_shot[shot] for shot in sorted(by_shot)], loss
 
     def compile(self) -> None:
-        """Compile now what the first call would, by scoring one patch with weights of zero."""
+        """Compile now what the first call would, without taking the memory that it does."""
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._model.weight_shapes)
         weights = replicate(zeros, self._devices, split=True)
         for patch in islice(self._resident or self._patches(), 1):
-            self._score_patch(weights, *self._begin(weights), patch)
+            self._score_patch.lower(weights, *self._begin(weights), patch).compile()  # type: ignore[attr-defined]
 
     def run(self, weights: Weights) -> tuple[np.ndarray, float]:
         """From weights on the devices, give (devices, batch, time, outputs) and the summed loss.
@@ -323,7 +325,7 @@ class NetworkScorer:
 
     def _patches(self) -> Iterator[PackedShots]:
         """Yield each patch on the devices, with arrays that begin (devices, batch, time)."""
-        if isinstance(self._packed[0].inputs, np.ndarray):
+        if self._on_host:
             yield from self._send_patches()
             return
         layout, devices = self._layout, tuple(self._devices)
@@ -352,7 +354,8 @@ class NetworkScorer:
 
 def patch_length(backend: RnnBackend) -> int:
     """Give the number of time steps that one call of the network scores."""
-    return _FUSED_PATCH_LENGTH if backend.kind == "fused" else PATCH_LENGTH
+    in_half = backend.kind == "fused" and backend.dtype != jnp.float32
+    return _FUSED_PATCH_LENGTH if in_half else PATCH_LENGTH
 
 
 def _batch_size(lengths: Sequence[int], devices: Devices) -> int:

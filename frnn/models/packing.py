@@ -6,9 +6,9 @@ compiled program normalises them all. The inputs equal `Normaliser`'s but for fl
 
 import functools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
 import jax
@@ -101,8 +101,11 @@ class DeviceInputs(ShotInputs):
         def send(group: list[int]) -> list[_SentPiece]:
             # Buffers are reused, since fresh memory costs more than filling it. A CPU's cannot be,
             # because it computes from this very memory.
-            sent, read = [], ((index, self.read(index)) for index in group)
-            for machine, own in groupby(read, lambda pair: pair[1].id.machine):
+            sent, by_machine = [], defaultdict(list)
+            for index in group:
+                shot = self.read(index)
+                by_machine[shot.id.machine].append((index, shot))
+            for machine, own in by_machine.items():
                 if self.device.platform == "cpu" or not hasattr(buffers, "piece"):
                     buffers.piece = self._empty_piece()
                 places = self._fill(buffers.piece, own, place, size)

@@ -19,6 +19,7 @@ _BLOCK = 256
 """Words are summed in blocks of this many, since sums in 32 bits are the faster."""
 _CHUNKS_AT_ONCE = 32
 """So many neighbours are checked together, since every call to NumPy hands over the GIL."""
+_GROUPS_AHEAD = 16
 _LARGEST_CHUNK = 2**24
 """In bytes. The sums of a larger chunk's checksum could overflow."""
 
@@ -87,12 +88,23 @@ class RowReader:
         return [chunk.byte_offset for chunk in sorted(found)]
 
     def _is_intact(self, chunk: int) -> bool:
+        """While another thread checks this chunk's group, this one checks the groups after it."""
         group, place = divmod(chunk, _CHUNKS_AT_ONCE)
-        with self._checking[group]:
-            if group not in self._intact:
-                first = group * _CHUNKS_AT_ONCE
-                self._intact[group] = self._check(self._addresses[first : first + _CHUNKS_AT_ONCE])
+        later = group
+        while group not in self._intact:
+            is_far = later == group + _GROUPS_AHEAD
+            self._check_once(group if is_far else later, wait=is_far)
+            later += 1
         return self._intact[group][place]
+
+    def _check_once(self, group: int, wait: bool) -> None:
+        if group not in self._intact and (lock := self._checking[group]).acquire(blocking=wait):
+            try:
+                addresses = self._addresses[group * _CHUNKS_AT_ONCE : (group + 1) * _CHUNKS_AT_ONCE]
+                if addresses and group not in self._intact:
+                    self._intact[group] = self._check(addresses)
+            finally:
+                lock.release()
 
     def _check(self, addresses: Sequence[int]) -> list[bool]:
         """Say of the chunk at each address whether its checksum is right."""

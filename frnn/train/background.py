@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
-from typing import Self, TypeVar
+from tempfile import TemporaryFile
+from typing import Any, Self, TypeVar
 
 from frnn.hardware.devices import Devices
 from frnn.hardware.shards import devices_of
@@ -22,7 +23,11 @@ _PLATFORMS = ("gpu", "tpu")
 _FEWEST_CORES = 4
 """With fewer, the training loop would wait for a core, and the accelerator for the loop."""
 _MOST_AT_ONCE = 8
-_CHILD = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer)(), sys.stdout.buffer)"
+_CHILD = """
+import pickle, sys
+with open({}, "wb") as result:
+    pickle.dump(pickle.load(sys.stdin.buffer)(), result)
+"""
 
 
 class Background:
@@ -81,17 +86,24 @@ class Background:
 
     def _in_a_child(self, work: Callable[[], T]) -> T:
         """If the child fails, the work is done here, which also raises any error of its own."""
-        pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", _CHILD]
         variables = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
-        with self._closing:
+        with TemporaryFile() as result:
+            with self._closing:
+                if self._is_closed:
+                    raise CancelledError
+                command = [sys.executable, "-P", "-c", _CHILD.format(result.fileno())]
+                pipes: dict[str, Any] = dict.fromkeys(
+                    ("stdin", "stdout", "stderr"), subprocess.PIPE
+                )
+                child = subprocess.Popen(
+                    command, env=variables, pass_fds=[result.fileno()], **pipes
+                )
+                self._children.append(child)
+            child.communicate(pickle.dumps(work))
             if self._is_closed:
                 raise CancelledError
-            child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables)
-            self._children.append(child)
-        result, _ = child.communicate(pickle.dumps(work))
-        if self._is_closed:
-            raise CancelledError
-        return work() if child.returncode else pickle.loads(result)
+            result.seek(0)
+            return work() if child.returncode else pickle.load(result)
 
     def _can_overlap(self, uses_device: bool) -> bool:
         return self.may_use_device if uses_device else self.has_cores

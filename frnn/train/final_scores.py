@@ -4,9 +4,10 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
+
+import jax
 
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
@@ -35,23 +36,29 @@ class _Group(NamedTuple):
 
 
 class FinalScorer:
-    """Scores shots a group at a time. All ranks make one, before training.
+    """Scores shots a group at a time. All ranks make one, before training."""
 
-    The groups for which the device has room are packed and compiled for while training starts.
-    """
-
-    def __init__(
-        self, job: JobSpec, store: Store, world: World, devices: Devices, background: Background
-    ) -> None:
+    def __init__(self, job: JobSpec, store: Store, world: World, devices: Devices) -> None:
         self._job, self._store, self._world, self._devices = job, store, world, devices
         self._model, self._groups = make_model(job.spec), list(_groups(job, world))
         self._prepared: Callable[[], dict[int, _Scorer]] = dict
-        if background.may_use_device and isinstance(self._model, NetworkModel):
-            room = steps_beside_training(job, world, devices)
-            steps = accumulate(sum(one.steps for one in group.entries) for group in self._groups)
-            fitting = [number for number, total in enumerate(steps) if total <= room]
-            scorers = map(partial(self._prepare, self._model), fitting)
-            self._prepared = background.start(lambda: dict(enumerate(scorers)))
+
+    def prepare(self, background: Background) -> None:
+        """Begin to pack and compile for the groups that the device has room for while it trains."""
+        model = self._model
+        if not (background.may_use_device and isinstance(model, NetworkModel)):
+            return
+        room = steps_beside_training(self._job, self._world, self._devices)
+        steps = accumulate(sum(one.steps for one in group.entries) for group in self._groups)
+        fitting = [number for number, total in enumerate(steps) if total <= room]
+
+        def prepare_all() -> dict[int, _Scorer]:
+            try:
+                return {number: self._prepare(model, number) for number in fitting}
+            except jax.errors.JaxRuntimeError:  # Out of memory, which training will give back.
+                return {}
+
+        self._prepared = background.start(prepare_all)
 
     def score_and_write(self, weights: Weights) -> dict[str, list[ScoredShot]]:
         """Score on all ranks and write on the root, which gets the held-out shots by split."""

@@ -103,9 +103,9 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
             with clock("audit"):
                 if world.is_root:
                     data = _study_data(job, store, background)
-            scorer = FinalScorer(job, store, world, devices, background)
+            scorer = FinalScorer(job, store, world, devices)
             with clock("training"):
-                fit = _fit(job, store, backend, world, devices, background)
+                fit = _fit(job, store, backend, world, devices, background, None, scorer.prepare)
             background.offer(partial(importlib.import_module, "frnn.evaluate.report"))
             untuned = Predictor(job.spec, fit.weights, math.inf)
             permute = partial(importance_for_report, untuned, store, job.left_out_by_shot, devices)
@@ -131,7 +131,7 @@ def try_config(config: Config, world: World, watch: Watcher, save_scores: bool =
     not cut short writes its validation scores. All ranks call this.
     """
     with (
-        _open_job(config, world, Stopwatch()) as (job, devices, backend),
+        _open_job(config, world, Stopwatch(), save_scores) as (job, devices, backend),
         Background(world, devices) as background,
         job.open_store() as store,
     ):
@@ -147,7 +147,7 @@ def try_config(config: Config, world: World, watch: Watcher, save_scores: bool =
 
 @contextmanager
 def _open_job(
-    config: Config, world: World, clock: Stopwatch
+    config: Config, world: World, clock: Stopwatch, will_score: bool = True
 ) -> Iterator[tuple[JobSpec, Devices, Future[RnnBackend]]]:
     """Claim the folder and set up the job, while threads build any kernels that it needs."""
     folder, training = RunFolder(config.out), config.training
@@ -179,7 +179,8 @@ def _open_job(
             nonlocal backend
             if not backend:
                 backend = builder.submit(backend_for, model, training.loop, dtype, devices[0])
-                builder.submit(scoring_backend, model, devices[0])  # which remembers its choice
+                if will_score:
+                    builder.submit(scoring_backend, model, devices[0])  # which remembers its choice
             return backend
 
         if not config.preset:  # The preset has yet to choose the network.
@@ -204,7 +205,7 @@ def _is_finished(config: Config) -> bool:
 
 
 def _study_data(job: JobSpec, store: Store, background: Background) -> _OfTheData:
-    """Begin on the root what can overlap training. The audit's warnings never wait for its end."""
+    """Begin on the root what can overlap training. If nothing can, audit now, to warn early."""
     config, shots = job.config, list(chain(*job.splits.values()))
     is_large = sum(shot.steps for shot in shots) >= _STEPS_FOR_PROCESSES
 
@@ -243,7 +244,8 @@ def _fit(
     world: World,
     devices: Devices,
     background: Background,
-    watch: Watcher | None = None,
+    watch: Watcher | None,
+    when_loaded: Callable[[Background], None] | None = None,
 ) -> FitResult:
     """Train a network by its gradients on all ranks, or let a baseline fit itself on the root."""
     spec, training, model = job.spec, job.config.training, make_model(job.spec)
@@ -269,14 +271,15 @@ def _fit(
         hardware += f", {shards} shards with {held / whole:.0%} of the weights each"
 
     def describe() -> str:
-        chosen = backend.result()
-        return f"{hardware}, {precision}, {chosen.kind} backend ({chosen.reason})"
+        own = backend.result()
+        return f"{hardware}, {precision}, {own.kind} backend ({own.reason})"
 
     def announce() -> RnnBackend:
         log.info("compute: %s", describe())
         return backend.result()
 
-    state = train_network(job, store, background.start(announce), world, devices, background, watch)
+    chosen = background.start(announce)
+    state = train_network(job, store, chosen, world, devices, background, watch, when_loaded)
     best = best_epoch(state.history, training)
     log.info("keeping epoch %d of %d", best, len(state.history))
     return FitResult(state.best_weights, describe(), state.history, best)

@@ -45,11 +45,13 @@ def train_network(
     devices: Devices,
     background: Background,
     watch: Watcher | None = None,
+    when_loaded: Callable[[Background], None] | None = None,
 ) -> RunState:
     """Train from the run's last checkpoint, if it has one, and give the state at the end.
 
     Test shots are never read. All ranks call this, and if any is signalled, all raise `Stopped`.
     `chosen_backend` may wait for a kernel to be built, so it is called as late as possible.
+    `when_loaded` may start more work beside training, once that cannot delay the training shots.
     """
     config, folder, clock = job.config, RunFolder(job.config.out), Stopwatch()
     dtype = DTYPES[resolve_precision(config.training.precision, devices[0])]
@@ -80,6 +82,8 @@ def train_network(
     with clock("input"):
         loader = loading() if loading else load(sync.group)
         validator = background.start(prepare_validator, uses_device=True)
+        if when_loaded:
+            when_loaded(background)
     step_phase = "compilation"  # to which the first call of the step is charged
 
     with Monitor(job.config, world, devices) as monitor, stop_when_ready() as signalled:

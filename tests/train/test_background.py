@@ -99,6 +99,7 @@ def test_a_process_that_fails_raises_its_own_error_and_one_that_lingers_is_ended
     with background.Background(World(), jax.devices()[:1]) as beside:
         lingering = beside.offer(beside.in_a_process(partial(time.sleep, 3600)))
         assert beside.offer(beside.in_a_process(os.getpid))() != os.getpid()
+        assert beside.offer(beside.in_a_process(partial(print, "a banner")))() is None
         with pytest.raises(ValueError, match="no number"):
             beside.offer(beside.in_a_process(partial(float, "no number")))()
     with pytest.raises(CancelledError):

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -107,6 +108,8 @@ def _exact_backend(cell: Cell, width: int, device: jax.Device) -> RnnBackend:
 
 def _obstacle_to_fused(width: int, device: jax.Device, widest: int = WIDEST) -> str | None:
     """Say what rules the fused backend out before it is built."""
+    if os.environ.get("FRNN_LOOP") == "scan":
+        return "FRNN_LOOP asks for the scan"
     if shards_of(device) > 1:
         return "the layers are split over devices"
     if device.platform != "gpu":

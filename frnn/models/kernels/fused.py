@@ -100,7 +100,7 @@ def fused_wavefront(
     """Run two layers at once. The lower one's output is multiplied by `mask`, of its shape."""
     batch, width = states[0].hidden.shape
     weights, states, x, clear = _padded(kernels, cell, weights, states, x, reset)
-    mask = _pad(mask, len(x), *states[0].hidden.shape)
+    mask = _pad(mask.astype(x.dtype), len(x), *states[0].hidden.shape)
     states, output = _wavefront(kernels, weights, states, x, clear, mask)
     return jax.tree.map(lambda part: part[:batch, :width], states), output[:, :batch, :width]
 
@@ -130,6 +130,8 @@ def _padded(
             _pad_gates(own.bias, (), units),
         )
 
+    # The kernels read these as float32, which they are not if JAX was told to use 64 bits.
+    weights, states = jax.tree.map(lambda part: part.astype(jnp.float32), (weights, states))
     states = [state.cleared(reset[0]) for state in states]
     return (
         list(map(pad, weights)),
@@ -321,6 +323,7 @@ def _call(
     results: Sequence[Sequence[jax.ShapeDtypeStruct]],
 ) -> list[list[jax.Array]]:
     """Add the scratch memory as a last result, and group the others as they were asked for."""
+    assert all(array.dtype.itemsize <= 4 for array in arguments), "the kernels check no types"
     wanted = [result for group in results for result in group]
     scratch = _COUNT_BYTES if handler.endswith("_two") else kernels.scratch_bytes
     if scratch and handler != "solo":

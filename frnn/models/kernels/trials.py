@@ -103,7 +103,9 @@ def _failure_of(trial: Callable[[], Any], device: jax.Device) -> str | None:
 def _zeros(kernels: Kernels, tiles: int) -> tuple[jax.Array, LayerWeights, LayerState, jax.Array]:
     """Give the input's sums, the weights, the state and the resets for one time step."""
     width, batch = kernels.variant.width, tiles * kernels.least_batch
-    matrix, state = jnp.zeros((width, SUMS * width)), jnp.zeros((batch, width))
+    matrix, state = (
+        jnp.zeros(shape, "float32") for shape in [(width, SUMS * width), (batch, width)]
+    )
     return (
         jnp.zeros((1, batch, SUMS * width), kernels.variant.dtype),
         LayerWeights(matrix, matrix, matrix[0]),

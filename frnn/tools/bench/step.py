@@ -153,24 +153,19 @@ class Case:
     """A card of `CARDS`, within whose limits the kernels must keep."""
 
 
-_FOR_EACH_CELL = (
+CASES = (
     Case(),
     Case(batch=1024),
-    Case(layers=1, width=64),
-    Case(layers=4, width=64, precision="bf16"),
-    Case(width=128, precision="bf16"),
-    Case(layers=1, width=256, precision="bf16"),
-    Case(layers=4, width=256),
-    Case(loop="scan"),
-)
-CASES = (
-    *(replace(case, type=cell) for cell in CELLS for case in _FOR_EACH_CELL),
+    Case(type="gru"),
     Case(profiles=True),
-    Case(precision="fp32"),
     Case(as_="a100"),
     Case(as_="a100", batch=1024),
     *(Case(width=width) for width in (384, 512, 1024)),
     *(Case(layers=1, width=32, ensemble=members) for members in (1, 8)),
+    Case(layers=4, width=64, precision="bf16"),
+    Case(layers=4, width=256),
+    Case(loop="scan"),
+    Case(precision="fp32"),
     Case(layers=4, width=1600),
 )
 

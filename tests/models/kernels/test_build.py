@@ -188,7 +188,7 @@ def test_a_cache_that_cannot_be_written_falls_back(toolkit, cache):
 @pytest.fixture
 def card(only_stand_ins, monkeypatch):
     """Stands in for a GPU and its libraries. It notes each launch, and fails those in `failing`."""
-    card = SimpleNamespace(launched=[], failing=set())
+    card = SimpleNamespace(launched=[], failing=set(), types=set())
     library = SimpleNamespace(
         frnn_layer_bytes=lambda: 60_000,
         frnn_solo_bytes=lambda: 221_312,
@@ -199,7 +199,8 @@ def card(only_stand_ins, monkeypatch):
     )
 
     def ffi_call(target, results, **_):
-        def launch(inputs, *_):
+        def launch(inputs, *others):
+            card.types.update(array.dtype.name for array in (inputs, *others))
             handler = re.match(r"frnn_(\w+?)_(lstm|gru)", target)[1]
             card.launched.append("folded" if inputs.shape[-1] == 16 else handler)
             if any(re.search(pattern, target) for pattern in card.failing):
@@ -310,6 +311,25 @@ def test_final_scores_get_an_exact_kernel_or_the_scan_and_are_not_asked_for_twic
         backend = scoring_backend(model, device)
         assert (backend.kind, backend.dtype) == ("scan", jnp.float32)
     assert (toolkit / "nvcc.calls").read_text() == "called\n" * 2
+
+
+def test_a_variable_turns_off_every_kernel(card, toolkit, monkeypatch):
+    write_nvcc(toolkit, "")
+    monkeypatch.setenv("FRNN_LOOP", "scan")
+    assert_falls_back("FRNN_LOOP")
+    assert scoring_backend(ModelSettings(), Device()).kind == "scan"
+
+
+def test_the_kernels_get_float32_where_jax_uses_64_bits(card, toolkit):
+    write_nvcc(toolkit, "")
+    with jax.enable_x64(True):
+        backend = choose_backend("fused", 8, jnp.float16, Device())
+        weights = LayerWeights(jnp.zeros((8, 32)), jnp.zeros((8, 32)), jnp.zeros(32))
+        state, x = LayerState(*jnp.zeros((2, 8, 8))), jnp.zeros((2, 8, 8))
+        card.types.clear()
+        jax.eval_shape(lambda: run_layer(LSTM, weights, state, x, x[..., 0] > 0, backend))
+    assert weights.hidden.dtype == "float64"
+    assert card.types == {"float16", "float32", "int32"}
 
 
 def test_a_compiler_too_old_for_the_card_or_too_new_for_the_driver_gives_way(card, toolkit):

@@ -2,7 +2,8 @@
 // those units, and posts their new hidden state to every block of the team.
 //
 // An exact build splits the weights and the hidden state each into two float16 *terms*: the rounded
-// value and what rounding left. Three of their four products together keep about 22 bits.
+// value and what rounding left. Three of their four products then stand in for
+// one in float32.
 #pragma once
 
 #include <type_traits>
@@ -144,24 +145,28 @@ struct Loop {
 
   __device__ void advance(Turn turn) {
     uint2 clear[kAbreast];
-    float2 before[kAbreast], mask[kAbreast], sums[kAbreast][kGates];
-    inputs.await();
-    for_each<kAbreast>([&](int side) {
+    float2 before[kAbreast], mask[kAbreast], sums[kAbreast][kGates] = {};
+    const auto take_inputs = [&](int side) {
       clear[side] = inputs[side].clear[place.thread];
       before[side] = shared.memories[turn.slot][side][place.thread];
       if (kIsLower) mask[side] = ptx::unpack(ptx::transpose(inputs[side].pairs[0][place.thread]));
-      start_sums(sums[side], inputs[side]);
-    });
-
+      add_projected(sums[side], inputs[side]);
+    };
+    inputs.await();
+    if (!kExact) for_each<kAbreast>(take_inputs);
     if constexpr (kIsUpper) add_input(turn, sums);
 
     const Channel* channels = mailbox.collect(turn);
     // Collecting in a grid waits for every copy, so these need the longest start.
-    if (kTeam == Team::kInGrid) fetch_ahead();
-    if constexpr (kIsWide)
+    constexpr bool kFetchesEarly = kTeam == Team::kInGrid && !kExact;
+    if (kFetchesEarly) fetch_ahead();
+    if constexpr (kIsWide) {
       multiply_in_halves(channels, sums[0]);
-    else
+    } else {
       multiply(channels, sums);
+    }
+    // Tensor cores cut off a sum rather than round it, so an exact sum starts with its least parts.
+    if (kExact) for_each<kAbreast>(take_inputs);
 
     // The other warps are waiting for the hidden state, so it leaves before anything is stored.
     const Turn next{turn.step + 1, turn.slot};
@@ -185,7 +190,7 @@ struct Loop {
         store_slopes(tile, first[side].slopes(clear[side].x), second[side].slopes(clear[side].y));
       }
     });
-    if (kTeam != Team::kInGrid) fetch_ahead();
+    if (!kFetchesEarly) fetch_ahead();
   }
 
   __device__ void multiply(const Channel* channels, float2 (&sums)[kTiles][kGates]) {
@@ -220,11 +225,14 @@ struct Loop {
     weights[1].multiply(place, &input, sums);
   }
 
-  __device__ void start_sums(float2 (&sums)[kGates], const Inputs& fetched) const {
+  __device__ void add_projected(float2 (&sums)[kGates], const Inputs& fetched) const {
     const float4 a = kIsUpper ? float4{} : widen(fetched.projected[0][place.thread]);
     const float4 b = kIsUpper ? float4{} : widen(fetched.projected[1][place.thread]);
-    sums[0] = {a.x, b.x}, sums[1] = {a.y, b.y}, sums[2] = {a.z, b.z}, sums[3] = {a.w, b.w};
-    for_each<kGates>([&](int gate) { sums[gate] = sums[gate] + float2{bias[gate], bias[gate]}; });
+    const float2 projected[kGates] = {{a.x, b.x}, {a.y, b.y}, {a.z, b.z}, {a.w, b.w}};
+    for_each<kGates>([&](int gate) {
+      const float2 both = projected[gate] + float2{bias[gate], bias[gate]};
+      sums[gate] = kExact ? sums[gate] + both : both;
+    });
   }
 
   __device__ static float4 widen(const uint4& sums) {

@@ -55,10 +55,14 @@ __device__ inline float rough_tanh(float x) {
   return y;
 }
 
-// 1 / (1 + 2^x), within a few of float32's last bits.
+// 1 / (1 + 2^x). A gate near one multiplies the memory thousands of times, so the reciprocal must
+// not err to one side, and gets a step of Newton's method. The limit keeps the sum finite.
 __device__ inline float logistic(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  float sum, rough;
+  asm("min.NaN.f32 %0, %1, 100.0; ex2.approx.ftz.f32 %0, %0;" : "=f"(sum) : "f"(x));
+  sum += 1;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(sum));
+  return fmaf(rough, fmaf(-sum, rough, 1), rough);
 }
 
 // ---- Global memory

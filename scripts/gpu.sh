@@ -40,9 +40,7 @@ compile_driver() { # name, cell, width, type, exact, clusters, further flags
 }
 
 sanitise() { # tool, driver, its arguments
-    local options=(--error-exitcode 1 --print-limit 5 --tool "$1")
-    [[ $1 != synccheck ]] || options+=(--num-cuda-barriers 32) # it would count too few by itself
-    compute-sanitizer "${options[@]}" "$scratch/$2" "${@:3}"
+    compute-sanitizer --error-exitcode 1 --print-limit 5 --tool "$1" "$scratch/$2" "${@:3}"
 }
 
 sanitise_all() { # tool
@@ -76,19 +74,26 @@ part_sanitizer() {
         echo "$tool finds its planted fault"
     done
     local -A running
+    local failed=()
     for tool in memcheck racecheck initcheck synccheck; do
         sanitise_all "$tool" >"$scratch/$tool" 2>&1 &
         running[$tool]=$!
     done
     for tool in "${!running[@]}"; do
-        wait "${running[$tool]}" || fail "$tool: $(cat "$scratch/$tool")"
-        echo "$tool: $(grep -c '^ran' "$scratch/$tool") runs are clean"
+        if wait "${running[$tool]}"; then
+            echo "$tool: $(grep -c '^ran' "$scratch/$tool") runs are clean"
+        else
+            failed+=("$tool")
+            cat "$scratch/$tool"
+        fi
     done
+    ((${#failed[@]} == 0)) || fail "not clean under ${failed[*]}"
 }
 
 part_bench() {
     python3 -m frnn bench grid
     python3 -m frnn bench scoring
+    FRNN_LOOP=fused python3 -m frnn bench scoring
 }
 
 part_runs() {

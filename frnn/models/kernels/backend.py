@@ -29,6 +29,10 @@ WIDEST = 1024
 OLDEST_ARCHITECTURE = 80
 """The kernels' products and asynchronous copies came with the A100."""
 
+_WIDEST_WITHIN_ROUNDING = 32
+"""Tensor cores cut off their sums, and a long sum errs to one side. On a few long shots that moves
+the scores of a trained network of 200 units by over 1e-4, so final scores do not risk it unasked.
+"""
 _CHOOSING = threading.Lock()
 
 
@@ -91,7 +95,8 @@ def backend_for(
 
 def scoring_backend(model: ModelSettings, device: jax.Device) -> RnnBackend:
     """Choose the fastest RNN backend that scores as exactly as float32 does. It may not train."""
-    if model.type not in CELLS or _obstacle_to_fused(model.width, device, WIDEST // 2):
+    widest = WIDEST // 2 if os.environ.get("FRNN_LOOP") == "fused" else _WIDEST_WITHIN_ROUNDING
+    if model.type not in CELLS or _obstacle_to_fused(model.width, device, widest):
         return RnnBackend(platform=device.platform)
     with _CHOOSING:
         return _exact_backend(CELLS[model.type], model.width, device)

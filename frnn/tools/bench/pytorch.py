@@ -4,6 +4,7 @@ PyTorch has less work to do than frnn. It does not reset a batch row within a pa
 cannot, and it keeps one patch on the device where frnn gathers a new one for every update.
 """
 
+import gc
 import logging
 from collections.abc import Callable
 
@@ -29,13 +30,20 @@ def time_steps(work: Workload, on_gpu: bool) -> dict[str, float]:
     # A graph can be captured only after a warm-up away from the default stream.
     with torch.cuda.stream(torch.cuda.Stream()):
         eager = milliseconds(step, torch.cuda.synchronize)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
+    graph = _captured(step)
     return {
         "pytorch_cudnn_fp16_graph": milliseconds(graph.replay, torch.cuda.synchronize),
         "pytorch_cudnn_fp16": eager,
     }
+
+
+def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    """Freeing memory would spoil the capture, whether in JAX's threads or by a collection here."""
+    graph = torch.cuda.CUDAGraph()
+    gc.collect()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        work()
+    return graph
 
 
 def _make_step(work: Workload, device: str) -> Callable[[], None]:
@@ -109,9 +117,7 @@ def scorers(
     with torch.cuda.stream(torch.cuda.Stream()):  # a graph needs a warm-up on another stream
         score()
     torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        score()
+    graph = _captured(score)
     return {
         "pytorch_cudnn_fp16_graph": lambda: (graph.replay(), on_host.copy_(scores)),
         "pytorch_cudnn_fp16": lambda: (score(), on_host.copy_(scores)),

@@ -305,7 +305,7 @@ def test_final_scores_get_an_exact_kernel_or_the_scan_and_are_not_asked_for_twic
     assert (backend.kind, backend.dtype, set(card.launched)) == ("fused", jnp.float32, {"score"})
     write_nvcc(toolkit, 'echo called >> "$0.calls"; exit 1')
     for model in [ModelSettings(width=24)] * 2 + [
-        ModelSettings(width=513),
+        ModelSettings(width=33),
         ModelSettings(type="tcn"),
     ]:
         backend = scoring_backend(model, device)
@@ -317,7 +317,16 @@ def test_a_variable_turns_off_every_kernel(card, toolkit, monkeypatch):
     write_nvcc(toolkit, "")
     monkeypatch.setenv("FRNN_LOOP", "scan")
     assert_falls_back("FRNN_LOOP")
-    assert scoring_backend(ModelSettings(), Device()).kind == "scan"
+    assert scoring_backend(ModelSettings(width=32), Device()).kind == "scan"
+
+
+def test_a_wide_network_gets_the_exact_kernel_only_if_asked(card, toolkit, monkeypatch):
+    write_nvcc(toolkit, "")
+    device = Device(str(toolkit))
+    assert scoring_backend(ModelSettings(width=512), device).kind == "scan"
+    monkeypatch.setenv("FRNN_LOOP", "fused")
+    assert scoring_backend(ModelSettings(width=512), device).kind == "fused"
+    assert scoring_backend(ModelSettings(width=513), device).kind == "scan"
 
 
 def test_the_kernels_get_float32_where_jax_uses_64_bits(card, toolkit):

@@ -276,7 +276,8 @@ def test_a_stack_of_layers_with_dropout_matches_the_textbook(name, shape):
         ("lstm", (17, 5, 300)),
     ],
 )
-def test_the_exact_kernel_scores_as_float32_does(cell, shape):
+def test_the_exact_kernel_scores_as_float32_does(cell, shape, monkeypatch):
+    monkeypatch.setenv("FRNN_LOOP", "fused")
     (arguments, _), loop = draw_stack(cell, 2, *shape), make_loop(f"{cell}-fused-float32", shape[2])
     arguments[2][0, 0] = 1e6  # beyond float16
     found, expected = (jax.jit(functools.partial(stack, own))(*arguments) for own in (loop, None))

@@ -16,7 +16,8 @@ from frnn.hardware.devices import nvidia_architecture
 from frnn.hardware.shards import shards_of
 from frnn.models.kernels.build import BuildError, Card, Variant
 from frnn.models.kernels.cells import CELLS, LSTM, Cell, LayerState, LayerWeights, Result
-from frnn.models.kernels.fused import Kernels, fused_layer, fused_wavefront, whole_tiles
+from frnn.models.kernels.fused import fused_layer, fused_wavefront, whole_tiles
+from frnn.models.kernels.library import Kernels
 from frnn.models.kernels.scan import accelerator_layer, cpu_layer
 from frnn.models.kernels.trials import prepare
 from frnn.models.settings import ModelSettings

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 
 from frnn.models.kernels.build import GET_NVCC, BuildError, Variant, build, find_compilers
 from frnn.models.kernels.cells import SUMS, LayerState, LayerWeights
-from frnn.models.kernels.fused import SPAN, TILE, Kernels, forward, reverse, slices
+from frnn.models.kernels.fused import SPAN, slices
+from frnn.models.kernels.library import TILE, Kernels, forward, reverse
 
 log = logging.getLogger(__name__)
 

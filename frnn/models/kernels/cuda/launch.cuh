@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 // The kernel of one layer with slots for five tiles or so, or as many as shared memory has room
 // for, beside a second block if that can fit at all. One block has no use for a second slot.
 template <template <int, int> class Loop, int kAbreast,
-          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast* kHalves)>
+          int kSlots = kBlocks == 1 ? 1 : divide_up(5, kAbreast * kHalves)>
 auto with_most_slots() {
   using Candidate = Kernel<Loop<kAbreast, kSlots>>;
   constexpr bool kTwoFit = kThreads <= 128 && Kernel<Loop<kAbreast, 1>>::kBytes <= kHalfOfShared;

@@ -1,4 +1,4 @@
-// The entry points that XLA calls. layout.cuh explains the design; ../fused.py is the caller.
+// The entry points that XLA calls. layout.cuh explains the design; ../library.py is the caller.
 //
 // They use XLA's C interface, since its C++ header takes far longer to compile than the kernels.
 

@@ -13,7 +13,7 @@ from frnn.sources.corrections import Corrected, Correction, outstanding
 from frnn.sources.folders import open_folder
 from frnn.sources.formats import is_zarr
 from frnn.sources.iterable import IterableSource
-from frnn.sources.label_lists import label_from_lists
+from frnn.sources.labelling import label_from_lists
 from frnn.sources.memory import is_dataset, open_arrays, open_dataset
 from frnn.sources.one_file import open_file
 from frnn.sources.quench import QuenchLabelled

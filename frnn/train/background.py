@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from frnn.hardware.devices import Devices
 from frnn.hardware.shards import devices_of
@@ -92,11 +92,13 @@ class Background:
                 if self._is_closed:
                     raise CancelledError
                 command = [sys.executable, "-P", "-c", _CHILD.format(result.fileno())]
-                pipes: dict[str, Any] = dict.fromkeys(
-                    ("stdin", "stdout", "stderr"), subprocess.PIPE
-                )
                 child = subprocess.Popen(
-                    command, env=variables, pass_fds=[result.fileno()], **pipes
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env=variables,
+                    pass_fds=[result.fileno()],
                 )
                 self._children.append(child)
             child.communicate(pickle.dumps(work))

@@ -10,7 +10,8 @@ from frnn.evaluate import AlarmSettings, roc
 from frnn.evaluate.alarms import TIME_TOLERANCE
 from frnn.hardware.devices import Devices
 from frnn.hardware.world import World
-from frnn.models.model import NetworkModel, NetworkScorer, Weights, weights_of
+from frnn.models.model import NetworkModel, Weights, weights_of
+from frnn.models.scorer import NetworkScorer
 from frnn.predictor.scoring import StoredShots
 from frnn.preprocess.splits import validation_folds
 from frnn.preprocess.store import Entry, Store

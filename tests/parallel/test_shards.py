@@ -18,9 +18,10 @@ from frnn.hardware.devices import first_replica, own_parts, replicate
 from frnn.hardware.shards import as_workers
 from frnn.hardware.world import World
 from frnn.models.kernels.backend import RnnBackend, backend_for
-from frnn.models.model import NetworkModel, NetworkScorer
+from frnn.models.model import NetworkModel
 from frnn.models.network import check_network
 from frnn.models.objective import Objective
+from frnn.models.scorer import NetworkScorer
 from frnn.preprocess.batches import BatchLayout, ShotInputs
 from frnn.primitives.interruption import Stopped
 from frnn.primitives.stopwatch import Stopwatch

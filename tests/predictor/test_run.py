@@ -44,7 +44,7 @@ def test_cutting_a_shot_short_or_changing_its_future_changes_no_earlier_score(ru
 def test_a_score_depends_neither_on_other_shots_nor_on_the_chunking(run, monkeypatch):
     table = synthetic.table(12, seed=1)
     together = run.predict(table)
-    monkeypatch.setattr("frnn.models.model.PATCH_LENGTH", 7)
+    monkeypatch.setattr("frnn.models.scorer.PATCH_LENGTH", 7)
     alone = pd.concat([run.predict(rows) for _, rows in table.groupby("shot")])
     np.testing.assert_allclose(alone.score, together.score, atol=1e-6)
 

@@ -161,7 +161,20 @@ def test_a_sample_of_a_long_shots_steps_gives_nearly_the_same_statistics(method,
     shots = [shot(np.where(held, 99, rng.normal(3, 2, 5000)), missing=held) for _ in range(40)]
     settings = NormaliserSettings(type=method, changes=(4, 300))
     sampled = fit_normaliser(settings, [Signal("x")], shots).pooled
-    monkeypatch.setattr("frnn.preprocess.normalise._LONG_SHOT", 5000)
+    monkeypatch.setattr("frnn.preprocess.normaliser_types._LONG_SHOT", 5000)
     whole = fit_normaliser(settings, [Signal("x")], shots).pooled
     np.testing.assert_allclose(sampled.centre, whole.centre, atol=0.15)
     np.testing.assert_allclose(sampled.gain, whole.gain, rtol=0.05)
+
+
+@pytest.mark.parametrize(("steps", "channels"), [(5000, 1), (1000, 7), (5000, 7)])
+def test_robust_statistics_are_of_256_measured_values_taken_in_order_of_time(steps, channels):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(steps, channels)) + np.arange(channels)[None]).astype(np.float32)
+    held = rng.random((steps, 1)) < 0.9
+    one = Shot(ShotId("a", 1), Label(), np.arange(steps) * 1e-3, values, held)
+    fitted = fit_normaliser(NormaliserSettings(), [Signal("x", channels=channels)], [one])
+    measured = values[~held[:, 0]].ravel()
+    if len(measured) > 256:
+        measured = measured[(np.arange(256) * (5**0.5 - 1) / 2 % 1 * len(measured)).astype(int)]
+    assert fitted.pooled.centre == (np.median(measured.astype(float)),)

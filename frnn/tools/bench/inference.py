@@ -18,8 +18,9 @@ from frnn.export.onnx_file import onnx_files, require_onnx, session_for
 from frnn.export.reference import reference_episodes
 from frnn.hardware.devices import replicate
 from frnn.models.kernels.backend import RnnBackend, backend_for, scoring_backend
-from frnn.models.model import NetworkModel, NetworkScorer, patch_length
+from frnn.models.model import NetworkModel
 from frnn.models.objective import Objective
+from frnn.models.scorer import NetworkScorer, patch_length
 from frnn.models.settings import ModelSettings, TargetSettings
 from frnn.predictor.health import CONDITIONS, HealthLimits, SignalLimits
 from frnn.predictor.input_checks import InputStatistics

@@ -10,7 +10,7 @@ from frnn.evaluate import rules
 from frnn.models.settings import BASELINES, NETWORKS
 from frnn.models.targets import TARGETS
 from frnn.predictor import health, shares, step
-from frnn.preprocess import derive, normalise, prepare
+from frnn.preprocess import derive, normaliser_types, prepare
 from frnn.preprocess.fast.ops import FAST_OPS
 from frnn.primitives.step import Stage
 from tests.predictor.routes import Draw, check_replay, check_steps, check_whole_shots, draws, train
@@ -50,7 +50,7 @@ def test_all_routes_agree_in_more_draws(draw, tmp_path, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", normalise.METHODS)
+@pytest.mark.parametrize("method", normaliser_types.METHODS)
 def test_changes_are_exported_under_every_normaliser(method, tmp_path, caplog):
     check(Draw(1, "gru", "binary", method, (), (), (1, 4)), tmp_path, caplog, exported=True)
 
@@ -72,7 +72,7 @@ def test_each_registered_variant_is_drawn():
     assert {draw.model for draw in QUICK} == {*NETWORKS, *BASELINES}
     of_networks = [draw for draw in QUICK if draw.model in NETWORKS]
     assert {draw.target for draw in of_networks} == {*TARGETS}
-    assert {draw.normaliser for draw in of_networks if draw.changes} == {*normalise.METHODS}
+    assert {draw.normaliser for draw in of_networks if draw.changes} == {*normaliser_types.METHODS}
     assert {op for draw in of_networks for op in draw.ops} == {*derive.OPS}
     assert {rule for draw in of_networks for rule in draw.rules} == {*rules.RULES}
 
@@ -87,7 +87,7 @@ class Square(derive.Op):
         return Stage((), lambda state, time, x: (state, x.astype(np.float64) ** 2))
 
 
-class Tanh(normalise.MeanVar):
+class Tanh(normaliser_types.MeanVar):
     def transform(self, x, knots):
         return np.tanh(x)
 
@@ -113,7 +113,7 @@ def extended(tmp_path_factory):
     """A run with every op and rule, and a new op, normaliser and rule that were only registered."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(derive.OPS, "square", Square)
-        patch.setitem(normalise.METHODS, "tanh", Tanh)
+        patch.setitem(normaliser_types.METHODS, "tanh", Tanh)
         patch.setattr(rules, "RULES", [Double, *rules.RULES])
         draw = Draw(1, "gru", "binary", "tanh", tuple(derive.OPS), tuple(rules.RULES), (1, 3))
         yield train(draw, tmp_path_factory.mktemp("extended"))

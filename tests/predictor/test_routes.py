@@ -10,7 +10,7 @@ from frnn.evaluate import rules
 from frnn.models.settings import BASELINES, NETWORKS
 from frnn.models.targets import TARGETS
 from frnn.predictor import health, shares, step
-from frnn.preprocess import derive, normaliser_types, prepare
+from frnn.preprocess import derive, normalise, normaliser_types, prepare
 from frnn.preprocess.fast.ops import FAST_OPS
 from frnn.primitives.step import Stage
 from tests.predictor.routes import Draw, check_replay, check_steps, check_whole_shots, draws, train

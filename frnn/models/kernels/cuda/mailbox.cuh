@@ -70,9 +70,11 @@ struct MailboxOf<Team::kCluster, kChannels, kTiles, kSlots, kToAll> {
   Storage& shared;
   Place place;
 
+  // The compiler counts the barriers by their initialisations, and the sanitizer tracks that many.
   __device__ void open(Scratch, int) {
-    const int own = place.thread;
-    if (own < 2 * kSlots) ptx::init_barrier(&shared.barriers[own / 2][own % 2], kWarps);
+    if (place.thread == 0)
+      for_each<kSlots, 2>(
+          [&](int slot, int tray) { ptx::init_barrier(&shared.barriers[slot][tray], kWarps); });
     ptx::sync_cluster();
   }
 

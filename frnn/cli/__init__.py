@@ -29,9 +29,13 @@ app.add_typer(fetch.app, name="fetch")
 app.add_typer(bench.app, name="bench")
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def collect_garbage_seldom() -> None:
     gc.set_threshold(50_000)  # At Python's 700, importing and tracing spend a second collecting.
     atexit.register(gc.freeze)  # And the last collection would take most of another.
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    collect_garbage_seldom()
     try:
         with log_to_stderr():
             app(arguments, prog_name="frnn")

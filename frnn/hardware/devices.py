@@ -64,7 +64,7 @@ def spread(
         return _spread_over_shards(
             function, devices, split, donate_argnums=consumed, compiler_options=options
         )
-    sharding = _sharding(devices)
+    sharding = sharding_over(devices)
     if len(_local(devices)) == len(devices):
         if options is None or jax.process_count() > 1:
             pmapped = jax.pmap(function, AXIS, devices=devices, donate_argnums=consumed)
@@ -99,11 +99,11 @@ def _spread_over_shards(
     """Map over the workers, and leave it to XLA to partition each one's work among its devices."""
 
     def place(is_split: bool, tree: Any) -> Any:
-        shardings = jax.tree.map(lambda x: _sharding(devices, x.shape[1:], is_split), tree)
+        shardings = jax.tree.map(lambda x: sharding_over(devices, x.shape[1:], is_split), tree)
         return jax.lax.with_sharding_constraint(tree, shardings)
 
     def mapped(*arguments: Any) -> Any:
-        with jax.sharding.use_abstract_mesh(_sharding(devices).mesh.abstract_mesh):
+        with jax.sharding.use_abstract_mesh(sharding_over(devices).mesh.abstract_mesh):
             results = jax.vmap(function, axis_name=AXIS, spmd_axis_name=AXIS)(*arguments)
         return jax.tree.map(place, split, results)
 
@@ -116,6 +116,11 @@ def _spread_over_shards(
             return jax.block_until_ready(results) if devices[0].platform == "cpu" else results
 
     return in_turn
+
+
+def compile_ahead(function: Any, *arguments: Any) -> None:
+    """Compile what `spread` gave, as a call would. Arrays may be given by their shapes alone."""
+    function.lower(*arguments).compile()
 
 
 def total(tree: Any, devices: Devices) -> Any:
@@ -136,7 +141,7 @@ def distribute(trees: Sequence[Any], devices: Devices, split: bool = False) -> A
 
     def join(*leaves: Any) -> jax.Array:
         shape = (len(devices), *np.shape(leaves[0]))
-        sharding = _sharding(devices, shape[1:], split)
+        sharding = sharding_over(devices, shape[1:], split)
         places = sharding.devices_indices_map(shape)
         # Each device gets its own buffer, because a step may donate it. A CPU device may still
         # read NumPy's memory directly, so the leaves must not be changed afterwards.
@@ -195,7 +200,9 @@ def _local(devices: Devices) -> list[Worker]:
     return [device for device in devices if device.process_index == jax.process_index()]
 
 
-def _sharding(devices: Devices, shape: Sequence[int] = (), split: bool = False) -> NamedSharding:
+def sharding_over(
+    devices: Devices, shape: Sequence[int] = (), split: bool = False
+) -> NamedSharding:
     """Give the sharding of an array that has this shape on each worker."""
     if (shards := shards_of(devices[0])) == 1:
         return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS))

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import SingleDeviceSharding
 from numpy.typing import DTypeLike
 
-from frnn.hardware.devices import AXIS, Devices, distribute
+from frnn.hardware.devices import Devices, distribute, sharding_over
 from frnn.hardware.shards import Worker, shards_of
 from frnn.preprocess.batches import MASKED, PackedShots, Place, ShotInputs
 from frnn.preprocess.features import in_bands
@@ -55,13 +55,30 @@ def on_devices(packed: Sequence[PackedShots], devices: Devices) -> PackedShots:
     """Do as `distribute` does with each own worker's shots, which may be on its device already."""
     if isinstance(packed[0].inputs, np.ndarray):
         return distribute(packed, devices)
-    sharding = NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS))
 
     def join(*parts: jax.Array) -> jax.Array:
         shape = (len(devices), *parts[0].shape[1:])
-        return jax.make_array_from_single_device_arrays(shape, sharding, list(parts))
+        return jax.make_array_from_single_device_arrays(shape, sharding_over(devices), list(parts))
 
     return jax.tree.map(join, *packed)
+
+
+def shapes_on_devices(
+    inputs: ShotInputs, size: int, dtype: DTypeLike, devices: Devices
+) -> PackedShots:
+    """Give the shapes that `on_devices` will have, if each worker packs `size` time steps."""
+    if isinstance(inputs_for(devices[0], inputs), DeviceInputs):
+        size = _rounded_up(size)
+
+    def on_each(column: np.ndarray) -> jax.ShapeDtypeStruct:
+        shape = (len(devices), size, *column.shape[1:])
+        return jax.ShapeDtypeStruct(shape, column.dtype, sharding=sharding_over(devices))
+
+    return jax.tree.map(on_each, inputs.allocate(1, dtype))
+
+
+def _rounded_up(size: int) -> int:
+    return size + -size % (1 << max(size.bit_length() - _BITS_OF_A_SIZE, 0))
 
 
 class _Piece(NamedTuple):
@@ -93,9 +110,7 @@ class DeviceInputs(ShotInputs):
         Arrays on the device have a leading device axis of one, and may have more than `size` time
         steps, of which the last are masked.
         """
-        if not self.scratch:
-            unit = 1 << max(size.bit_length() - _BITS_OF_A_SIZE, 0)
-            size += -size % unit
+        size = size if self.scratch else _rounded_up(size)
         normalise, buffers = _normalising(self.normaliser.model_dump_json()), threading.local()
 
         def send(group: list[int]) -> list[_SentPiece]:

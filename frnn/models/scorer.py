@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from frnn.hardware.devices import Devices, distribute, replicate, spread
+from frnn.hardware.devices import Devices, compile_ahead, distribute, replicate, spread
 from frnn.models.kernels.backend import RnnBackend
 from frnn.models.network import State
 from frnn.models.packing import inputs_for, on_devices
@@ -74,7 +74,7 @@ class NetworkScorer:
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._model.weight_shapes)
         weights = replicate(zeros, self._devices, split=True)
         for patch in islice(self._resident or self._patches(), 1):
-            self._score_patch.lower(weights, *self._begin(weights), patch).compile()  # type: ignore[attr-defined]
+            compile_ahead(self._score_patch, weights, *self._begin(weights), patch)
 
     def run(self, weights: Weights) -> tuple[np.ndarray, float]:
         """From weights on the devices, give (devices, batch, time, outputs) and the summed loss.

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -18,7 +18,7 @@ from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic
 from frnn.primitives.hdf5 import Format, damage_named
-from frnn.primitives.hdf5_rows import RowReader
+from frnn.primitives.hdf5_rows import Checked, RowReader
 from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
 from frnn.primitives.threads import in_threads
@@ -33,6 +33,8 @@ T = TypeVar("T")
 _CHUNK_BYTES = 2**17
 _VALUES_FOR_THREADS = 2**15
 """With fewer values than this in a typical shot, threads would only wait for the GIL."""
+_ROWS = ("time", "values", "missing")
+"""The datasets that have a row for each time step."""
 _WHY = ("kind", "reason", "detail")
 """The columns that say why a shot was left out, as in `Exclusion`."""
 
@@ -77,15 +79,28 @@ class Entry:
 class Store:
     """An open store, or a view of some of its `signals`."""
 
-    def __init__(self, path: Path, signals: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        signals: Sequence[str] | None = None,
+        checked: Mapping[str, Checked] | None = None,
+    ) -> None:
+        """With the `checked` of an earlier `Store` of this file, its checksums are not repeated."""
         self.path, self._file = path, STORE.open(path)
         with damage_named(path):
             self._read_index(signals)
+            self._readers = {
+                name: RowReader(self._file[name], (checked or {}).get(name)) for name in _ROWS
+            }
         self._view = signals
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the file for itself."""
-        return Store, (self.path, self._view)
+        return Store, (self.path, self._view, self.checked)
+
+    @property
+    def checked(self) -> dict[str, Checked]:
+        return {name: reader.checked.copy() for name, reader in self._readers.items()}
 
     @property
     def recipe(self) -> ResolvedRecipe:
@@ -101,7 +116,7 @@ class Store:
         """Several threads may read at once."""
         start, stop = entry.offset, entry.offset + entry.steps
         with damage_named(self.path):
-            time, values, missing = (reader.read(start, stop) for reader in self._readers)
+            time, values, missing = (self._readers[name].read(start, stop) for name in _ROWS)
         if self._signals != list(range(missing.shape[1])):
             values, missing = values.take(self._channels, 1), missing.take(self._signals, 1)
         return Shot(
@@ -144,7 +159,6 @@ class Store:
         starts = np.cumsum([0, *(signal.channels for signal in layout)])
         self._signals = [places[name] for name in names]
         self._channels = np.concatenate([np.arange(*starts[k : k + 2]) for k in self._signals])
-        self._readers = [RowReader(file[name]) for name in ("time", "values", "missing")]
         self.recordings = tuple(one.but(recipe=keeping(one.recipe, names)) for one in recordings)
         self.entries = list(map(_entry, rows, cadences.take(self._signals, 1)))
 

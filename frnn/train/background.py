@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from tempfile import TemporaryFile
 from typing import Self, TypeVar
 
@@ -24,7 +24,8 @@ _FEWEST_CORES = 4
 """With fewer, the training loop would wait for a core, and the accelerator for the loop."""
 _MOST_AT_ONCE = 8
 _CHILD = """
-import pickle, sys
+import gc, pickle, sys
+gc.set_threshold(50_000)  # At Python's 700, the imports spend a second collecting.
 with open({}, "wb") as result:
     pickle.dump(pickle.load(sys.stdin.buffer)(), result)
 """
@@ -67,7 +68,7 @@ class Background:
     ) -> Callable[[], T]:
         """Do as `start` does, but leave work that cannot overlap until its result is asked for."""
         if not self._can_overlap(uses_device):
-            return work
+            return cache(work)
 
         def timed() -> T:
             began = time.perf_counter()

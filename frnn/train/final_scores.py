@@ -3,8 +3,8 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable, Container, Iterator
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import jax
@@ -20,6 +20,7 @@ from frnn.primitives.shot import ScoredShot
 from frnn.primitives.threads import in_groups, in_threads
 from frnn.train.background import Background
 from frnn.train.memory import scratch_for_scoring, steps_beside_training
+from frnn.train.reference import Scores
 from frnn.train.setup import JobSpec
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class FinalScorer:
     def __init__(self, job: JobSpec, store: Store, world: World, devices: Devices) -> None:
         self._job, self._store, self._world, self._devices = job, store, world, devices
         self._model, self._groups = make_model(job.spec), list(_groups(job, world))
+        self._scratch = scratch_for_scoring(job, world, devices)
         self._prepared: Callable[[], dict[int, _Scorer]] = dict
 
     def prepare(self, background: Background) -> None:
@@ -60,35 +62,41 @@ class FinalScorer:
 
         self._prepared = background.start(prepare_all)
 
-    def score_and_write(self, weights: Weights) -> dict[str, list[ScoredShot]]:
-        """Score on all ranks and write on the root, which gets the held-out shots by split."""
-        job, world, devices = self._job, self._world, self._devices
-        everything = job.config.saves_scores_of("train")
+    def score_held_out(self, weights: Weights) -> dict[str, list[ScoredShot]]:
+        """Score on all ranks. The root gets the shots by split, and the others get none."""
+        everything = self._job.config.saves_scores_of("train")
         log.info("scoring every shot" if everything else "scoring the held-out shots")
-        prepared, scratch = self._prepared(), scratch_for_scoring(job, world, devices)
-        out_of_fold = self._score_out_of_fold(weights)
-        held_out: dict[str, list[ScoredShot]] = {"validation": out_of_fold}
-        held_out |= {name: [] for name in job.splits if name != "train"}
+        held_out = {"validation": self._score_out_of_fold(weights)}
+        held_out |= {name: [] for name in self._job.splits if name != "train"}
+        for split, shot in self._score(weights, held_out):
+            held_out[split].append(shot)
+        return held_out
+
+    def write(self, weights: Weights, held_out: Scores) -> None:
+        """Score any training shots on all ranks, and on the root write those and the held-out."""
+        job = self._job
+        shots = self._score(weights, ["train"])
+        if not self._world.is_root:
+            deque(shots)
+            return
+        rest = ((name, shot) for name in job.splits if name != "train" for shot in held_out[name])
+        out_of_fold = () if job.left_out is None else held_out["validation"]
+        RunFolder(job.config.out).write_scores(chain(shots, rest), out_of_fold)
+
+    def _score(self, weights: Weights, splits: Container[str]) -> Iterator[tuple[str, ScoredShot]]:
+        """Yield the root each shot of these splits, with its split."""
+        prepared = self._prepared()
 
         def score(number: int) -> list[ScoredShot]:
             if number in prepared:
                 return prepared.pop(number)(weights)
             entries = self._groups[number].entries
-            shots = scoring.StoredShots(job.spec, self._store, entries, scratch)
-            return shots.scored(self._model.score(weights, shots.inputs, devices))
+            shots = scoring.StoredShots(self._job.spec, self._store, entries, self._scratch)
+            return shots.scored(self._model.score(weights, shots.inputs, self._devices))
 
-        def gather() -> Iterator[tuple[str, ScoredShot]]:
-            scored = in_threads(score, range(len(self._groups)), _GROUPS_AT_ONCE)
-            for (split, _), own in zip(self._groups, scored, strict=True):
-                for shot in self._gather(own):
-                    held_out.get(split, []).append(shot)
-                    yield split, shot
-
-        if world.is_root:
-            RunFolder(job.config.out).write_scores(gather(), out_of_fold)
-        else:
-            deque(gather())
-        return held_out
+        numbers = [number for number, group in enumerate(self._groups) if group.split in splits]
+        for number, own in zip(numbers, in_threads(score, numbers, _GROUPS_AT_ONCE), strict=True):
+            yield from ((self._groups[number].split, shot) for shot in self._gather(own))
 
     def _prepare(self, model: NetworkModel, number: int) -> _Scorer:
         entries = self._groups[number].entries
@@ -120,10 +128,11 @@ class FinalScorer:
 def _groups(job: JobSpec, world: World) -> Iterator[_Group]:
     """Part each split whose scores are saved into groups that fit in memory.
 
-    A split's groups are alike in size, so that they mostly share one compiled program.
+    A split's groups are alike in size, so that they mostly share one compiled program. The
+    held-out splits come first, since the report waits for them.
     """
     most = scoring.VALUES_AT_ONCE * world.size / sum(job.spec.normaliser.channels)
-    for split in filter(job.config.saves_scores_of, job.splits):
+    for split in sorted(filter(job.config.saves_scores_of, job.splits), key="train".__eq__):
         entries = sorted(job.splits[split], key=lambda entry: entry.id)
         steps = sum(entry.steps for entry in entries)
         size = math.ceil(steps / max(math.ceil(steps / most), 1))

@@ -3,7 +3,7 @@
 import importlib
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -82,6 +82,16 @@ class _OfTheData:
     reference: Callable[[], pd.DataFrame]
 
 
+@dataclass(frozen=True)
+class _OfTheNetwork:
+    """What a report needs of the trained network. The functions wait for their results."""
+
+    held_out: Scores
+    importance: Callable[[], Any]
+    written: Callable[[], None]
+    """This returns when the file of scores is complete."""
+
+
 def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]:
     """Start, resume or recognise as finished the run in `config.out`. All ranks call this.
 
@@ -111,8 +121,11 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
             permute = partial(importance_for_report, untuned, store, job.left_out_by_shot, devices)
             importance = background.offer(permute, uses_device=True)
             with clock("scoring"):
-                held_out = scorer.score_and_write(fit.weights)
-            world.on_root(lambda: _finalise(job, store, fit, data, importance, held_out, clock))
+                held_out = scorer.score_held_out(fit.weights)
+                write = partial(scorer.write, fit.weights, held_out)
+                written = background.start(write, uses_device=True)
+            scored = _OfTheNetwork(held_out, importance, written)
+            world.on_root(lambda: _finalise(job, store, fit, data, scored, clock))
     seconds = clock.read()
     beside = {name + BESIDE: spent for name, spent in background.seconds.items()}
     stages = "; ".join(
@@ -187,6 +200,8 @@ def _open_job(
             build(config.model)
         with clock("reading"):
             job = world.on_root(lambda: set_up_job(config, folder, check, workers, clock, build))
+        if not world.is_root:  # On another host, the same path may lead to a copy of the store.
+            job = replace(job, checked=None)
         yield job, devices, build(job.config.model)
 
 
@@ -290,12 +305,14 @@ def _finalise(
     store: Store,
     fit: FitResult,
     data: _OfTheData,
-    permuted: Callable[[], Any],
-    held_out: dict[str, list[ScoredShot]],
+    scored: _OfTheNetwork,
     clock: Stopwatch,
 ) -> None:
     """Compare with the trees, tune the threshold and write the results."""
-    alarm, folder = job.config.alarm, RunFolder(job.config.out)
+    alarm, folder, held_out = job.config.alarm, RunFolder(job.config.out), scored.held_out
+    written = clock("scoring")(scored.written)
+    if folder.metrics.exists():  # An earlier result stays whole until new scores replace its own.
+        written()
     with clock("audit"):
         findings = data.findings()
     with clock("trees"):
@@ -304,7 +321,7 @@ def _finalise(
     threshold = tune_threshold(held_out["validation"], alarm)
     predictor = Predictor(job.spec, fit.weights, threshold)
     with clock("importance"):
-        importance = permuted()
+        importance = scored.importance()
     facts = {
         **baseline,
         "importance": importance,
@@ -319,7 +336,7 @@ def _finalise(
         record_look(folder, "train", fit.best_epoch, alarm, threshold)
     with clock("report"):
         write_table(folder.reference, data.reference())
-        write_results(folder, predictor, held_out, trees, facts, store)
+        write_results(folder, predictor, held_out, trees, facts, store, written)
 
 
 def write_results(
@@ -329,10 +346,12 @@ def write_results(
     trees: Scores,
     facts: Mapping[str, Any],
     store: Store | None,
+    scores_written: Callable[[], None] = lambda: None,
 ) -> None:
     """Write the predictor, the report and, last, the metrics that mark the run as finished.
 
     `facts` is what metrics.json holds beside the threshold and the metrics of `held_out`.
+    `scores_written` waits for the file of scores, if a thread is still writing that.
     """
     alarm, threshold = predictor.spec.alarm, predictor.threshold
     metrics = {
@@ -341,10 +360,16 @@ def write_results(
         **facts,
         "provenance": folder.stamp().in_own_folder(),
     }
-    predictor.save(folder.predictor)
-    for shots in trees.values():
+
+    def save_trees(shots: Sequence[ScoredShot]) -> None:
         folder.write_trees(facts["baseline"]["split"], shots)
-    write_run_report(folder.report, folder, metrics, held_out, store, cautions=[], others=trees)
+
+    predictor.save(folder.predictor)
+    with ThreadPoolExecutor(1) as beside:
+        saved = beside.map(save_trees, trees.values())
+        write_run_report(folder.report, folder, metrics, held_out, store, cautions=[], others=trees)
+        list(saved)
+    scores_written()
     write_json(folder.metrics, metrics)
     for verdict in verdicts(metrics, alarm):
         log.log(logging.INFO if verdict.is_good else logging.WARNING, "%s", verdict)

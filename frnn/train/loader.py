@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from frnn.hardware.devices import Devices, distribute
-from frnn.models.packing import inputs_for, on_devices
+from frnn.models.packing import inputs_for, on_devices, shapes_on_devices
 from frnn.preprocess.batches import MASKED, PackedShots, ShotInputs
 from frnn.preprocess.store import Store
 from frnn.primitives.scratch import release
@@ -19,6 +19,8 @@ from frnn.train.setup import JobSpec
 
 _TRANSFERS_AHEAD = 2  # so that one is read while the other is sent
 _STEPS_A_THREAD = 2**18
+_LEFT_OUT = PackedShots._make([None] * len(PackedShots._fields))
+"""A transfer holds this for shots that stay on the devices, and so need not wait for them."""
 
 
 def training_inputs(job: JobSpec, store: Store, scratch: Path | None) -> ShotInputs:
@@ -31,7 +33,8 @@ class Loader:
     """Reads this rank's training shots, and no others, and brings them to its devices.
 
     Shots that fit stay on the devices, and only indices are sent. Otherwise they are in a scratch
-    file, and the chosen time steps are sent too. Threads prepare the next transfers meanwhile.
+    file, and the chosen time steps are sent too. A thread begins to read the shots at once, and
+    others prepare the next transfers while the devices train.
     """
 
     def __init__(
@@ -42,24 +45,48 @@ class Loader:
         group: Devices,
         steps_at_once: int,
     ) -> None:
-        self._sampler, self._group = sampler, group
+        self._sampler, self._inputs, self._dtype, self._group = sampler, inputs, dtype, group
         fitting = steps_at_once // (sampler.batch * sampler.patch_length)
         self._patches_at_once = min(max(fitting, 1), sampler.updates)
-        own = (device for device in group if device.process_index == jax.process_index())
-        packed = [
-            sampler.pack(worker, inputs_for(device, inputs), dtype)
-            for worker, device in zip(sampler.workers, own, strict=True)
-        ]
-        self._on_disk = packed if inputs.scratch else []
-        self._resident: PackedShots | None = None if inputs.scratch else on_devices(packed, group)
         self._threads, self._buffers = ThreadPoolExecutor(_TRANSFERS_AHEAD), threading.local()
         self._transfers: dict[int, Future[tuple[BatchIndices, list[int]]]] = {}
+        self._on_disk: list[PackedShots] = []
+        self._resident: PackedShots | None = None
+        self._reading = self._threads.submit(self._read)
+
+    def wait(self) -> None:
+        """Return when the shots have been read."""
+        self._reading.result()
 
     def batch(self, update: int) -> tuple[BatchIndices, int]:
         """Give the transfer that holds an update's patch, and that patch's unmasked time steps.
 
         `update` counts this rank's updates over the whole run, from zero.
         """
+        self.wait()
+        batch, time_steps = self._transfer(update)
+        return batch._replace(shots=self._resident or batch.shots), time_steps
+
+    def batch_to_compile_by(self, update: int) -> BatchIndices:
+        """Give that transfer at once, with only the shapes of shots that stay on the devices."""
+        batch, _ = self._transfer(update)
+        if self._inputs.scratch:
+            return batch
+        size = self._sampler.packed_steps
+        return batch._replace(shots=shapes_on_devices(self._inputs, size, self._dtype, self._group))
+
+    def _read(self) -> None:
+        own = (device for device in self._group if device.process_index == jax.process_index())
+        packed = [
+            self._sampler.pack(worker, inputs_for(device, self._inputs), self._dtype)
+            for worker, device in zip(self._sampler.workers, own, strict=True)
+        ]
+        if self._inputs.scratch:
+            self._on_disk = packed
+        else:
+            self._resident = on_devices(packed, self._group)
+
+    def _transfer(self, update: int) -> tuple[BatchIndices, int]:
         offset = update % self._sampler.updates % self._patches_at_once
         if update - offset != next(iter(self._transfers), None):
             self._prefetch(update - offset)
@@ -84,9 +111,10 @@ class Loader:
         entropy = (np.random.SeedSequence([sampler.seed, epoch, one]) for one in sampler.workers)
         seeds = [own.generate_state(1)[0] for own in entropy]
         rest = distribute(seeds, group), distribute(details, group)
-        if self._resident:
+        if not self._inputs.scratch:
             indices = [own.astype(np.int32, copy=False) for own in indices]
-            return BatchIndices(self._resident, distribute(indices, group), *rest), time_steps
+            return BatchIndices(_LEFT_OUT, distribute(indices, group), *rest), time_steps
+        self.wait()
         # Buffers are reused, since fresh memory costs more than filling it. A CPU's cannot be,
         # because it trains from this very memory.
         if group[0].platform == "cpu" or not hasattr(self._buffers, "shots"):

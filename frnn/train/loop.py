@@ -8,7 +8,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from frnn.hardware.devices import Devices, first_replica, own_parts, replicate
+from frnn.hardware.devices import Devices, compile_ahead, first_replica, own_parts, replicate
 from frnn.hardware.world import World
 from frnn.models.kernels.backend import RnnBackend
 from frnn.models.model import NetworkModel
@@ -64,12 +64,19 @@ def train_network(
         return Loader(sampler, inputs, dtype, group, budget.steps_at_once)
 
     def prepare_validator() -> Validator:
-        validator = Validator(job, store, model, world, devices, budget.scratch)
+        with_backend = replace(model, backend=chosen_backend())
+        validator = Validator(job, store, with_backend, world, devices, budget.scratch)
         if background.may_use_device:
             validator.compile()
         return validator
 
-    loading = background.start(lambda: load(devices)) if background.may_use_device else None
+    def next_epoch() -> Epoch:
+        epoch = plan_epoch(job, sampler, state.epoch, state.peaks, sync.shares_gradients)
+        return replicate(epoch, sync.group)
+
+    # On a lone accelerator, threads read the shots while this one compiles.
+    loader = load(devices) if background.may_use_device else None
+    validator = background.offer(prepare_validator, uses_device=True)
     with clock("compilation"):
         last = resume(job, model, sampler, world, devices)
         clock.add(last.spent)
@@ -79,9 +86,14 @@ def train_network(
         step = make_step(config, model, sampler, sync.group)
         state = RunState.restore(last, config, model, sampler, sync)
         del last  # its copy of the optimiser's moments is large
+        if loader and not has_finished(state.history, config.training):
+            batch = loader.batch_to_compile_by(state.updates)
+            compile_ahead(step, state.train, state.progress, batch, next_epoch())
     with clock("input"):
-        loader = loading() if loading else load(sync.group)
-        validator = background.start(prepare_validator, uses_device=True)
+        loader = loader or load(sync.group)
+        loader.wait()
+        if not background.may_use_device:
+            validator()  # A damaged shot then shows before the first epoch, and not after it.
         if when_loaded:
             when_loaded(background)
     step_phase = "compilation"  # to which the first call of the step is charged
@@ -95,8 +107,7 @@ def train_network(
                 with clock("validation"):
                     state.peaks = validator().peaks(state.weights)
             with clock("input"):
-                epoch = plan_epoch(job, sampler, state.epoch, state.peaks, sync.shares_gradients)
-                epoch = replicate(epoch, sync.group)
+                epoch = next_epoch()
 
             # Take updates until the epoch is over or some rank asks for a pause.
             with clock("compute"), monitor.progress_bar(state.epoch, sampler.updates) as show:

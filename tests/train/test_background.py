@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import threading
 import time
 import traceback
 from concurrent.futures import CancelledError
@@ -17,9 +18,10 @@ from frnn.config import load_config
 from frnn.hardware.world import World
 from frnn.models import model, packing
 from frnn.predictor.folder import RunFolder
-from frnn.train import background, job
+from frnn.train import background, job, loop
 from frnn.train.final_scores import FinalScorer
 from frnn.train.job import BESIDE, run_job
+from frnn.train.loader import Loader
 
 TREES = {"report.baseline": "forest", "model.baseline.trees": 4}
 
@@ -120,6 +122,34 @@ def test_scorers_are_compiled_before_they_are_needed(conf, monkeypatch, as_on_a_
     frnn.fit(conf, {"model.width": 5}, quiet=True)
     assert traced_ahead
     assert all(traced_ahead)
+
+
+@pytest.mark.parametrize("sampler", ["sequential", "random"])
+def test_the_step_is_compiled_once_and_before_its_shots_are_read(
+    conf, monkeypatch, caplog, as_on_a_gpu, sampler
+):
+    as_on_a_gpu()
+    use_devices(monkeypatch, 1)
+    compiled, read, make_step = threading.Event(), Loader._read, loop.make_step
+
+    def read_late(loader):
+        assert compiled.wait(60)
+        read(loader)
+
+    def watched(*arguments):
+        step = make_step(*arguments)
+
+        def run(*given):
+            with jax.log_compiles():
+                return step(*given)
+
+        run.lower = lambda *given: (step.lower(*given), compiled.set())[0]
+        return run
+
+    monkeypatch.setattr(Loader, "_read", read_late)
+    monkeypatch.setattr(loop, "make_step", watched)
+    frnn.fit(conf, {"training.sampler": sampler}, quiet=True)
+    assert "XLA compilation" not in caplog.text
 
 
 @pytest.mark.parametrize(("memory_gb", "groups"), [(1, 3), (4e-5, 0)])

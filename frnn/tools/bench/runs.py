@@ -26,14 +26,13 @@ from frnn.models.settings import NETWORKS
 from frnn.predictor.folder import RunFolder
 from frnn.preprocess.store import Store
 from frnn.primitives.errors import InputError
-from frnn.primitives.formatting import log_to_stderr
 from frnn.primitives.settings import Overrides, as_changes
 from frnn.primitives.threads import for_each
 from frnn.tools.bench.floors import stage_floors
 from frnn.tools.bench.scaling.launch import physical_cores
 from frnn.tools.bench.step import ProductStep, prepare_product
 from frnn.tools.bench.workload import Workload
-from frnn.train.job import BESIDE, run_job, try_config
+from frnn.train.job import BESIDE, try_config
 from frnn.train.monitor import PHASES
 from frnn.train.state import latest_checkpoint
 from frnn.train.step import DTYPES, resolve_precision
@@ -43,6 +42,16 @@ log = logging.getLogger(__name__)
 MODELS = ((1, 32), (2, 64), (2, 200))
 SHOTS = (100, 400, 1600)
 _MEAN_SHOT_SECONDS = 2.65  # on the large simulated machine, rounded down
+_TIMED_RUN = """
+import json, sys
+from frnn.cli import collect_garbage_seldom, log_to_stderr
+collect_garbage_seldom()
+from frnn.config import load_config
+from frnn.train.job import World, run_job
+with log_to_stderr():
+    print(json.dumps(run_job(load_config(None, json.loads(sys.argv[1])), World())))
+"""
+"""This starts as `frnn train` does, without the benchmark's own imports, and prints its stages."""
 Keys = Mapping[str, Any]
 
 
@@ -200,10 +209,10 @@ def _bare_step(keys: Keys) -> dict[str, Any]:
 
 def _timed_run(out: Path, keys: Keys) -> dict[str, Any]:
     """Train in a new process, whose cache is shared only with the runs beside `out`."""
-    job = json.dumps([("run", {**keys, "out": out})], default=str)
-    printed, seconds, peak = run_python("-m", __name__, job, FRNN_CACHE_DIR=f"{out.parent}/cache")
+    job = json.dumps({**keys, "out": out}, default=str)
+    printed, seconds, peak = run_python("-c", _TIMED_RUN, job, FRNN_CACHE_DIR=f"{out.parent}/cache")
     log.info("that took %.1f s and %.0f MB", seconds, peak)
-    (timed,) = json.loads(printed)
+    timed = json.loads(printed)
     stages = {name: spent for name, spent in timed.items() if not name.endswith(BESIDE)}
     beside = {name.removesuffix(BESIDE): timed[name] for name in timed if name not in stages}
     used = pd.read_csv(out / "timing.csv").gpu_utilisation[1:].dropna().tolist()
@@ -283,16 +292,11 @@ def _step(keys: Keys) -> dict[str, Any]:
     return {"ms": step.milliseconds(), "peak_mb": step.peak_bytes / 1e6, "devices": 1 + len(others)}
 
 
-def _run(keys: Keys) -> dict[str, Any]:
-    with log_to_stderr():
-        return run_job(load_config(None, keys), World())
-
-
 def _product(_: Keys) -> dict[str, Any]:
     return {"tflops": prepare_product(np.float32, jax.local_devices()[0])()}
 
 
-_JOBS = {"train": _train, "step": _step, "run": _run, "product": _product}
+_JOBS = {"train": _train, "step": _step, "product": _product}
 
 if __name__ == "__main__":
     print(json.dumps([_JOBS[kind](keys) for kind, keys in json.loads(sys.argv[1])]))

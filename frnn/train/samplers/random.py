@@ -114,7 +114,7 @@ class RandomSampler(Sampler):
         self.updates_a_pass = layout.patches / (layout.workers * batch)
         self.updates = updates or math.ceil(self.updates_a_pass)
         self.filled = float(layout.steps.mean()) / layout.patch_length
-        self.shots_a_patch = layout.shots_a_patch
+        self.shots_a_patch, self.packed_steps = layout.shots_a_patch, layout.most_steps
         fitting = STATE_BYTES // (max(state_bytes, 1) * layout.workers)
         self.slots = 1 if layout.whole else math.ceil(layout.patches / layout.workers)
         """The number of states that each worker stores."""
@@ -135,7 +135,7 @@ class RandomSampler(Sampler):
         return int(self._layout.steps[self._layout.part(workers)].sum())
 
     def pack(self, worker: int, inputs: ShotInputs, dtype: DTypeLike) -> PackedShots:
-        return inputs.pack_whole(self._layout.shot_starts(worker), self._layout.most_steps, dtype)
+        return inputs.pack_whole(self._layout.shot_starts(worker), self.packed_steps, dtype)
 
     def choose(self, epoch: int, first: int, count: int) -> list[Choice]:
         updates = (epoch - 1) * self.updates + first + np.arange(count)

@@ -84,6 +84,8 @@ class Sampler(ABC):
     batch: int
     """The number of batch rows of each worker."""
     patch_length: int
+    packed_steps: int
+    """The size of the arrays that `pack` gives, in time steps."""
     updates: int
     """The number of updates in an epoch, which is the same for every worker."""
     updates_a_pass: float

@@ -19,7 +19,7 @@ class SequentialSampler(Sampler):
         self.all_workers, self.batch = layout.workers, layout.batch
         self.patch_length, self.filled = layout.patch_length, layout.filled
         self.updates_a_pass = self.updates = layout.patches
-        self.shots_a_patch = layout.largest_group
+        self.shots_a_patch, self.packed_steps = layout.largest_group, layout.most_steps
         self._schedules = functools.lru_cache(2)(
             lambda epoch: [layout.schedule(worker, [seed, epoch]) for worker in workers]
         )

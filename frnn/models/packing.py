@@ -24,7 +24,7 @@ from frnn.preprocess.features import in_bands
 from frnn.preprocess.normalise import Normaliser
 from frnn.primitives.scratch import release
 from frnn.primitives.shot import Shot, lead_of
-from frnn.primitives.threads import for_each, in_groups, in_threads
+from frnn.primitives.threads import for_each, in_groups, in_threads, readers
 
 _PLATFORMS = ("gpu",)
 """A TPU lacks the float64 that the quantile normaliser needs."""
@@ -135,8 +135,8 @@ class DeviceInputs(ShotInputs):
         # A group closes with the shot that fills it, for which its piece must still have room.
         full = self._steps_a_piece - max(self.lengths) + 1
         groups = in_groups(sorted(shots), self.lengths.__getitem__, full)
-        sent_groups = in_threads(send, groups, _THREADS_WITHOUT_MEMORY if self.scratch else 0)
-        pieces = (normalised(sent) for group in sent_groups for sent in group)
+        threads = _THREADS_WITHOUT_MEMORY if self.scratch else readers()
+        pieces = (normalised(sent) for group in in_threads(send, groups, threads) for sent in group)
         if self.scratch:
             on_disk = self.allocate(size, dtype)
             for_each(lambda piece: _write_on_host(on_disk, *piece), pieces, _THREADS_WITHOUT_MEMORY)

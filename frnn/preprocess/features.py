@@ -54,7 +54,7 @@ def with_changes(values: np.ndarray, spans: Sequence[int]) -> np.ndarray:
 def with_changes_at(values: np.ndarray, spans: Sequence[int], steps: np.ndarray) -> np.ndarray:
     """Give `with_changes(values, spans)[steps]`, at a cost that grows only with those steps."""
     earlier = steps[:, None] - np.array([[0, *spans]])
-    parts = values[np.maximum(earlier, 0)]
+    parts = values.take(earlier, axis=0, mode="clip")
     parts[earlier < 0] = np.nan
     with np.errstate(over="ignore", invalid="ignore"):
         parts[:, 1:] = parts[:, :1] - parts[:, 1:]

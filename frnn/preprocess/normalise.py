@@ -7,7 +7,8 @@ normaliser_types.py.
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from types import ModuleType
 from typing import Annotated, Any
 
@@ -158,9 +159,15 @@ class Normaliser(Settings):
 
 
 def fit_normaliser(
-    settings: NormaliserSettings, signals: Sequence[Signal], shots: Iterable[Shot]
+    settings: NormaliserSettings,
+    signals: Sequence[Signal],
+    shots: Iterable[Any],
+    map_shots: Callable[..., Iterable[Any]] = map,
 ) -> Normaliser:
-    """Held values do not count, so a dead diagnostic cannot drag its signal's statistics."""
+    """Held values do not count, so a dead diagnostic cannot drag its signal's statistics.
+
+    With a store's `map` as `map_shots`, the `shots` are its entries.
+    """
     channels = tuple(signal.channels for signal in signals)
     copies = 1 + len(settings.changes)
     scaled = banded(channels, settings.bands) * copies
@@ -177,14 +184,17 @@ def fit_normaliser(
         known = np.isfinite(values)
         if missing.any():
             known &= ~missing.T[signal_of_column].T
-        if max(scaled) == 1:  # One mask then serves all, and each call to NumPy hands over the GIL.
-            measured = np.split(values.T[known.T], known.sum(axis=0).cumsum()[:-1])
-        else:
+        if max(scaled) > 1:
             measured = [values[:, own].ravel()[known[:, own].ravel()] for own in columns]
+        elif known.all():
+            measured = list(values.T)
+        else:  # One mask serves all, since each call to NumPy hands over the GIL.
+            joined, ends = values.T[known.T], known.sum(axis=0).cumsum().tolist()
+            measured = [joined[start:end] for start, end in pairwise([0, *ends])]
         return shot.id.machine, [method.summarise(x) if len(x) else None for x in measured]
 
     summaries: dict[str, list[list[np.ndarray]]] = defaultdict(lambda: [[] for _ in scaled])
-    for machine, own in in_threads(summarise, shots):
+    for machine, own in map_shots(summarise, shots):
         for k, summary in enumerate(own):
             if summary is not None:
                 summaries[machine][k].append(summary)

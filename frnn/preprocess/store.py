@@ -21,7 +21,7 @@ from frnn.primitives.hdf5 import Format, damage_named
 from frnn.primitives.hdf5_rows import Checked, RowReader
 from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
-from frnn.primitives.threads import in_threads
+from frnn.primitives.threads import in_threads, readers
 from frnn.sources.corrections import Correction
 
 log = logging.getLogger(__name__)
@@ -126,8 +126,9 @@ class Store:
     def map(self, work: Callable[[Shot], T], entries: Sequence[Entry]) -> Iterator[T]:
         """Give the work's result for each shot in order, from threads if the shots are long."""
         values = sum(entry.steps for entry in entries) * len(self._channels)
-        each = in_threads if values >= _VALUES_FOR_THREADS * len(entries) else map
-        return each(lambda entry: work(self.read(entry)), entries)
+        if values < _VALUES_FOR_THREADS * len(entries):
+            return map(work, map(self.read, entries))
+        return in_threads(lambda entry: work(self.read(entry)), entries, readers())
 
     def close(self) -> None:
         self._file.close()

@@ -10,6 +10,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 8
+_MOST_READERS = 4
+"""Reading a shot hands over the GIL many times, and with more threads than this it gets slower."""
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
@@ -40,6 +42,11 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Ite
             group, total = [], 0
     if group:
         yield group
+
+
+def readers() -> int:
+    """Give the number of threads for work that is mostly reading shots."""
+    return max(1, min(allotted_cores(), _MOST_READERS))
 
 
 def allotted_cores() -> int:

@@ -27,7 +27,7 @@ _CHILD = """
 import gc, pickle, sys
 gc.set_threshold(50_000)  # At Python's 700, the imports spend a second collecting.
 with open({}, "wb") as result:
-    pickle.dump(pickle.load(sys.stdin.buffer)(), result)
+    pickle.dump(pickle.load(sys.stdin.buffer)(), result, protocol=5)  # which copies no array
 """
 
 

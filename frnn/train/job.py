@@ -115,8 +115,8 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
                     data = _study_data(job, store, background)
             scorer = FinalScorer(job, store, world, devices)
             with clock("training"):
-                fit = _fit(job, store, backend, world, devices, background, None, scorer.prepare)
-            background.offer(partial(importlib.import_module, "frnn.evaluate.report"))
+                prepare = partial(_prepare_results, scorer)
+                fit = _fit(job, store, backend, world, devices, background, None, prepare)
             untuned = Predictor(job.spec, fit.weights, math.inf)
             permute = partial(importance_for_report, untuned, store, job.left_out_by_shot, devices)
             importance = background.offer(permute, uses_device=True)
@@ -234,6 +234,11 @@ def _study_data(job: JobSpec, store: Store, background: Background) -> _OfTheDat
         background.offer(trees, "trees") if config.report.baseline else TreeScores,
         background.offer(apart(measure_reference, RunFolder(config.out), store)),
     )
+
+
+def _prepare_results(scorer: FinalScorer, background: Background) -> None:
+    scorer.prepare(background)
+    background.offer(partial(importlib.import_module, "frnn.evaluate.report"))  # for matplotlib
 
 
 def audit_findings(store: Store, shots: Iterable[Entry], alarm: AlarmSettings) -> Findings:

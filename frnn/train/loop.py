@@ -74,8 +74,16 @@ def train_network(
         epoch = plan_epoch(job, sampler, state.epoch, state.peaks, sync.shares_gradients)
         return replicate(epoch, sync.group)
 
+    def finish_loading() -> Loader:
+        loader = early or load(sync.group)
+        loader.wait()
+        if when_loaded:
+            when_loaded(background)
+        return loader
+
     # On a lone accelerator, threads read the shots while this one compiles.
-    loader = load(devices) if background.may_use_device else None
+    early = load(devices) if background.may_use_device else None
+    loaded = background.offer(finish_loading, uses_device=True)
     validator = background.offer(prepare_validator, uses_device=True)
     with clock("compilation"):
         last = resume(job, model, sampler, world, devices)
@@ -86,16 +94,13 @@ def train_network(
         step = make_step(config, model, sampler, sync.group)
         state = RunState.restore(last, config, model, sampler, sync)
         del last  # its copy of the optimiser's moments is large
-        if loader and not has_finished(state.history, config.training):
-            batch = loader.batch_to_compile_by(state.updates)
+        if early and not has_finished(state.history, config.training):
+            batch = early.batch_to_compile_by(state.updates)
             compile_ahead(step, state.train, state.progress, batch, next_epoch())
     with clock("input"):
-        loader = loader or load(sync.group)
-        loader.wait()
-        if not background.may_use_device:
+        loader = loaded()
+        if not early:
             validator()  # A damaged shot then shows before the first epoch, and not after it.
-        if when_loaded:
-            when_loaded(background)
     step_phase = "compilation"  # to which the first call of the step is charged
 
     with Monitor(job.config, world, devices) as monitor, stop_when_ready() as signalled:

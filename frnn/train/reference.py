@@ -16,7 +16,7 @@ from frnn.preprocess.normalise import Normaliser, Scaling
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot, Shot, lead_of
-from frnn.primitives.threads import in_threads
+from frnn.primitives.threads import in_threads, readers
 from frnn.train.setup import JobSpec
 
 log = logging.getLogger(__name__)
@@ -96,9 +96,9 @@ def _fit_and_score(
         inputs = normaliser(replace(shot, time=time, values=values, missing=missing))
         return Example(shot.id, time, inputs, lead_of(time, shot.label))
 
-    weights = trees.fit(in_threads(lambda one: example(store.read(one)), job.splits["train"]), seed)
+    weights = trees.fit(store.map(example, job.splits["train"]), seed)
     shots = StoredShots(spec, store, entries, scratch=None)
-    examples = in_threads(lambda index: example(shots.inputs.read(index)), range(len(entries)))
+    examples = in_threads(lambda k: example(shots.inputs.read(k)), range(len(entries)), readers())
     scores = zip(trees.score(weights, (one.inputs for one in examples), ()), entries, strict=True)
     # Each score is held until the next, and then goes through the run's alarm rules.
     return shots.scored([own.repeat(stride, axis=0)[: entry.steps] for own, entry in scores])

@@ -275,9 +275,7 @@ def _predictor_spec(
     learnt_from = [e for e in splits["train"] if config.model.is_supervised or not e.disrupts]
     return PredictorSpec(
         recipe=recipe,
-        normaliser=fit_normaliser(
-            config.data.normaliser, recipe.layout, store.map(lambda shot: shot, learnt_from)
-        ),
+        normaliser=fit_normaliser(config.data.normaliser, recipe.layout, learnt_from, store.map),
         model=config.model,
         target=config.target,
         causes=_causes(splits) if config.target.cause_weight else (),

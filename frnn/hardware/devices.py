@@ -41,9 +41,13 @@ _ADDRESS = "JAX_COORDINATOR_ADDRESS"
 
 Devices = Sequence[Worker]
 
-# An RNN's matrix products are so small that launching one costs more than computing it, and this
-# pass would split each into three. XLA ignores the name of a pass that it does not have.
-_GPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "splitk-rewriter"}
+_GPU_OPTIONS = {
+    # An RNN's matrix products are so small that launching one costs more than computing it, and
+    # this pass would split each into three. XLA ignores the name of a pass that it does not have.
+    "xla_disable_hlo_passes": "splitk-rewriter",
+    # Compiling and timing Triton's candidates for each product takes seconds, to equal cuBLAS.
+    "xla_gpu_enable_triton_gemm": False,
+}
 
 # Shards wait for each other within a program, so all must be given programs in the same order.
 _LAUNCH = threading.Lock()
@@ -54,16 +58,12 @@ def spread(
     devices: Devices,
     consumed: tuple[int, ...] = (),
     split: Any = False,
-    autotune: bool = True,
 ) -> Callable[..., Any]:
     """Compile `function` to map over the device axis, donating the arguments at `consumed`.
 
     `split` says which results are split over shards: a bool for all, or a tuple of one for each.
-    With `autotune`, XLA times several kernels for each product on a GPU, which takes seconds.
     """
-    options = None
-    if devices[0].platform == "gpu":
-        options = _GPU_OPTIONS | ({} if autotune else {"xla_gpu_autotune_level": 0})
+    options = _GPU_OPTIONS if devices[0].platform == "gpu" else None
     if shards_of(devices[0]) > 1:
         return _spread_over_shards(
             function, devices, split, donate_argnums=consumed, compiler_options=options

@@ -21,7 +21,7 @@ from frnn.models.lookup import built_in_class
 from frnn.models.network import Network, NetworkSpec, State, network_class
 from frnn.models.objective import Objective
 from frnn.models.scorer import NetworkScorer
-from frnn.models.settings import BASELINES, NETWORKS, ModelSettings
+from frnn.models.settings import BASELINES, ModelSettings
 from frnn.preprocess.batches import ShotInputs
 from frnn.primitives.errors import InputError
 from frnn.primitives.step import Stage
@@ -35,7 +35,6 @@ and are named by their path, such as "network.layers.0.hidden".
 
 Runs store these names, so renaming a module's attributes needs a migration.
 """
-_NARROW = 32  # units of a layer, or channels of a profile
 
 
 def weights_of(members: Sequence[int], weights: Weights) -> Weights:
@@ -168,12 +167,6 @@ class NetworkModel:
                     f"it is now defined: {name} is {stored.get(name, 'absent')} and should be "
                     f"{wanted.get(name, 'absent')}; restore the definition or train again"
                 )
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether its matrix products are so small that any kernel does them about as fast."""
-        widest = max(self.settings.width, *self.channels)
-        return self.settings.type in NETWORKS and widest <= _NARROW
 
     def initial_weights(self, seed: int, worker: Worker | None = None) -> Weights:
         """Draw weights from the seed alone, so that every rank gets the same, on any worker."""

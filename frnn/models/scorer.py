@@ -176,4 +176,4 @@ def _compiled(
         loss += jax.vmap(model.objective.loss, (0, None))(outputs, truth).mean()
         return state, loss, model.objective.readings(outputs).mean(axis=0).swapaxes(0, 1)
 
-    return spread(begin, devices), spread(score_patch, devices, autotune=not model.is_narrow)
+    return spread(begin, devices), spread(score_patch, devices)

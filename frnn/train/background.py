@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 from frnn.hardware.devices import Devices
 from frnn.hardware.shards import devices_of
 from frnn.hardware.world import World
-from frnn.primitives.threads import allotted_cores
+from frnn.primitives.threads import allotted_cores, own_cores
 
 T = TypeVar("T")
 
@@ -29,6 +29,17 @@ gc.set_threshold(50_000)  # At Python's 700, the imports spend a second collecti
 with open({}, "wb") as result:
     pickle.dump(pickle.load(sys.stdin.buffer)(), result, protocol=5)  # which copies no array
 """
+
+
+def hint_on_cores(devices: Devices) -> str | None:
+    """Give advice if a launcher has bound this rank to too few of the host's cores to overlap."""
+    own, of_host = len(own_cores()), os.cpu_count() or 1
+    if devices[0].platform not in _PLATFORMS or own >= min(_FEWEST_CORES, of_host / 2):
+        return None
+    return (
+        f"this rank may use only {own} of the host's {of_host} cores, which slows all but training "
+        "itself; if more are yours, use `mpirun --bind-to none` or `srun --cpus-per-task=8`"
+    )
 
 
 class Background:

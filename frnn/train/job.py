@@ -40,7 +40,7 @@ from frnn.primitives.job_folder import write_json
 from frnn.primitives.shot import ScoredShot, Shot, lead_of
 from frnn.primitives.stopwatch import Stopwatch
 from frnn.primitives.tables import write_table
-from frnn.train.background import Background
+from frnn.train.background import Background, hint_on_cores
 from frnn.train.final_scores import FinalScorer
 from frnn.train.loop import Watcher, train_network
 from frnn.train.memory import ranks_on_this_host, require_memory
@@ -103,6 +103,8 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
     with clock("other"), _open_job(config, world, clock) as (job, devices, backend):
         if warn and world.is_root:
             _warn_of_unused_keys(job.config)
+            if hint := hint_on_cores(devices):
+                log.info("hint: %s", hint)
         if world.on_root(lambda: _is_finished(job.config)):
             log.info("%s has already finished", RunFolder(config.out).path)
             return clock.read()

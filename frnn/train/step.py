@@ -149,7 +149,7 @@ def make_step(config: Config, model: NetworkModel, sampler: Sampler, devices: De
             loss=progress.loss + loss,
         )
 
-    return spread(step, devices, consumed=(0, 1), split=(True, False), autotune=not model.is_narrow)
+    return spread(step, devices, consumed=(0, 1), split=(True, False))
 
 
 def _descend(

@@ -71,6 +71,7 @@ def test_the_results_are_the_same(conf, tmp_path, monkeypatch, caplog, as_on_a_g
     stages, ours = caplog.messages[-1], frnn.fit(conf, keys, quiet=True)
     assert len(packed) >= 4
     np.testing.assert_allclose(ours.scores.score, plain.scores.score, atol=1e-4)
+    assert ours.scores.shot.equals(plain.scores.shot)
     assert ours.metrics["findings"] == plain.metrics["findings"]
     assert ours.metrics["baseline"]["auc"] == plain.metrics["baseline"]["auc"]
 
@@ -162,6 +163,44 @@ def test_final_scores_are_prepared_only_within_the_memory(
     monkeypatch.setattr(FinalScorer, "_prepare", lambda *a: prepared.append(1) or prepare(*a))
     frnn.fit(conf, {"training.memory_gb": memory_gb}, quiet=True)
     assert len(prepared) == groups
+
+
+@pytest.mark.parametrize(
+    ("own", "of_host", "hinted"), [(1, 16, True), (3, 64, True), (4, 64, False), (2, 2, False)]
+)
+def test_a_rank_that_is_bound_to_few_cores_is_told(monkeypatch, own, of_host, hinted):
+    monkeypatch.setattr(background, "own_cores", lambda: range(own))
+    monkeypatch.setattr(os, "cpu_count", lambda: of_host)
+    assert background.hint_on_cores(jax.devices("cpu")) is None
+    monkeypatch.setattr(background, "_PLATFORMS", ("cpu",))
+    hint = background.hint_on_cores(jax.devices("cpu"))
+    assert f"only {own} of the host's {of_host}" in hint if hinted else hint is None
+
+
+@pytest.mark.parametrize("finished_before", [False, True])
+def test_a_run_is_not_finished_by_scores_that_could_not_be_written(
+    conf, monkeypatch, as_on_a_gpu, finished_before
+):
+    def fail(*_):
+        time.sleep(1)  # so that the report gets ahead
+        raise OSError("the disk is full")
+
+    def results():
+        paths = folder.metrics, folder.predictor, folder.report
+        return [path.read_bytes() for path in paths] if folder.metrics.exists() else None
+
+    as_on_a_gpu()
+    use_devices(monkeypatch, 1)
+    folder = RunFolder(load_config(conf).out)
+    if finished_before:
+        frnn.fit(conf, {"training.epochs": 1}, quiet=True)
+    before = results()
+    with monkeypatch.context() as patch:
+        patch.setattr("frnn.predictor.folder.write_score_file", fail)
+        with pytest.raises((OSError, frnn.InputError), match="the disk is full"):
+            frnn.fit(conf, {"training.epochs": 2}, quiet=True)
+    assert results() == before
+    assert frnn.fit(conf, {"training.epochs": 2}, quiet=True).metrics["epochs"] == 2
 
 
 def test_an_error_in_a_thread_ends_the_job(conf, monkeypatch, as_on_a_gpu):

@@ -107,8 +107,8 @@ part_runs() {
 }
 
 train_on_two_ranks() { # name, overrides
-    mpirun -n 2 python3 -m frnn.train conf/mast.yaml "data.source=$FRNN_TEST_DATA/mast/shots.parquet" \
-        training.precision=fp16 "out=$scratch/$1" "${@:2}" 2>&1 | tee "$scratch/$1.log"
+    mpirun --bind-to none -n 2 python3 -m frnn.train conf/mast.yaml training.precision=fp16 \
+        "data.source=$FRNN_TEST_DATA/mast/shots.parquet" "out=$scratch/$1" "${@:2}" 2>&1 | tee "$scratch/$1.log"
     grep -q "fused backend (" "$scratch/$1.log" || fail "$1: training did not use the fused backend"
     grep -q "GPU utilisation" "$scratch/$1.log" || fail "$1: training did not see the GPU work"
 }

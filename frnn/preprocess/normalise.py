@@ -162,7 +162,7 @@ def fit_normaliser(
     settings: NormaliserSettings,
     signals: Sequence[Signal],
     shots: Iterable[Any],
-    map_shots: Callable[..., Iterable[Any]] = map,
+    map_shots: Callable[..., Iterable[Any]] = in_threads,
 ) -> Normaliser:
     """Held values do not count, so a dead diagnostic cannot drag its signal's statistics.
 

@@ -4,10 +4,11 @@ import hashlib
 import json
 import logging
 import math
+import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import h5py
 import numpy as np
@@ -76,31 +77,36 @@ class Entry:
         return bool(self.label and self.label.disruptive)
 
 
+class Verified(NamedTuple):
+    """The checksums that a `Store` has verified, which a later one need not repeat."""
+
+    file: tuple[Any, ...]
+    """This differs for a copy of the file, and after the file has been written to."""
+    chunks: Mapping[str, Checked]
+
+
 class Store:
     """An open store, or a view of some of its `signals`."""
 
     def __init__(
-        self,
-        path: Path,
-        signals: Sequence[str] | None = None,
-        checked: Mapping[str, Checked] | None = None,
+        self, path: Path, signals: Sequence[str] | None = None, verified: Verified | None = None
     ) -> None:
-        """With the `checked` of an earlier `Store` of this file, its checksums are not repeated."""
-        self.path, self._file = path, STORE.open(path)
+        self.path, self._file, self._view = path, STORE.open(path), signals
+        status = path.stat()
+        self._identity = platform.node(), status.st_dev, status.st_ino, status.st_mtime_ns
+        chunks = verified.chunks if verified and verified.file == self._identity else {}
         with damage_named(path):
             self._read_index(signals)
-            self._readers = {
-                name: RowReader(self._file[name], (checked or {}).get(name)) for name in _ROWS
-            }
-        self._view = signals
+            self._readers = {name: RowReader(self._file[name], chunks.get(name)) for name in _ROWS}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the file for itself."""
-        return Store, (self.path, self._view, self.checked)
+        return Store, (self.path, self._view, self.verified)
 
     @property
-    def checked(self) -> dict[str, Checked]:
-        return {name: reader.checked.copy() for name, reader in self._readers.items()}
+    def verified(self) -> Verified:
+        chunks = {name: reader.checked.copy() for name, reader in self._readers.items()}
+        return Verified(self._identity, chunks)
 
     @property
     def recipe(self) -> ResolvedRecipe:

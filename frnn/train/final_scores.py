@@ -36,6 +36,13 @@ class _Group(NamedTuple):
     """This rank's share of the group's shots."""
 
 
+class FinalScores(NamedTuple):
+    held_out: Scores
+    """The shots by split. Only the root has any."""
+    wait_for_file: Callable[[], None]
+    """This returns when the file of scores is complete, which a thread may still be writing."""
+
+
 class FinalScorer:
     """Scores shots a group at a time. All ranks make one, before training."""
 
@@ -62,26 +69,30 @@ class FinalScorer:
 
         self._prepared = background.start(prepare_all)
 
-    def score_held_out(self, weights: Weights) -> dict[str, list[ScoredShot]]:
-        """Score on all ranks. The root gets the shots by split, and the others get none."""
-        everything = self._job.config.saves_scores_of("train")
+    def score_and_write(self, weights: Weights, background: Background) -> FinalScores:
+        """Score on all ranks and write on the root, in the background where that can be done."""
+        job, folder = self._job, RunFolder(self._job.config.out)
+        everything = job.config.saves_scores_of("train")
         log.info("scoring every shot" if everything else "scoring the held-out shots")
-        held_out = {"validation": self._score_out_of_fold(weights)}
-        held_out |= {name: [] for name in self._job.splits if name != "train"}
-        for split, shot in self._score(weights, held_out):
-            held_out[split].append(shot)
-        return held_out
+        names = [name for name in job.splits if name != "train"]
+        out_of_fold = self._score_out_of_fold(weights)
+        held_out = {"validation": out_of_fold}
+        held_out |= {name: [] for name in names}
+        for name, shot in self._score(weights, names):
+            held_out[name].append(shot)
 
-    def write(self, weights: Weights, held_out: Scores) -> None:
-        """Score any training shots on all ranks, and on the root write those and the held-out."""
-        job = self._job
-        shots = self._score(weights, ["train"])
-        if not self._world.is_root:
-            deque(shots)
-            return
-        rest = ((name, shot) for name in job.splits if name != "train" for shot in held_out[name])
-        out_of_fold = () if job.left_out is None else held_out["validation"]
-        RunFolder(job.config.out).write_scores(chain(shots, rest), out_of_fold)
+        def score_the_rest_and_write() -> None:
+            others = ((name, shot) for name in names for shot in held_out[name])
+            shots = chain(self._score(weights, ["train"]), others)
+            if self._world.is_root:
+                folder.write_scores(shots, out_of_fold)
+            else:
+                deque(shots)
+
+        if folder.metrics.exists():  # An earlier result stays whole until new scores replace it.
+            score_the_rest_and_write()
+            return FinalScores(held_out, lambda: None)
+        return FinalScores(held_out, background.start(score_the_rest_and_write, uses_device=True))
 
     def _score(self, weights: Weights, splits: Container[str]) -> Iterator[tuple[str, ScoredShot]]:
         """Yield the root each shot of these splits, with its split."""
@@ -132,7 +143,8 @@ def _groups(job: JobSpec, world: World) -> Iterator[_Group]:
     held-out splits come first, since the report waits for them.
     """
     most = scoring.VALUES_AT_ONCE * world.size / sum(job.spec.normaliser.channels)
-    for split in sorted(filter(job.config.saves_scores_of, job.splits), key="train".__eq__):
+    saved = filter(job.config.saves_scores_of, job.splits)
+    for split in sorted(saved, key=lambda split: split == "train"):
         entries = sorted(job.splits[split], key=lambda entry: entry.id)
         steps = sum(entry.steps for entry in entries)
         size = math.ceil(steps / max(math.ceil(steps / most), 1))

@@ -41,7 +41,7 @@ from frnn.primitives.shot import ScoredShot, Shot, lead_of
 from frnn.primitives.stopwatch import Stopwatch
 from frnn.primitives.tables import write_table
 from frnn.train.background import Background, hint_on_cores
-from frnn.train.final_scores import FinalScorer
+from frnn.train.final_scores import FinalScorer, FinalScores
 from frnn.train.loop import Watcher, train_network
 from frnn.train.memory import ranks_on_this_host, require_memory
 from frnn.train.reference import Scores, TreeScores, score_with_trees
@@ -82,16 +82,6 @@ class _OfTheData:
     reference: Callable[[], pd.DataFrame]
 
 
-@dataclass(frozen=True)
-class _OfTheNetwork:
-    """What a report needs of the trained network. The functions wait for their results."""
-
-    held_out: Scores
-    importance: Callable[[], Any]
-    written: Callable[[], None]
-    """This returns when the file of scores is complete."""
-
-
 def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]:
     """Start, resume or recognise as finished the run in `config.out`. All ranks call this.
 
@@ -123,11 +113,8 @@ def run_job(config: Config, world: World, warn: bool = True) -> dict[str, float]
             permute = partial(importance_for_report, untuned, store, job.left_out_by_shot, devices)
             importance = background.offer(permute, uses_device=True)
             with clock("scoring"):
-                held_out = scorer.score_held_out(fit.weights)
-                write = partial(scorer.write, fit.weights, held_out)
-                written = background.start(write, uses_device=True)
-            scored = _OfTheNetwork(held_out, importance, written)
-            world.on_root(lambda: _finalise(job, store, fit, data, scored, clock))
+                scores = scorer.score_and_write(fit.weights, background)
+            world.on_root(lambda: _finalise(job, store, fit, data, importance, scores, clock))
     seconds = clock.read()
     beside = {name + BESIDE: spent for name, spent in background.seconds.items()}
     stages = "; ".join(
@@ -202,8 +189,6 @@ def _open_job(
             build(config.model)
         with clock("reading"):
             job = world.on_root(lambda: set_up_job(config, folder, check, workers, clock, build))
-        if not world.is_root:  # On another host, the same path may lead to a copy of the store.
-            job = replace(job, checked=None)
         yield job, devices, build(job.config.model)
 
 
@@ -312,14 +297,17 @@ def _finalise(
     store: Store,
     fit: FitResult,
     data: _OfTheData,
-    scored: _OfTheNetwork,
+    permuted: Callable[[], Any],
+    scores: FinalScores,
     clock: Stopwatch,
 ) -> None:
     """Compare with the trees, tune the threshold and write the results."""
-    alarm, folder, held_out = job.config.alarm, RunFolder(job.config.out), scored.held_out
-    written = clock("scoring")(scored.written)
-    if folder.metrics.exists():  # An earlier result stays whole until new scores replace its own.
-        written()
+    alarm, folder, held_out = job.config.alarm, RunFolder(job.config.out), scores.held_out
+
+    def wait_for_file() -> None:
+        with clock("scoring"):
+            scores.wait_for_file()
+
     with clock("audit"):
         findings = data.findings()
     with clock("trees"):
@@ -328,7 +316,7 @@ def _finalise(
     threshold = tune_threshold(held_out["validation"], alarm)
     predictor = Predictor(job.spec, fit.weights, threshold)
     with clock("importance"):
-        importance = scored.importance()
+        importance = permuted()
     facts = {
         **baseline,
         "importance": importance,
@@ -343,7 +331,7 @@ def _finalise(
         record_look(folder, "train", fit.best_epoch, alarm, threshold)
     with clock("report"):
         write_table(folder.reference, data.reference())
-        write_results(folder, predictor, held_out, trees, facts, store, written)
+        write_results(folder, predictor, held_out, trees, facts, store, wait_for_file)
 
 
 def write_results(
@@ -353,12 +341,12 @@ def write_results(
     trees: Scores,
     facts: Mapping[str, Any],
     store: Store | None,
-    scores_written: Callable[[], None] = lambda: None,
+    wait_for_file: Callable[[], None] = lambda: None,
 ) -> None:
     """Write the predictor, the report and, last, the metrics that mark the run as finished.
 
     `facts` is what metrics.json holds beside the threshold and the metrics of `held_out`.
-    `scores_written` waits for the file of scores, if a thread is still writing that.
+    `wait_for_file` is as in `FinalScores`.
     """
     alarm, threshold = predictor.spec.alarm, predictor.threshold
     metrics = {
@@ -376,7 +364,7 @@ def write_results(
         saved = beside.map(save_trees, trees.values())
         write_run_report(folder.report, folder, metrics, held_out, store, cautions=[], others=trees)
         list(saved)
-    scores_written()
+    wait_for_file()
     write_json(folder.metrics, metrics)
     for verdict in verdicts(metrics, alarm):
         log.log(logging.INFO if verdict.is_good else logging.WARNING, "%s", verdict)

@@ -19,7 +19,7 @@ from frnn.train.setup import JobSpec
 
 _TRANSFERS_AHEAD = 2  # so that one is read while the other is sent
 _STEPS_A_THREAD = 2**18
-_LEFT_OUT = PackedShots._make([None] * len(PackedShots._fields))
+_NO_SHOTS = PackedShots._make([None] * len(PackedShots._fields))
 """A transfer holds this for shots that stay on the devices, and so need not wait for them."""
 
 
@@ -68,10 +68,8 @@ class Loader:
         return batch._replace(shots=self._resident or batch.shots), time_steps
 
     def batch_to_compile_by(self, update: int) -> BatchIndices:
-        """Give that transfer at once, with only the shapes of shots that stay on the devices."""
+        """Give that transfer before the shots are read, with their shapes. They must fit memory."""
         batch, _ = self._transfer(update)
-        if self._inputs.scratch:
-            return batch
         size = self._sampler.packed_steps
         return batch._replace(shots=shapes_on_devices(self._inputs, size, self._dtype, self._group))
 
@@ -113,7 +111,7 @@ class Loader:
         rest = distribute(seeds, group), distribute(details, group)
         if not self._inputs.scratch:
             indices = [own.astype(np.int32, copy=False) for own in indices]
-            return BatchIndices(_LEFT_OUT, distribute(indices, group), *rest), time_steps
+            return BatchIndices(_NO_SHOTS, distribute(indices, group), *rest), time_steps
         self.wait()
         # Buffers are reused, since fresh memory costs more than filling it. A CPU's cannot be,
         # because it trains from this very memory.

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -70,21 +71,15 @@ def train_network(
             validator.compile()
         return validator
 
-    def next_epoch() -> Epoch:
-        epoch = plan_epoch(job, sampler, state.epoch, state.peaks, sync.shares_gradients)
-        return replicate(epoch, sync.group)
-
-    def finish_loading() -> Loader:
-        loader = early or load(sync.group)
+    def finish_loading(loader: Loader) -> None:
         loader.wait()
         if when_loaded:
             when_loaded(background)
-        return loader
 
-    # On a lone accelerator, threads read the shots while this one compiles.
-    early = load(devices) if background.may_use_device else None
-    loaded = background.offer(finish_loading, uses_device=True)
     validator = background.offer(prepare_validator, uses_device=True)
+    if overlaps := background.may_use_device:  # Threads read the shots while this one compiles.
+        loader = load(devices)
+        wait_for_shots = background.start(partial(finish_loading, loader))
     with clock("compilation"):
         last = resume(job, model, sampler, world, devices)
         clock.add(last.spent)
@@ -94,12 +89,16 @@ def train_network(
         step = make_step(config, model, sampler, sync.group)
         state = RunState.restore(last, config, model, sampler, sync)
         del last  # its copy of the optimiser's moments is large
-        if early and not has_finished(state.history, config.training):
-            batch = early.batch_to_compile_by(state.updates)
-            compile_ahead(step, state.train, state.progress, batch, next_epoch())
+        if overlaps and not budget.scratch and not has_finished(state.history, config.training):
+            batch = loader.batch_to_compile_by(state.updates)
+            epoch = _current_epoch(job, sampler, state, sync)
+            compile_ahead(step, state.train, state.progress, batch, epoch)
     with clock("input"):
-        loader = loaded()
-        if not early:
+        if overlaps:
+            wait_for_shots()
+        else:
+            loader = load(sync.group)
+            finish_loading(loader)
             validator()  # A damaged shot then shows before the first epoch, and not after it.
     step_phase = "compilation"  # to which the first call of the step is charged
 
@@ -112,7 +111,7 @@ def train_network(
                 with clock("validation"):
                     state.peaks = validator().peaks(state.weights)
             with clock("input"):
-                epoch = next_epoch()
+                epoch = _current_epoch(job, sampler, state, sync)
 
             # Take updates until the epoch is over or some rank asks for a pause.
             with clock("compute"), monitor.progress_bar(state.epoch, sampler.updates) as show:
@@ -177,6 +176,11 @@ def plan_epoch(
         rates.astype(np.float32),
         np.array(sampler.loss_weight(shares_gradients), np.float32),
     )
+
+
+def _current_epoch(job: JobSpec, sampler: Sampler, state: RunState, sync: Sync) -> Epoch:
+    epoch = plan_epoch(job, sampler, state.epoch, state.peaks, sync.shares_gradients)
+    return replicate(epoch, sync.group)
 
 
 def _training_metrics(job: JobSpec, sampler: Sampler, state: RunState, sync: Sync) -> Row:

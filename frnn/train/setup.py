@@ -26,10 +26,9 @@ from frnn.predictor.predictor import PredictorSpec
 from frnn.preprocess.normalise import fit_normaliser
 from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.preprocess.splits import Splits, split_shots
-from frnn.preprocess.store import Store
+from frnn.preprocess.store import Store, Verified
 from frnn.preprocess.summary import describe_left_out, describe_shots, summarise_store
 from frnn.primitives.errors import InputError
-from frnn.primitives.hdf5_rows import Checked
 from frnn.primitives.settings import with_absolute_paths
 from frnn.primitives.shot import ShotId
 from frnn.primitives.stopwatch import Stopwatch
@@ -52,7 +51,7 @@ class JobSpec:
     start: Weights | None
     """The weights of the run that this one fine-tunes, unless that run is gone."""
     ancestry: Ancestry | None = None
-    checked: Mapping[str, Checked] | None = None
+    verified: Verified | None = None
     """The parts of the store whose checksums were verified while the job was set up."""
 
     @property
@@ -70,7 +69,7 @@ class JobSpec:
         """Open the store, or this host's staged copy of it."""
         staged = self.config.data.staged
         if not staged or self.store != self.config.data.source:
-            return Store(self.store, self.spec.recipe.kept, self.checked)
+            return Store(self.store, self.spec.recipe.kept, self.verified)
         with Store(staged) as copy:
             held = set(copy.entries)
         if not all(held.issuperset(shots) for shots in self.splits.values()):
@@ -126,7 +125,7 @@ def set_up_job(
     if draft.is_new and config.data.staged:
         log.warning("data.staged is not used, since the recipe changes the store's shots")
     start = parent.predictor.weights if parent else None
-    return JobSpec(config, record.spec, draft.path, splits, start, record.ancestry, store.checked)
+    return JobSpec(config, record.spec, draft.path, splits, start, record.ancestry, store.verified)
 
 
 def _parent(config: Config, has_begun: bool) -> Parent | None:

@@ -3,9 +3,11 @@
 import logging
 import os
 import re
+import signal
 import threading
 import time
 import traceback
+import weakref
 from concurrent.futures import CancelledError
 from functools import partial
 
@@ -17,6 +19,7 @@ import frnn
 from frnn.config import load_config
 from frnn.hardware.world import World
 from frnn.models import model, packing
+from frnn.predictor import folder as folder_module
 from frnn.predictor.folder import RunFolder
 from frnn.train import background, job, loop
 from frnn.train.final_scores import FinalScorer
@@ -201,6 +204,37 @@ def test_a_run_is_not_finished_by_scores_that_could_not_be_written(
             frnn.fit(conf, {"training.epochs": 2}, quiet=True)
     assert results() == before
     assert frnn.fit(conf, {"training.epochs": 2}, quiet=True).metrics["epochs"] == 2
+
+
+def test_an_earlier_result_outlives_an_interruption_of_the_scores(conf, monkeypatch, as_on_a_gpu):
+    def interrupted(*arguments):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(1)
+        write(*arguments)
+
+    as_on_a_gpu()
+    use_devices(monkeypatch, 1)
+    run, write = frnn.fit(conf, {"training.epochs": 1}, quiet=True), folder_module.write_score_file
+    monkeypatch.setattr(folder_module, "write_score_file", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        frnn.fit(conf, {"training.epochs": 2}, quiet=True)
+    assert frnn.load_run(run.path).metrics == run.metrics
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_the_training_shots_are_freed_before_the_final_scores(
+    conf, monkeypatch, as_on_a_gpu, overlaps
+):
+    loaders, alive, read, score = [], [], Loader._read, FinalScorer.score_and_write
+    monkeypatch.setattr(Loader, "_read", lambda own: loaders.append(weakref.ref(own)) or read(own))
+    monkeypatch.setattr(
+        FinalScorer, "score_and_write", lambda *a: alive.append(loaders[0]()) or score(*a)
+    )
+    use_devices(monkeypatch, 1)
+    if overlaps:
+        as_on_a_gpu()
+    frnn.fit(conf, quiet=True)
+    assert alive == [None]
 
 
 def test_an_error_in_a_thread_ends_the_job(conf, monkeypatch, as_on_a_gpu):

@@ -1,7 +1,5 @@
 """The `frnn` command: thin wrappers over the API, which load nothing heavy until they run."""
 
-import atexit
-import gc
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +8,7 @@ import typer
 from frnn.cli import bench, data, fetch, runs, tools, view
 from frnn.primitives.errors import InputError
 from frnn.primitives.formatting import log_to_stderr
+from frnn.primitives.garbage import collect_garbage_seldom
 
 app = typer.Typer(
     help="Predict tokamak disruptions. Start with `frnn demo`.",
@@ -27,11 +26,6 @@ for command in (runs.demo, *_DATA, *_RUNS, *_STUDIES, tools.slurm, tools.doctor)
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 app.add_typer(fetch.app, name="fetch")
 app.add_typer(bench.app, name="bench")
-
-
-def collect_garbage_seldom() -> None:
-    gc.set_threshold(50_000)  # At Python's 700, importing and tracing spend a second collecting.
-    atexit.register(gc.freeze)  # And the last collection would take most of another.
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

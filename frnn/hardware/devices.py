@@ -45,7 +45,7 @@ _GPU_OPTIONS = {
     # An RNN's matrix products are so small that launching one costs more than computing it, and
     # this pass would split each into three. XLA ignores the name of a pass that it does not have.
     "xla_disable_hlo_passes": "splitk-rewriter",
-    # Compiling and timing Triton's candidates for each product takes seconds, to equal cuBLAS.
+    # XLA would spend seconds timing Triton's kernels for each product, and they seldom beat cuBLAS.
     "xla_gpu_enable_triton_gemm": False,
 }
 
@@ -122,9 +122,9 @@ def _spread_over_shards(
     return in_turn
 
 
-def compile_ahead(function: Any, *arguments: Any) -> None:
+def compile_ahead(function: Any, *arguments: Any) -> jax.stages.Compiled:
     """Compile what `spread` gave, as a call would. Arrays may be given by their shapes alone."""
-    function.lower(*arguments).compile()
+    return function.lower(*arguments).compile()
 
 
 def total(tree: Any, devices: Devices) -> Any:

@@ -24,7 +24,7 @@ from frnn.preprocess.features import in_bands
 from frnn.preprocess.normalise import Normaliser
 from frnn.primitives.scratch import release
 from frnn.primitives.shot import Shot, lead_of
-from frnn.primitives.threads import for_each, in_groups, in_threads, readers
+from frnn.primitives.threads import for_each, in_groups, in_threads, reading_threads
 
 _PLATFORMS = ("gpu",)
 """A TPU lacks the float64 that the quantile normaliser needs."""
@@ -135,7 +135,7 @@ class DeviceInputs(ShotInputs):
         # A group closes with the shot that fills it, for which its piece must still have room.
         full = self._steps_a_piece - max(self.lengths) + 1
         groups = in_groups(sorted(shots), self.lengths.__getitem__, full)
-        threads = _THREADS_WITHOUT_MEMORY if self.scratch else readers()
+        threads = _THREADS_WITHOUT_MEMORY if self.scratch else reading_threads()
         pieces = (normalised(sent) for group in in_threads(send, groups, threads) for sent in group)
         if self.scratch:
             on_disk = self.allocate(size, dtype)

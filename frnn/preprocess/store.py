@@ -19,10 +19,10 @@ from frnn.preprocess.recipe import Recording, ResolvedRecipe
 from frnn.primitives.errors import InputError
 from frnn.primitives.files import atomic
 from frnn.primitives.hdf5 import Format, damage_named
-from frnn.primitives.hdf5_rows import Checked, RowReader
+from frnn.primitives.hdf5_rows import RowReader, VerifiedChunks
 from frnn.primitives.outputs import keep_aside
 from frnn.primitives.shot import Label, Shot, ShotId
-from frnn.primitives.threads import in_threads, readers
+from frnn.primitives.threads import in_threads, reading_threads
 from frnn.sources.corrections import Correction
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Verified(NamedTuple):
 
     file: tuple[Any, ...]
     """This differs for a copy of the file, and after the file has been written to."""
-    chunks: Mapping[str, Checked]
+    chunks: Mapping[str, VerifiedChunks]
 
 
 class Store:
@@ -105,7 +105,7 @@ class Store:
 
     @property
     def verified(self) -> Verified:
-        chunks = {name: reader.checked.copy() for name, reader in self._readers.items()}
+        chunks = {name: reader.verified.copy() for name, reader in self._readers.items()}
         return Verified(self._identity, chunks)
 
     @property
@@ -134,7 +134,7 @@ class Store:
         values = sum(entry.steps for entry in entries) * len(self._channels)
         if values < _VALUES_FOR_THREADS * len(entries):
             return map(work, map(self.read, entries))
-        return in_threads(lambda entry: work(self.read(entry)), entries, readers())
+        return in_threads(lambda entry: work(self.read(entry)), entries, reading_threads())
 
     def close(self) -> None:
         self._file.close()

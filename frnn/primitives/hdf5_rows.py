@@ -23,7 +23,7 @@ _GROUPS_AHEAD = 16
 _LARGEST_CHUNK = 2**24
 """In bytes. The sums of a larger chunk's checksum could overflow."""
 
-Checked = dict[int, list[bool]]
+VerifiedChunks = dict[int, list[bool]]
 """For each group of `_CHUNKS_AT_ONCE` that has been checked, which of its chunks are intact."""
 _Piece = tuple[int, memoryview | bytearray]
 """An address in the file, and the buffer that is to be filled from there."""
@@ -32,14 +32,14 @@ _Piece = tuple[int, memoryview | bytearray]
 class RowReader:
     """Reads a dataset that never changes. Whatever is unusual or damaged is left to h5py."""
 
-    def __init__(self, dataset: h5py.Dataset, checked: Checked | None = None) -> None:
-        """`checked` is what an earlier reader of the same file found."""
+    def __init__(self, dataset: h5py.Dataset, verified: VerifiedChunks | None = None) -> None:
+        """`verified` is what an earlier reader of the same file found."""
         self._dataset, self._file = dataset, dataset.file.id
         self._shape, self._dtype = dataset.shape, dataset.dtype
         self._chunk_rows = dataset.chunks[0] if dataset.chunks else 1
         self._row_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
         self._chunk_bytes = self._chunk_rows * self._row_bytes
-        self.checked = dict(checked or {})
+        self.verified = dict(verified or {})
         self._checking: dict[int, threading.Lock] = defaultdict(threading.Lock)
         self._found: list[int] | None = None
         self._finding = threading.Lock()
@@ -94,18 +94,18 @@ class RowReader:
         """While another thread checks this chunk's group, this one checks the groups after it."""
         group, place = divmod(chunk, _CHUNKS_AT_ONCE)
         later = group
-        while group not in self.checked:
+        while group not in self.verified:
             is_far = later == group + _GROUPS_AHEAD
             self._check_once(group if is_far else later, wait=is_far)
             later += 1
-        return self.checked[group][place]
+        return self.verified[group][place]
 
     def _check_once(self, group: int, wait: bool) -> None:
-        if group not in self.checked and (lock := self._checking[group]).acquire(blocking=wait):
+        if group not in self.verified and (lock := self._checking[group]).acquire(blocking=wait):
             try:
                 addresses = self._addresses[group * _CHUNKS_AT_ONCE : (group + 1) * _CHUNKS_AT_ONCE]
-                if addresses and group not in self.checked:
-                    self.checked[group] = self._check(addresses)
+                if addresses and group not in self.verified:
+                    self.verified[group] = self._check(addresses)
             finally:
                 lock.release()
 

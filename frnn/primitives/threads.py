@@ -10,7 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 8
-_MOST_READERS = 4
+_MOST_READING_THREADS = 4
 """Reading a shot hands over the GIL many times, and with more threads than this it gets slower."""
 
 
@@ -44,9 +44,9 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Ite
         yield group
 
 
-def readers() -> int:
+def reading_threads() -> int:
     """Give the number of threads for work that is mostly reading shots."""
-    return max(1, min(allotted_cores(), _MOST_READERS))
+    return max(1, min(allotted_cores(), _MOST_READING_THREADS))
 
 
 def allotted_cores() -> int:

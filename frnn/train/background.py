@@ -24,15 +24,16 @@ _FEWEST_CORES = 4
 """With fewer, the training loop would wait for a core, and the accelerator for the loop."""
 _MOST_AT_ONCE = 8
 _CHILD = """
-import gc, pickle, sys
-gc.set_threshold(50_000)  # At Python's 700, the imports spend a second collecting.
+import pickle, sys
+from frnn.primitives.garbage import collect_garbage_seldom
+collect_garbage_seldom()
 with open({}, "wb") as result:
     pickle.dump(pickle.load(sys.stdin.buffer)(), result, protocol=5)  # which copies no array
 """
 
 
 def hint_on_cores(devices: Devices) -> str | None:
-    """Give advice if a launcher has bound this rank to too few of the host's cores to overlap."""
+    """Give advice if this rank has an accelerator, but is bound to few of its host's cores."""
     own, of_host = len(own_cores()), os.cpu_count() or 1
     if devices[0].platform not in _PLATFORMS or own >= min(_FEWEST_CORES, of_host / 2):
         return None

@@ -68,7 +68,10 @@ class Loader:
         return batch._replace(shots=self._resident or batch.shots), time_steps
 
     def batch_to_compile_by(self, update: int) -> BatchIndices:
-        """Give that transfer before the shots are read, with their shapes. They must fit memory."""
+        """Give that transfer before the shots are read, with only their shapes in their place.
+
+        This is for shots that stay on the devices.
+        """
         batch, _ = self._transfer(update)
         size = self._sampler.packed_steps
         return batch._replace(shots=shapes_on_devices(self._inputs, size, self._dtype, self._group))

@@ -16,7 +16,7 @@ from frnn.preprocess.normalise import Normaliser, Scaling
 from frnn.preprocess.store import Entry, Store
 from frnn.primitives.errors import InputError
 from frnn.primitives.shot import ScoredShot, Shot, lead_of
-from frnn.primitives.threads import in_threads, readers
+from frnn.primitives.threads import in_threads, reading_threads
 from frnn.train.setup import JobSpec
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,9 @@ def _fit_and_score(
 
     weights = trees.fit(store.map(example, job.splits["train"]), seed)
     shots = StoredShots(spec, store, entries, scratch=None)
-    examples = in_threads(lambda k: example(shots.inputs.read(k)), range(len(entries)), readers())
+    examples = in_threads(
+        lambda k: example(shots.inputs.read(k)), range(len(entries)), reading_threads()
+    )
     scores = zip(trees.score(weights, (one.inputs for one in examples), ()), entries, strict=True)
     # Each score is held until the next, and then goes through the run's alarm rules.
     return shots.scored([own.repeat(stride, axis=0)[: entry.steps] for own, entry in scores])

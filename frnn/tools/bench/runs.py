@@ -44,10 +44,12 @@ SHOTS = (100, 400, 1600)
 _MEAN_SHOT_SECONDS = 2.65  # on the large simulated machine, rounded down
 _TIMED_RUN = """
 import json, sys
-from frnn.cli import collect_garbage_seldom, log_to_stderr
+from frnn.primitives.garbage import collect_garbage_seldom
 collect_garbage_seldom()
 from frnn.config import load_config
-from frnn.train.job import World, run_job
+from frnn.hardware.world import World
+from frnn.primitives.formatting import log_to_stderr
+from frnn.train.job import run_job
 with log_to_stderr():
     print(json.dumps(run_job(load_config(None, json.loads(sys.argv[1])), World())))
 """

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from frnn.config import Config, TrainingSettings
 from frnn.evaluate import style
-from frnn.hardware.devices import first_replica, replicate
+from frnn.hardware.devices import compile_ahead, first_replica, replicate
 from frnn.models.kernels.backend import RnnBackend, backend_for, choose_backend, run_layer
 from frnn.models.kernels.build import CARDS
 from frnn.models.kernels.cells import CELLS, LSTM, LayerState, LayerWeights
@@ -70,8 +70,7 @@ class ProductStep:
         self._carried = replicate(initial_state(config, model, sampler, weights), [device])
         self._fixed = replicate((one_patch, epoch), [device])
         self.parameters = sum(weight.size for weight in weights.values())
-        lowered = self._step.lower(*self._carried, *self._fixed)  # type: ignore[attr-defined]
-        sizes = lowered.compile().memory_analysis()
+        sizes: Any = compile_ahead(self._step, *self._carried, *self._fixed).memory_analysis()
         given = sizes.argument_size_in_bytes - sizes.alias_size_in_bytes
         self.peak_bytes = given + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
         """The device memory that the step holds: its arguments, results and temporaries."""
